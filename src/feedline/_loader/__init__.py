@@ -1,0 +1,1 @@
+"""The loader, which holds the only mutable position."""

@@ -1,0 +1,1 @@
+"""Datasets and their operations: turns a plan into pure tasks."""

@@ -1,0 +1,33 @@
+"""What an operation on records is, and what it may ask of the task that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline._plan.keys import Keys
+from feedline._workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Context:
+    """What an operation knows about the records it was given."""
+
+    keys: Callable[[], Keys]
+    """One key a record, made from the seed, the epoch, the record and the operation."""
+    locate: Callable[[int], str]
+    """Where the record at this place in the list came from, ready to print."""
+    workspace: Workspace
+
+
+class Operation(ABC):
+    """Turns records into as many records. Pure: the result depends on each record and its key alone."""
+
+    @abstractmethod
+    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        """`records` may be `Columns`, and so may the result. It must leave its input as it is."""
+
+    @property
+    def _is_random(self) -> bool:
+        """Whether the result depends on the keys."""
+        return False

@@ -1,0 +1,1 @@
+"""Which records make up each step: integers in, integers out, no I/O."""

@@ -1,0 +1,45 @@
+"""Records held field by field, so that built-in operations need no Python loop over them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+Column = Sequence[Any] | NDArray[Any]
+
+
+class View(Sequence[T]):
+    """A sequence whose items are made when they are asked for."""
+
+    def item(self, index: int) -> T:
+        raise NotImplementedError
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[T]: ...
+    def __getitem__(self, index: int | slice) -> T | list[T]:
+        return [self.item(i) for i in range(len(self))[index]] if isinstance(index, slice) else self.item(index)
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.item, range(len(self)))
+
+
+class Columns(View[dict[str, Any]]):
+    """A sequence of dict records, stored as one column a field. To other code it is like a list of dicts."""
+
+    def __init__(self, columns: Mapping[str, Column], length: int) -> None:
+        self.columns = columns
+        self._length = length
+
+    def __len__(self) -> int:
+        return self._length
+
+    def item(self, index: int) -> dict[str, Any]:
+        return {name: _cell(column, index) for name, column in self.columns.items()}
+
+
+def _cell(column: Column, index: int) -> Any:
+    return column.item(index) if isinstance(column, np.ndarray) and column.ndim == 1 else column[index]

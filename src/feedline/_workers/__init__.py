@@ -1,0 +1,1 @@
+"""Runs callables ahead of the caller. Knows no datasets."""
