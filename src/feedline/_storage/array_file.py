@@ -1,0 +1,91 @@
+"""One file of named, one-dimensional arrays and JSON metadata, written in pieces and read by mapping.
+
+    arrays, each aligned to 64 bytes | JSON index | its length, 8 bytes | magic
+
+The index comes last, so a truncated file is never taken for a whole one.
+"""
+
+import json
+import mmap
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._storage.atomic import atomic_write
+
+Metadata = dict[str, Any]
+
+_MAGIC = b"feedline arrays 1\n"
+_ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    """Read-only arrays in the page cache, of which a machine holds one copy however many processes map them."""
+
+    arrays: Mapping[str, NDArray[Any]]
+    metadata: Metadata
+
+    @classmethod
+    def open(cls, path: Path) -> Self | None:
+        """Map `path`, reading only its index. None if it is missing, truncated or some other kind of file."""
+        try:
+            with open(path, "rb") as file:
+                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            if data[-len(_MAGIC) :] != _MAGIC:
+                return None
+            end = len(data) - len(_MAGIC) - 8
+            index = json.loads(data[end - int.from_bytes(data[end : end + 8], "little") : end])
+            arrays = {name: np.frombuffer(data, **place) for name, place in index["arrays"].items()}
+            return cls(arrays, index["metadata"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+
+class ArrayWriter(ExitStack):
+    """Gathers arrays piece by piece in unnamed files beside `path`, so memory stays flat and a kill leaves nothing."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        self._spools: dict[str, tuple[np.dtype[Any], IO[bytes]]] = {}
+
+    def append(self, name: str, values: NDArray[Any]) -> None:
+        """Add to the end of an array. Its first piece sets its type."""
+        if name not in self._spools:
+            self._spools[name] = values.dtype, self._new_spool()
+        dtype, spool = self._spools[name]
+        spool.write(values.astype(dtype, casting="safe", copy=False).tobytes())
+
+    def digest(self, name: str) -> str:
+        """A hash of an array so far, whatever pieces it came in. Reads it once."""
+        from xxhash import xxh3_128
+
+        _, spool = self._spools[name]
+        spool.seek(0)
+        digest = xxh3_128()
+        while piece := spool.read(1 << 20):
+            digest.update(piece)
+        return digest.hexdigest()
+
+    def publish(self, metadata: Metadata) -> None:
+        """Replace the file at `path`, atomically."""
+        with atomic_write(self._path) as file:
+            places = {}
+            for name, (dtype, spool) in self._spools.items():
+                file.write(bytes(-file.tell() % _ALIGNMENT))
+                places[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": file.tell()}
+                spool.seek(0)
+                shutil.copyfileobj(spool, file, 1 << 20)
+            index = json.dumps({"arrays": places, "metadata": metadata}).encode()
+            file.write(index + len(index).to_bytes(8, "little") + _MAGIC)
+
+    def _new_spool(self) -> IO[bytes]:
+        return self.enter_context(tempfile.TemporaryFile(dir=self._path.parent))

@@ -1,0 +1,46 @@
+"""Where feedline keeps what it can build again."""
+
+import logging
+import os
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from feedline._errors import printable
+
+log = logging.getLogger("feedline")
+
+
+def cache_folder() -> Path:
+    """`FEEDLINE_CACHE`, else the user's cache folder, else a private temporary one. It exists and is writable."""
+    if chosen := os.environ.get("FEEDLINE_CACHE"):
+        folder = Path(chosen).expanduser().absolute()
+        if _is_writable(folder):
+            return folder
+    else:
+        from platformdirs import user_cache_path
+
+        folder = user_cache_path("feedline")
+        if _is_writable(folder):
+            return folder
+        # Containers often run with a read-only home, or none.
+        fallback = Path(tempfile.gettempdir(), f"feedline-{os.getuid()}")
+        if _is_writable(fallback) and fallback.lstat().st_uid == os.getuid():
+            _warn_once(folder, fallback)
+            return fallback
+    raise PermissionError(
+        f"{printable(str(folder))}: cannot write to this cache folder.\nSet FEEDLINE_CACHE to a writable folder."
+    )
+
+
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK | os.X_OK)
+
+
+@cache
+def _warn_once(folder: Path, fallback: Path) -> None:
+    log.warning("Cannot write to %s, so the cache is in %s. Set FEEDLINE_CACHE to choose a folder.", folder, fallback)

@@ -1,0 +1,60 @@
+"""What users pass as `paths`: files, folders and globs."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from feedline._errors import DataError, printable
+
+PathLike = str | os.PathLike[str]
+Paths = PathLike | Iterable[PathLike]
+
+EVERYTHING = ("**", "*")
+
+
+class Pattern(NamedTuple):
+    """The files below the folder `base` whose relative paths match `parts`. With no parts, the file `base`."""
+
+    base: str
+    parts: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.base if self.parts == EVERYTHING else os.path.join(self.base, *self.parts)
+
+
+def absolute(path: PathLike) -> str:
+    """`path` with `~` expanded, in a form that survives a change of working folder. Links keep their names."""
+    name = os.path.expanduser(os.fsdecode(path))
+    if not name:
+        raise DataError('The path is empty.\nName a file or a folder; "." is the working folder.')
+    if "://" in name:
+        raise DataError(f"{printable(name)}: this source reads local paths only.\nMount or download the data.")
+    # After a link, ".." leads to the parent of its target, which only the file system knows.
+    before, dots, after = f"{name}/".rpartition("/../")
+    return os.path.abspath(os.path.join(os.path.realpath(before + dots), after) if dots else name)
+
+
+def parse_patterns(paths: Paths) -> tuple[Pattern, ...]:
+    """One pattern for each of `paths`. A name that exists is itself, whatever characters it has."""
+    listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+    patterns = tuple(_parse(absolute(path)) for path in listed)
+    if not patterns:
+        raise DataError("The list of paths is empty.\nName at least one file, folder or glob.")
+    return patterns
+
+
+def common_folder(patterns: Iterable[Pattern]) -> str:
+    """The folder that the matches' relative paths start from."""
+    return os.path.commonpath({base if parts else os.path.dirname(base) for base, parts in patterns})
+
+
+def _parse(path: str) -> Pattern:
+    if os.path.exists(path):
+        return Pattern(path, EVERYTHING if os.path.isdir(path) else ())
+    base = path
+    while not os.path.isdir(base):
+        base = os.path.dirname(base)
+    parts = tuple(os.path.relpath(path, base).split(os.sep))
+    if not any(wildcard in part for part in parts for wildcard in "*?["):
+        raise DataError(f"{printable(path)}: no such file or folder.\nCorrect the path, or mount the data.")
+    return Pattern(base, (*parts, "*") if parts[-1] == "**" else parts)
