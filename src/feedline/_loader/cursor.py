@@ -1,0 +1,70 @@
+"""The loader's position: which epoch is next, and how far the caller has come in it."""
+
+import warnings
+
+from feedline._loader.state import Progress, resume_position
+from feedline._plan.schedule import Position, Schedule, next_epoch
+
+_RESTARTS_BEFORE_WARNING = 2  # One restart is a peek, or a framework's sanity check.
+
+
+class Cursor:
+    """Counts delivered batches, since frameworks stop at `len` and never see `StopIteration`."""
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.progress: Progress | None = None
+        """What was last delivered or loaded; None at the start of `epoch`."""
+        self.moves = 0
+        """How often the caller has moved the cursor. An iterator that sees this change starts afresh."""
+        self._loaded: Progress | None = None
+        self._start: Progress | None = None
+        """Where the last epoch ended, which after a change of split is not where an unbroken run's would have."""
+        self._restarts = 0
+        self._warned = False
+
+    def set_epoch(self, epoch: int) -> None:
+        # A state saved at an epoch's end stays loaded for that epoch, which then has nothing left to give.
+        if epoch != self.epoch and not (self._loaded and self._loaded.position.epoch == epoch):
+            self.progress = self._loaded = self._start = None
+            self.moves += 1
+        self.epoch = epoch
+        self._restarts = 0
+
+    def load(self, progress: Progress) -> None:
+        self._start = None
+        self._restarts = 0
+        self.epoch = progress.position.epoch
+        self.record(progress)
+        self._loaded = progress
+        self.moves += 1
+
+    def begin(self, schedule: Schedule) -> Position:
+        """Where a new iterator starts. A loaded position is used once."""
+        for known in (self._loaded, self._start):
+            if known is not None and known.position.epoch == self.epoch:
+                position = resume_position(known, schedule)
+                break
+        else:
+            position = schedule.at(self.epoch)
+        if self._loaded is None and self.progress is not None and not self.progress.finished:
+            self._note_restart(schedule)
+        self._loaded = None
+        return position
+
+    def record(self, progress: Progress) -> None:
+        self.progress = progress
+        if progress.finished:
+            self._start = Progress(next_epoch(progress.position))
+            self.epoch = self._start.position.epoch
+            self._restarts = 0
+
+    def _note_restart(self, schedule: Schedule) -> None:
+        self._restarts += 1
+        if self._restarts >= _RESTARTS_BEFORE_WARNING and not self._warned and schedule.order.seed is not None:
+            self._warned = True
+            warnings.warn(
+                f"Epoch {self.epoch} keeps being left early and started again, so the same batches repeat. "
+                "Call loader.set_epoch(epoch) before each loop, or pass steps= for shorter epochs.",
+                stacklevel=5,
+            )

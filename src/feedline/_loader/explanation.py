@@ -1,0 +1,48 @@
+"""What `Loader.explain` returns."""
+
+from dataclasses import dataclass
+
+from feedline._pipeline.reader import Reader
+from feedline._plan.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class PlannedRecord:
+    id: int
+    """Its number in the source."""
+    where: str
+    """Its file, or its file and line."""
+    shard: int
+    micro_batch: int
+    valid: bool
+    """False for a copy that pads the step."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The records of one step over all shards, in order. Prints as a table."""
+
+    epoch: int
+    step: int
+    records: tuple[PlannedRecord, ...]
+
+    def __str__(self) -> str:
+        rows = [
+            f"{record.shard:>5}  {record.micro_batch:>11}  {record.id:>12}  {record.where}"
+            + ("" if record.valid else " (padding)")
+            for record in self.records
+        ]
+        title = f"Epoch {self.epoch}, step {self.step}: {len(self.records)} records"
+        return "\n".join([title, "shard  micro-batch        record  where", *rows])
+
+
+def explain(schedule: Schedule, reader: Reader, epoch: int, step: int) -> Explanation:
+    length = schedule.steps_per_epoch
+    if length is not None and step >= length:
+        raise IndexError(f"Step {step} is out of range for an epoch of {length} steps.")
+    records = tuple(
+        PlannedRecord(number, reader.locate(task.picks, index), *divmod(part, schedule.accumulate), index < task.real)
+        for part, task in enumerate(schedule.step_tasks(schedule.at(epoch, step)))
+        for index, number in enumerate(task.picks.ids.tolist())
+    )
+    return Explanation(epoch, step, records)

@@ -1,0 +1,215 @@
+"""`Loader`: one rank's batches, in order."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from feedline._errors import DataError
+from feedline._loader import state
+from feedline._loader.cursor import Cursor
+from feedline._loader.explanation import Explanation, explain
+from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.shard import Shard, cores_per_rank, find_shard
+from feedline._pipeline.arguments import whole_number
+from feedline._pipeline.dataset import Dataset
+from feedline._plan.schedule import Position, Schedule
+from feedline._workers.buffers import BufferPool
+from feedline._workers.pool import Function
+from feedline._workers.threads import Threads
+
+
+class Loader:
+    """Yields this shard's micro-batches of a batched dataset, as NumPy arrays.
+
+    Args:
+        data: A dataset after `batch`.
+        shard: By default looked up at first use, from torch.distributed or the launcher's environment.
+        accumulate: Micro-batches that make this shard's part of a step.
+        steps: Steps in an epoch. Each epoch then goes on where the last one stopped, through the repeated data.
+        workers: By default this rank's share of the cores. With 0, the work runs in the caller.
+        prefetch: The most micro-batches to make ahead. By default twice the workers.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        *,
+        shard: Shard | tuple[int, int] | None = None,
+        accumulate: int = 1,
+        steps: int | None = None,
+        workers: int | None = None,
+        prefetch: int | None = None,
+    ) -> None:
+        if not isinstance(data, Dataset):
+            raise TypeError(
+                f"Loader takes a feedline dataset, not a {type(data).__name__}.\n"
+                "Wrap it: feedline.sequence(data).batch(size)."
+            )
+        if data._batching is None:
+            raise TypeError("Loader takes batched data.\nAdd .batch(size), with size counted over all ranks.")
+        if not (shard is None or isinstance(shard, Shard | tuple)):
+            raise TypeError(f"shard must be a feedline.Shard(index, count), not {shard!r}.")
+        self._data = data
+        self._shard = Shard(*shard) if isinstance(shard, tuple) else shard
+        self._accumulate = whole_number("accumulate", accumulate)
+        self._steps = None if steps is None else whole_number("steps", steps)
+        self._workers = None if workers is None else whole_number("workers", workers, least=0)
+        self._prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
+        self._cursor = Cursor()
+        self._running: _Running | None = None
+
+    @property
+    def shard(self) -> Shard:
+        return self._shard or find_shard()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next loop gives. It advances once `len(loader)` micro-batches were delivered."""
+        return self._cursor.epoch
+
+    def __len__(self) -> int:
+        """Micro-batches in an epoch: exact, and equal on every rank and in every epoch."""
+        assert self._data._batching is not None
+        # Most lengths need no shard, and a framework may ask before it has started its ranks.
+        shard = self.shard if self._data._batching.grouping.grows_with_shards else Shard(0, 1)
+        steps = self._schedule(shard).steps_per_epoch
+        if steps is None:
+            raise TypeError("A loader of endless data has no length.\nPass steps= to give its epochs one.")
+        return steps * self._accumulate
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __iter__(self) -> Iterator[Any]:
+        """One epoch, from its start or from a loaded position. Nothing happens before the first `next`."""
+        return _Epoch(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next loop's epoch. A loaded position is kept if it lies in that epoch, else discarded."""
+        self._cursor.set_epoch(whole_number("epoch", epoch, least=0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last delivered batch, as plain JSON. Any rank's resumes the job on any ranks."""
+        progress = self._cursor.progress
+        if progress is None:
+            progress = state.Progress(self._schedule(self.shard if self.epoch else Shard(0, 1)).at(self.epoch))
+        return state.save(progress, self._identity())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next loop go on from a saved position, or raises `StateError` naming what does not fit."""
+        progress = state.load(state_dict, self._identity())
+        if self._shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
+            state.resume_position(progress, self._schedule(self._shard))
+        self._cursor.load(progress)
+
+    def explain(self, step: int, epoch: int | None = None) -> Explanation:
+        """Which records, from which files, make a step of this epoch or of `epoch`. Reads no record."""
+        epoch = self.epoch if epoch is None else whole_number("epoch", epoch, least=0)
+        return explain(self._checked_schedule(), self._data._reader, epoch, whole_number("step", step, least=0))
+
+    def close(self) -> None:
+        """Stops the workers. The position stays, and another loop starts new ones."""
+        running, self._running = self._running, None
+        if running is not None:
+            running.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": None}
+
+    def _identity(self) -> dict[str, Any]:
+        return state.identity(self._data, self._steps)
+
+    def _schedule(self, shard: Shard) -> Schedule:
+        return self._data._schedule(shard.index, shard.count, self._accumulate, self._steps)
+
+    def _checked_schedule(self) -> Schedule:
+        schedule = self._schedule(self.shard)
+        if obstacle := schedule.steps.obstacle():
+            raise DataError(obstacle[0].upper() + obstacle[1:])
+        if schedule.steps_per_epoch == 0 and self._steps is not None:
+            raise DataError(
+                f"steps={self._steps} needs data to repeat, and {self._data._order.length} records make no step.\n"
+                'Use a smaller batch, last="keep", or repeat() before batch().'
+            )
+        return schedule
+
+    def _take(self, schedule: Schedule, position: Position) -> Any:
+        running = self._running
+        if running is None or running.schedule is not schedule or running.process != os.getpid():
+            self.close()
+            running = self._running = _Running(self, schedule, self._open(schedule))
+        return running.feed.take(position)
+
+    def _open(self, schedule: Schedule) -> Feed:
+        """Subclasses wrap this to change what is delivered."""
+        return self._feed(schedule, self._data._batch_maker(), BufferPool())
+
+    def _feed(self, schedule: Schedule, function: Function, buffers: BufferPool) -> Feed:
+        workers = cores_per_rank() if self._workers is None else self._workers
+        if workers == 0:
+            return Inline(schedule, function)
+        return Prefetch(schedule, Threads(function, workers, buffers), self._prefetch or 2 * workers)
+
+
+class _Running:
+    """A feed that stops when its loader is closed or collected, or the program ends."""
+
+    def __init__(self, loader: Loader, schedule: Schedule, feed: Feed) -> None:
+        self.schedule = schedule
+        self.feed = feed
+        self.process = os.getpid()
+        self.stop = weakref.finalize(loader, _close_in, self.process, feed)
+
+
+def _close_in(process: int, feed: Feed) -> None:
+    if os.getpid() == process:  # A forked child must leave its parent's workers alone.
+        feed.close()
+
+
+class _Epoch(Iterator[Any]):
+    """Not a generator: after an exception one would end quietly, and this tries the same batch again."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+        self._schedule: Schedule | None = None
+        self._position = Position(0, 0, 0, 0)
+        self._moves = -1
+        self._finished = False
+
+    def __next__(self) -> Any:
+        cursor = self._loader._cursor
+        if not self._finished and self._moves != cursor.moves:
+            self._begin()
+        if self._finished:
+            raise StopIteration
+        assert self._schedule is not None
+        try:
+            batch = self._loader._take(self._schedule, self._position)
+        except StopIteration as error:
+            raise RuntimeError("A function in the pipeline raised StopIteration.") from error
+        self._move_to(self._schedule, self._schedule.after(self._position))
+        return batch
+
+    def _begin(self) -> None:
+        loader = self._loader
+        schedule = loader._checked_schedule()
+        if loader._running is not None and loader._running.schedule == schedule:
+            schedule = loader._running.schedule
+        position = loader._cursor.begin(schedule)
+        self._schedule, self._moves = schedule, loader._cursor.moves
+        self._move_to(schedule, schedule.settled(position))
+
+    def _move_to(self, schedule: Schedule, position: Position) -> None:
+        self._position = position
+        self._finished = schedule.is_end(position)
+        split = (schedule.steps.parts // schedule.accumulate, schedule.accumulate)
+        self._loader._cursor.record(state.Progress(position, self._finished, split))

@@ -1,0 +1,108 @@
+"""Finding this process's place among the ranks, and its share of the cores."""
+
+import math
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from feedline._pipeline.arguments import whole_number
+
+# Innermost launcher first: under `srun torchrun`, Slurm counts nodes and torchrun counts ranks.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_LOCAL_COUNTS = (
+    "LOCAL_WORLD_SIZE",
+    "LOCAL_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "MPI_LOCALNRANKS",
+    "SLURM_STEP_TASKS_PER_NODE",
+    "SLURM_NTASKS_PER_NODE",
+)
+_REMEDY = "Initialise torch.distributed first, or pass shard=feedline.Shard(index, count)."
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A rank's place among the data-parallel replicas: `index` of `count`. Never a device id."""
+
+    index: int
+    count: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "index", whole_number("A shard's index", self.index, least=0))
+        object.__setattr__(self, "count", whole_number("A shard's count", self.count))
+        if self.index >= self.count:
+            raise ValueError(f"A shard's index must be below its count, and this is {self}.")
+
+
+def find_shard() -> Shard:
+    """The shard that torch.distributed or the launcher gives. Raises rather than guess that there is one rank."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return Shard(distributed.get_rank(), distributed.get_world_size())
+    for index_name, count_name in _LAUNCHERS:
+        index, count = _number(index_name), _number(count_name)
+        if index is not None and count is not None:
+            if count_name == "SLURM_NTASKS" and count > 1:
+                _warn_outside_srun(count)
+            return Shard(index, count)
+        if count is not None and count > 1:
+            raise RuntimeError(f"{count_name} is {count}, but {index_name} is not set.\n{_REMEDY}")
+    for name in ("LOCAL_RANK", *(index_name for index_name, _ in _LAUNCHERS)):
+        if (index := _number(name)) is not None and index > 0:
+            raise RuntimeError(f"{name} is {index}, but nothing says how many ranks there are.\n{_REMEDY}")
+    return Shard(0, 1)
+
+
+def cores_per_rank() -> int:
+    """This rank's share of the cores that affinity and the container's quota allow."""
+    machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    ranks = local_ranks()
+    # Slurm and MPI bind each rank to cores of its own, which are not to be divided again.
+    is_bound = allowed * ranks <= machine and "LOCAL_WORLD_SIZE" not in os.environ
+    return max(1, min(allowed if is_bound else allowed // ranks, (_core_quota() or machine) // ranks))
+
+
+def local_ranks() -> int:
+    """How many ranks share this machine."""
+    for name in _LOCAL_COUNTS:
+        leading = os.environ.get(name, "").split("(")[0].split(",")[0]  # Slurm writes "8(x2),4".
+        if leading.isdecimal() and int(leading) > 0:
+            return int(leading)
+    return 1
+
+
+def _core_quota() -> int | None:
+    for names in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
+        try:
+            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
+
+
+def _number(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    try:
+        return int(text) if text and int(text) >= 0 else None  # Some launchers write -1 for "not distributed".
+    except ValueError:
+        raise RuntimeError(f"{name} is {text!r}, which is no number.\n{_REMEDY}") from None
+
+
+def _warn_outside_srun(count: int) -> None:
+    if "SLURM_JOB_ID" in os.environ and not {"SLURM_STEP_ID", "SLURM_STEPID"} & os.environ.keys():
+        warnings.warn(
+            f"SLURM_NTASKS is {count}, so this process reads one shard of {count}, but srun did not start it. "
+            "If it trains alone, pass shard=feedline.Shard(0, 1).",
+            stacklevel=1,
+        )

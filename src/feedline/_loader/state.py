@@ -1,0 +1,136 @@
+"""The saved state: a position, and enough about the data to refuse a resume that would be wrong."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from feedline._errors import StateError, printable
+from feedline._pipeline.dataset import Dataset
+from feedline._plan.keys import ORDER_VERSION, derive
+from feedline._plan.schedule import Position, Schedule
+
+STATE_VERSION = 1
+
+_LARGEST = 1 << 62
+_OR_START_AGAIN = "or leave the state out to start again."
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a shard has received."""
+
+    position: Position
+    finished: bool = False
+    """Whether `position` is the end of its epoch."""
+    split: tuple[int, int] | None = None
+    """Shards and accumulation, which matter only inside a step."""
+
+
+def identity(data: Dataset, steps: int | None) -> dict[str, Any]:
+    """All that a position depends on for its meaning, and nothing about where the data is mounted."""
+    assert data._batching is not None
+    return {
+        "seed": data._order.seed,
+        "records": len(data.source),
+        "fingerprint": f"{derive(data.source.fingerprint()):016x}",
+        "order": _short(str(data._order)),
+        "batching": data._batching.grouping.signature,
+        "laps": data._batching.laps,
+        "steps": steps,
+    }
+
+
+def save(progress: Progress, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "version": STATE_VERSION,
+        "order_version": ORDER_VERSION,
+        **progress.position._asdict(),
+        "finished": progress.finished,
+        "split": list(progress.split) if progress.split and progress.position.micro else None,
+        "lanes": None,  # A dataset's lanes follow from its position. Only a stream has cursors to put here.
+        "data": dict(data),
+    }
+
+
+def load(state: Any, data: Mapping[str, Any]) -> Progress:
+    """The progress in `state`, if it is well formed and was saved over the same `data`."""
+    if not isinstance(state, Mapping) or "version" not in state or "order_version" not in state:
+        raise StateError("This is not a feedline state.\nPass what Loader.state_dict() returned.")
+    for key, known in (("version", STATE_VERSION), ("order_version", ORDER_VERSION)):
+        if state[key] != known:
+            raise StateError(
+                f"This state has {key} {_show(state[key])}, and this feedline reads {known}.\n"
+                f"Upgrade feedline, {_OR_START_AGAIN}"
+            )
+    saved = _field(state, "data", isinstance(state.get("data"), Mapping) and data.keys() <= state["data"].keys())
+    for key, value in data.items():
+        if saved[key] != value:
+            raise StateError(f"This state was saved {difference(key, saved[key], value)}, {_OR_START_AGAIN}")
+    position = Position(*(_field(state, key, _is_count(state.get(key))) for key in Position._fields))
+    finished = _field(state, "finished", isinstance(state.get("finished"), bool))
+    if not position.micro:
+        return Progress(position, finished)
+    split = state.get("split")
+    shards, accumulate = _field(
+        state, "split", isinstance(split, list | tuple) and len(split) == 2 and all(map(_is_count, split))
+    )
+    _field(state, "micro", position.micro < accumulate and not finished)
+    return Progress(position, finished, (shards, accumulate))
+
+
+def resume_position(progress: Progress, schedule: Schedule) -> Position:
+    """Where `schedule` goes on from `progress`, which may have been made under another split."""
+    position, accumulate = progress.position, schedule.accumulate
+    shards = schedule.steps.parts // accumulate
+    if position.micro and progress.split is not None and progress.split != (shards, accumulate):
+        raise StateError(
+            f"This state was saved inside a step, on {progress.split[0]} shards with accumulate={progress.split[1]}, "
+            f"and this loader has {shards} with accumulate={accumulate}.\n"
+            "Resume with the same split, or from a state saved after a whole step."
+        )
+    left = schedule.steps.count(position.offset)
+    if left is not None and left < 0:
+        raise StateError(f"This state's offset, {position.offset}, lies past the data.\nUse another checkpoint.")
+    if obstacle := schedule.steps.obstacle(position.offset):
+        raise StateError(
+            f"This state cannot go on under this split: {obstacle} Fewer shards can also finish the epoch."
+        )
+    return schedule.settled(position)
+
+
+def difference(key: str, saved: Any, found: Any) -> str:
+    """How two values of `identity` differ, and the first half of the remedy."""
+    was, now = _show(saved), _show(found)
+    if key == "seed":
+        before = "without a shuffle" if saved is None else f"with seed {was}"
+        after = "not shuffled" if found is None else f"shuffled with seed {now}"
+        remedy = "Remove the shuffle" if saved is None else f"Use seed {was}"
+        return f"{before}, and the dataset is {after}.\n{remedy} to resume"
+    if key == "records":
+        return f"over {was} records, and the data has {now}.\nRestore the files as they were to resume"
+    if key == "fingerprint":
+        return "over other files: their names, sizes or labels differ.\nRestore the files as they were to resume"
+    if key == "laps":
+        was, now = (f"the batches repeated {'endlessly' if n == 'None' else n + ' times'}" for n in (was, now))
+    elif key == "steps":
+        was, now = f"steps={was}", f"steps={now}"
+    return f"with {was}, and this loader has {now}.\nUse {was} to resume"
+
+
+def _field(state: Mapping[str, Any], key: str, is_sound: bool) -> Any:
+    if not is_sound:
+        found = f"is {_show(state[key])}" if key in state else "is missing"
+        raise StateError(f"This state is damaged: {key!r} {found}.\nUse another checkpoint, {_OR_START_AGAIN}")
+    return state[key]
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value < _LARGEST
+
+
+def _show(value: Any) -> str:
+    return printable(_short(str(value)))
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:180]}...{derive(text):016x}"

@@ -1,0 +1,44 @@
+"""Keyed permutations of any size, evaluated at any position without a table."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from feedline._plan.keys import Ids, Keys, derive, scramble
+
+_ROUNDS = 6
+_SORTED_UP_TO = 4096  # A Feistel network over a few bits is far from uniform, so small sizes sort hashes instead.
+
+
+def permute(positions: Ids, size: int, key: int) -> Ids:
+    """The values at `positions` of the permutation of `range(size)` that `key` picks. Costs O(positions)."""
+    if size <= _SORTED_UP_TO:
+        return _table(size, key)[positions]
+    values = _feistel(positions.astype(np.uint64), size, key)
+    # The network permutes the next power of two. Walking each cycle until it is back in range keeps it a bijection.
+    outside = np.flatnonzero(values >= size)
+    while outside.size:
+        values[outside] = _feistel(values[outside], size, key)
+        outside = outside[values[outside] >= size]
+    return values.astype(np.int64)
+
+
+@lru_cache(maxsize=64)
+def _table(size: int, key: int) -> Ids:
+    hashes = scramble(scramble(np.arange(size, dtype=np.uint64)) ^ np.uint64(key))
+    return np.argsort(hashes, kind="stable").astype(np.int64)
+
+
+@lru_cache(maxsize=256)
+def _round_keys(key: int) -> tuple[np.uint64, ...]:
+    return tuple(np.uint64(derive(key, "round", number)) for number in range(_ROUNDS))
+
+
+def _feistel(values: Keys, size: int, key: int) -> Keys:
+    bits = (size - 1).bit_length()
+    low_bits, high_bits = bits // 2, bits - bits // 2
+    high, low = values >> np.uint64(low_bits), values & np.uint64((1 << low_bits) - 1)
+    for round_key in _round_keys(key):
+        high, low = low, high ^ (scramble(low ^ round_key) >> np.uint64(64 - high_bits))
+        high_bits, low_bits = low_bits, high_bits
+    return (high << np.uint64(low_bits)) | low

@@ -1,0 +1,130 @@
+"""One shard's way through the epochs: where it starts, what comes next, and which records that is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from feedline._plan.keys import Ids
+from feedline._plan.order import Order, Picks
+from feedline._plan.steps import Steps
+
+_PLANNED_AT_ONCE = 8192  # Records. NumPy's cost for each call would swamp the planning of one small micro-batch.
+_ENDLESS_LAPS = 1 << 32
+
+
+class Position(NamedTuple):
+    """The place of a micro-batch, the same on every shard."""
+
+    epoch: int
+    step: int
+    """Whole steps before it in the epoch."""
+    lap: int
+    """The pass over the data. It equals the epoch, unless `steps=` or a repeat of the batches sets them apart."""
+    offset: int
+    """Where its step starts in the lap."""
+    micro: int = 0
+    """Micro-batches before it in this shard's part of the step."""
+
+
+class Task(NamedTuple):
+    """All that a worker needs to make one micro-batch."""
+
+    position: Position
+    picks: Picks
+    real: int
+    """How many of the picks, from the front, are not padding."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Pure arithmetic: any position is reached in constant time."""
+
+    order: Order
+    steps: Steps
+    shard: int = 0
+    accumulate: int = 1
+    laps: int | None = 1
+    """Passes over the data in an epoch; None for no end."""
+    limit: int | None = None
+    """Steps in an epoch, in place of `laps`."""
+
+    @property
+    def steps_per_epoch(self) -> int | None:
+        per_lap = self.steps.count()
+        if per_lap == 0:
+            return 0
+        if self.limit is not None:
+            return self.limit
+        return None if per_lap is None or self.laps is None else per_lap * self.laps
+
+    def at(self, epoch: int, step: int = 0) -> Position:
+        """Where this step starts in an unbroken run."""
+        first_lap, ahead = (self._first_lap(epoch), step) if self.limit is None else (0, epoch * self.limit + step)
+        per_lap = self.steps.count()
+        laps, within = divmod(ahead, per_lap) if per_lap else (0, ahead)
+        return Position(epoch, step, first_lap + laps, self.steps.start(within))
+
+    def settled(self, position: Position) -> Position:
+        """The same place, named as the start of the next lap if no step is left in its own."""
+        if self.steps.count(position.offset) == 0:
+            return position._replace(lap=position.lap + 1, offset=0)
+        return position
+
+    def after(self, position: Position) -> Position:
+        """The next position in the same epoch, which may be its end."""
+        epoch, step, lap, offset, micro = position
+        if micro + 1 < self.accumulate:
+            return Position(epoch, step, lap, offset, micro + 1)
+        return self.settled(Position(epoch, step + 1, lap, self.steps.stop(offset)))
+
+    def is_end(self, position: Position) -> bool:
+        if self.limit is not None:
+            return position.step >= self.limit
+        return position.lap >= self._first_lap(position.epoch + 1)
+
+    def tasks(self, position: Position) -> Iterator[Task]:
+        """This shard's tasks from `position` on, over the ends of epochs."""
+        return self._resolved(self._walk(position))
+
+    def step_tasks(self, position: Position) -> Iterator[Task]:
+        """The tasks of all shards in one step, in order."""
+        return self._resolved((position, part) for part in range(self.steps.parts))
+
+    def _first_lap(self, epoch: int) -> int:
+        return epoch * (self.laps or _ENDLESS_LAPS)
+
+    def _walk(self, position: Position) -> Iterator[tuple[Position, int]]:
+        while True:
+            yield position, self.shard * self.accumulate + position.micro
+            position = self.after(position)
+            if self.is_end(position):
+                position = next_epoch(position)
+
+    def _resolved(self, parts: Iterable[tuple[Position, int]]) -> Iterator[Task]:
+        group: list[tuple[Position, Ids, int]] = []
+        records, wanted = 0, 1
+        for position, part in parts:
+            places, real = self.steps.micro_batch(position.lap, position.offset, part)
+            group.append((position, places, real))
+            records += len(places)
+            if records >= wanted:
+                yield from self._resolve(group)
+                group, records, wanted = [], 0, min(4 * records, _PLANNED_AT_ONCE)
+        yield from self._resolve(group) if group else ()
+
+    def _resolve(self, group: list[tuple[Position, Ids, int]]) -> Iterator[Task]:
+        laps = np.repeat([position.lap for position, _, _ in group], [len(places) for _, places, _ in group])
+        picks = self.order.resolve(Picks.at(np.concatenate([places for _, places, _ in group]), laps))
+        start = 0
+        for position, places, real in group:
+            yield Task(position, picks[start : start + len(places)], real)
+            start += len(places)
+
+
+def next_epoch(end: Position) -> Position:
+    """The start of the epoch that follows the one that ends at `end`."""
+    return Position(end.epoch + 1, 0, end.lap, end.offset)

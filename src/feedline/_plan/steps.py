@@ -1,0 +1,99 @@
+"""Cutting one pass over the data into steps, and each step into micro-batches."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from feedline._plan.keys import Ids
+
+Last = Literal["keep", "drop", "pad"]
+
+
+def cut(size: int, parts: int, part: int) -> range:
+    """Positions of one of `parts` contiguous cuts of a step. Cuts differ by at most one record."""
+    return range(size * part // parts, size * (part + 1) // parts)
+
+
+class Steps(ABC):
+    """The steps of one pass, each in `parts` micro-batches.
+
+    An offset counts what has been consumed of the pass. It does not depend on `parts`, and any offset can start a
+    step, so a job can go on under another split.
+    """
+
+    parts: int
+
+    @abstractmethod
+    def count(self, offset: int = 0) -> int | None:
+        """Steps from `offset` to the end of the pass, or None if it has no end."""
+
+    @abstractmethod
+    def start(self, step: int) -> int:
+        """The offset of this step in an unbroken pass."""
+
+    @abstractmethod
+    def stop(self, offset: int) -> int:
+        """The offset after the step that starts at `offset`."""
+
+    @abstractmethod
+    def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
+        """Positions in one part of the step at `offset`, and how many of them, from the front, are not padding."""
+
+    @abstractmethod
+    def obstacle(self, offset: int = 0) -> str | None:
+        """Why the steps from `offset` on cannot give every micro-batch a record, if they cannot."""
+
+
+@dataclass(frozen=True)
+class FixedSteps(Steps):
+    """Steps of `size` records out of `length`. Offsets count records."""
+
+    length: int | None
+    size: int
+    last: Last
+    parts: int
+
+    def count(self, offset: int = 0) -> int | None:
+        if self.length is None:
+            return None
+        whole, remainder = divmod(self.length - offset, self.size)
+        return whole + (remainder > 0 and self.last != "drop")
+
+    def start(self, step: int) -> int:
+        return self.stop((step - 1) * self.size) if step else 0
+
+    def stop(self, offset: int) -> int:
+        stop = offset + self.size
+        if self.length is None:
+            return stop
+        if self.last == "keep" and 0 < self.length - stop < self.parts:
+            return self.length - self.parts  # The last step borrows from this one.
+        return min(stop, self.length)
+
+    def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
+        real = self.stop(offset) - offset
+        places = cut(max(self.size, self.parts) if self.last == "pad" else real, self.parts, part)
+        if places.stop <= real:
+            return np.arange(offset + places.start, offset + places.stop), len(places)
+        return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
+
+    def obstacle(self, offset: int = 0) -> str | None:
+        if self.last == "pad":
+            return None
+        if self.size < self.parts:
+            return (
+                f"a step of {self.size} records cannot fill {self.parts} micro-batches (shards times accumulate).\n"
+                f'Use batch({self.parts}) or more, batch(per_shard=...), or last="pad".'
+            )
+        if self.last == "drop" or self.length is None:
+            return None
+        whole, remainder = divmod(self.length - offset, self.size)
+        if 0 < remainder < self.parts and (whole == 0 or self.size + remainder < 2 * self.parts):
+            return (
+                f"the epoch's last {remainder} records cannot fill {self.parts} micro-batches (shards times "
+                "accumulate), and no step before them has enough to lend.\n"
+                'Use last="pad" to fill the step with marked copies, or last="drop" to leave them out.'
+            )
+        return None

@@ -1,0 +1,36 @@
+"""Lists, tuples, ranges and arrays as sources."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._plan.keys import Ids
+from feedline._sources.source import Source
+
+
+class InMemory(Source):
+    """Hands out copies, so that a function which changes its record in place leaves later epochs alone."""
+
+    def __init__(self, items: Any) -> None:
+        self.items = items
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def read(self, ids: Ids) -> Sequence[Any]:
+        if isinstance(self.items, np.ndarray):
+            return list(np.asarray(self.items[ids]))
+        return [_copy(self.items[index]) for index in ids.tolist()]
+
+
+def _copy(value: Any) -> Any:
+    """Copies containers and arrays. Many times faster than `deepcopy`, and leaves other objects shared."""
+    kind = type(value)
+    if kind is dict:
+        return {key: _copy(field) for key, field in value.items()}
+    if kind is list or kind is tuple:
+        return kind(value if value and isinstance(value[0], int | float) else map(_copy, value))
+    if kind is np.ndarray:
+        return value.copy()
+    return value.clone() if kind.__module__ == "torch" and hasattr(value, "clone") else value
