@@ -1,0 +1,58 @@
+"""Checks of `Decode`'s arguments. Each returns its argument in one plain, hashable form."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from feedline.vision._format import Channels
+
+_MAX_SIDE = 65_535
+_DTYPES = ("uint8", "float32", "float16", "bfloat16")
+
+
+def whole(name: str, value: object, most: int = _MAX_SIDE) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
+        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
+    return int(value)
+
+
+def size(value: object) -> int | tuple[int, int]:
+    if not isinstance(value, tuple | list):
+        return whole("size", value)
+    if len(value) != 2:
+        raise ValueError(f"size must be one side or (height, width), not {value!r}.")
+    return whole("size's height", value[0]), whole("size's width", value[1])
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, value)
+    except (TypeError, ValueError):
+        low = high = math.nan
+    if not 1e-6 <= low <= high <= 1e6:
+        raise ValueError(f"{name} must be (low, high) with 0 < low <= high, not {value!r}.")
+    return low, high
+
+
+def normalize(value: Any) -> tuple[Channels, Channels]:
+    try:
+        mean, std = (np.broadcast_to(np.asarray(part, np.float64), 3) for part in value)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"normalize must be (mean, std), each one number or three, such as IMAGENET; not {value!r}."
+        ) from None
+    if not (np.isfinite([mean, std]).all() and (std > 0).all()):
+        raise ValueError(f"normalize needs a finite mean and a positive std, not {value!r}.")
+    if (mean > 1).any():
+        raise ValueError(f"normalize is for pixels from 0 to 1, so a mean of {mean.tolist()} is wrong. Divide by 255.")
+    return tuple(mean.tolist()), tuple(std.tolist())
+
+
+def dtype(value: Any) -> str:
+    """Takes names, NumPy's types and torch's, without importing torch."""
+    name = value.__name__ if isinstance(value, type) else str(value).removeprefix("torch.")
+    if name not in _DTYPES:
+        raise ValueError(f"dtype must be one of {', '.join(_DTYPES)}; not {value!r}.")
+    return name

@@ -1,0 +1,34 @@
+"""What can be wrong with one image, in the same words from every back end."""
+
+import errno
+import os
+
+from feedline._errors import DataError, printable
+
+
+class BadImage(Exception):
+    """A cause and a remedy, from code that does not know where the record came from."""
+
+    def __init__(self, cause: str, remedy: str = "Replace or remove the image") -> None:
+        super().__init__(cause, remedy)
+
+    def at(self, place: str) -> DataError:
+        cause, remedy = self.args
+        return DataError(f"{place}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
+
+
+def truncated() -> BadImage:
+    return BadImage("the image is truncated")
+
+
+def oversized(width: int, height: int, limit: int) -> BadImage:
+    return BadImage(
+        f"{width} x {height} pixels is over the limit of {limit:,}", "Shrink the image, raise Decode's max_pixels"
+    )
+
+
+def unreadable(code: int, path: str) -> BadImage | OSError:
+    """A name that leads to no file is bad input. Any other failure may pass, so it must not be skipped."""
+    if code in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP):
+        return BadImage(f"cannot open {path} ({os.strerror(code)})", "Restore the file, correct its name")
+    return OSError(code, os.strerror(code), path)

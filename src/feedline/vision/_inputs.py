@@ -1,0 +1,51 @@
+"""The many things that a record may hold as its image, brought down to four."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline.vision._faults import BadImage
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+Input: TypeAlias = "str | bytes | NDArray[np.uint8] | Image.Image"
+"""A path, an encoded image (bytes or a flat array), a contiguous HWC RGB array, or a PIL image."""
+
+_REMEDY = "Give Decode encoded bytes, a path, an HWC or HW uint8 array or a PIL image"
+
+
+def as_input(value: object) -> Input:
+    """Copies only what is not contiguous or not RGB."""
+    if isinstance(value, Mapping) and ("bytes" in value or "path" in value):  # Hugging Face's undecoded images
+        value = value.get("path") if value.get("bytes") is None else value["bytes"]
+    if isinstance(value, bytes | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, bytearray | memoryview):
+        return _from_array(np.asarray(value).view(np.uint8))
+    # Nothing can be a PIL image unless someone has imported Pillow.
+    if "PIL.Image" in sys.modules:
+        from PIL import Image
+
+        if isinstance(value, Image.Image):
+            return value
+    if hasattr(value, "__array__"):
+        return _from_array(np.asarray(value))
+    raise BadImage(f"expected an image, not {type(value).__name__}", _REMEDY)
+
+
+def _from_array(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4)
+    if array.dtype != np.uint8 or not (array.ndim in (1, 2) or has_channels):
+        raise BadImage(f"expected an image, not a {array.dtype} array of shape {array.shape}", _REMEDY)
+    if array.size == 0:
+        raise BadImage("the image is empty")
+    if array.ndim > 1:
+        array = np.broadcast_to(np.atleast_3d(array)[:, :, :3], (*array.shape[:2], 3))
+    return np.ascontiguousarray(array)
