@@ -36,7 +36,7 @@ class FileList(ListedSource):
         return self._labelled_images(ids)
 
     def _build(self, writer: ArrayWriter) -> Metadata:
-        from feedline._sources.list_format import parse_list  # Imports PyArrow, which only the builder needs.
+        from feedline._sources.list_parser import parse_list  # Imports PyArrow, which only the builder needs.
 
         before = settled_stamp(self._path)
         names = StringWriter(writer, "names")

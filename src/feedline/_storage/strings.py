@@ -1,5 +1,10 @@
-"""Strings in an array file: their UTF-8 bytes end to end, and where each one starts."""
+"""File names in an array file: their bytes end to end, and where each one starts.
 
+They are kept as the file system has them, so that a name which is not valid in the locale's encoding still opens.
+"""
+
+import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,8 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter
-
-_ERRORS = "surrogateescape"  # File names need not be valid UTF-8.
 
 
 class StringWriter:
@@ -22,7 +25,7 @@ class StringWriter:
         writer.append(f"{name}.offsets", np.zeros(1, np.int64))
 
     def append(self, strings: Sequence[str]) -> None:
-        encoded = [string.encode(errors=_ERRORS) for string in strings]
+        encoded = [os.fsencode(string) for string in strings]
         ends = np.cumsum([len(string) for string in encoded], dtype=np.int64)
         self.append_encoded(np.frombuffer(b"".join(encoded), np.uint8), ends)
 
@@ -37,4 +40,5 @@ def read_strings(file: ArrayFile, name: str, ids: NDArray[np.int64] | slice) -> 
     """The strings with these numbers. Touches no others."""
     data, offsets = file.arrays[name].data, file.arrays[f"{name}.offsets"]
     spans = zip(offsets[:-1][ids].tolist(), offsets[1:][ids].tolist(), strict=True)
-    return [str(data[start:end], "utf-8", _ERRORS) for start, end in spans]
+    encoding = sys.getfilesystemencoding()
+    return [str(data[start:end], encoding, "surrogateescape") for start, end in spans]
