@@ -32,9 +32,7 @@ class Format:
     @property
     def dtype(self) -> np.dtype[Any]:
         if self.name == "bfloat16":
-            import ml_dtypes
-
-            return np.dtype(ml_dtypes.bfloat16)
+            import ml_dtypes  # noqa: F401  (teaches NumPy the name)
         return np.dtype(self.name)
 
     def convert(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:

@@ -38,7 +38,7 @@ class Decoder:
                 return self._frame(image, draws, may_shrink=False)  # Shrinking would change the user's object.
             if isinstance(image, np.ndarray) and image.ndim == 3:
                 return self._frame(Image.fromarray(image), draws, may_shrink=False)
-            with _open_file(image) if isinstance(image, str) else io.BytesIO(image) as file:
+            with _open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
                 return self._frame(_identify(file), draws, may_shrink=self.dct_scaling)
         except (BadImage, MemoryError):
             raise
