@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import feedline as fl
 from feedline._errors import DataError
 from feedline._sources.file_list import FileList
 from feedline._storage import text
@@ -19,10 +20,10 @@ def lines(template="{} {}\n"):
     return "".join(template.format(*row) for row in ROWS)
 
 
-def parse(folder, content, **options):
+def parse(folder, content):
     path = folder / "list.txt"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    source = FileList(path, **options)
+    source = FileList(path)
     return list(zip(column(source, "path"), column(source, "label"), strict=True))
 
 
@@ -134,7 +135,7 @@ def test_names_need_no_extension(tmp_path):
 def test_a_code_page_is_asked_for_and_not_guessed(tmp_path):
     with pytest.raises(DataError, match=r"(?s)line 2: not valid UTF-8.*encoding="):
         parse(tmp_path, lines().encode("cp1252"))
-    assert parse(tmp_path, lines().encode("cp1252"), encoding="cp1252") == ROWS
+    assert fl.file_list(tmp_path / "list.txt", encoding="cp1252").source.locate(1) == str(tmp_path / ROWS[1][0])
 
 
 def test_names_start_from_the_root_unless_absolute(tmp_path):

@@ -43,6 +43,9 @@ def image_folder(root: Path) -> Dataset:
     return Dataset(ImageFolder(root))
 
 
-def file_list(path: Path, root: Path | None = None) -> Dataset:
-    """`{"image", "label", "path"}` for each `name label` line. Names are relative to `root`, or the list's folder."""
-    return Dataset(FileList(path, root))
+def file_list(path: Path, root: Path | None = None, *, encoding: str | None = None) -> Dataset:
+    """`{"image", "label", "path"}` for each `name label` line. Names are relative to `root`, or the list's folder.
+
+    `encoding` is needed only for a list that is not UTF-8 or UTF-16.
+    """
+    return Dataset(FileList(path, root, encoding=encoding))

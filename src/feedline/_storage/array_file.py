@@ -7,9 +7,7 @@ The index comes last, so a truncated file is never taken for a whole one.
 
 import json
 import mmap
-import shutil
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,9 +67,8 @@ class ArrayWriter(ExitStack):
         from xxhash import xxh3_128
 
         _, spool = self._spools[name]
-        spool.seek(0)
         digest = xxh3_128()
-        while piece := spool.read(1 << 20):
+        for piece in _pieces(spool):
             digest.update(piece)
         return digest.hexdigest()
 
@@ -82,10 +79,16 @@ class ArrayWriter(ExitStack):
             for name, (dtype, spool) in self._spools.items():
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 places[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": file.tell()}
-                spool.seek(0)
-                shutil.copyfileobj(spool, file, 1 << 20)
+                file.writelines(_pieces(spool))
             index = json.dumps({"arrays": places, "metadata": metadata}).encode()
             file.write(index + len(index).to_bytes(8, "little") + _MAGIC)
 
     def _new_spool(self) -> IO[bytes]:
-        return self.enter_context(tempfile.TemporaryFile(dir=self._path.parent))
+        from tempfile import TemporaryFile  # Slow to import, and only a builder needs it.
+
+        return self.enter_context(TemporaryFile(dir=self._path.parent))
+
+
+def _pieces(spool: IO[bytes]) -> Iterator[bytes]:
+    spool.seek(0)
+    return iter(lambda: spool.read(1 << 20), b"")

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -18,13 +17,15 @@ def cache_folder() -> Path:
         if _is_writable(folder):
             return folder
     else:
+        from tempfile import gettempdir
+
         from platformdirs import user_cache_path
 
         folder = user_cache_path("feedline")
         if _is_writable(folder):
             return folder
         # Containers often run with a read-only home, or none.
-        fallback = Path(tempfile.gettempdir(), f"feedline-{os.getuid()}")
+        fallback = Path(gettempdir(), f"feedline-{os.getuid()}")
         if _is_writable(fallback) and fallback.lstat().st_uid == os.getuid():
             _warn_once(folder, fallback)
             return fallback
