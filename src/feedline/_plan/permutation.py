@@ -41,4 +41,4 @@ def _feistel(values: Keys, size: int, key: int) -> Keys:
     for round_key in _round_keys(key):
         high, low = low, high ^ (scramble(low ^ round_key) >> np.uint64(64 - high_bits))
         high_bits, low_bits = low_bits, high_bits
-    return (high << np.uint64(low_bits)) | low
+    return np.asarray((high << np.uint64(low_bits)) | low)

@@ -32,14 +32,18 @@ class Threads(Pool, Workspace):
     def submit(self, task: Any) -> Future[Any]:
         future: Future[Any] = Future()
         with self._changed:
-            self._queue.append((future, self._function, task))
-            self._changed.notify()
+            if self._closed:
+                future.cancel()
+            else:
+                self._queue.append((future, self._function, task))
+                self._changed.notify()
         return future
 
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._queue.clear()
+            while self._queue:
+                self._queue.pop()[0].cancel()
             self._changed.notify_all()
         deadline = time.monotonic() + _CLOSE_SECONDS
         for thread in self._threads:

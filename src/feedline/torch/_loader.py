@@ -1,0 +1,53 @@
+"""The loader that yields tensors."""
+
+from typing import Any
+
+import torch
+
+from feedline._loader import loader
+from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.shard import Shard
+from feedline._pipeline.dataset import Dataset
+from feedline._plan.schedule import Schedule
+from feedline._workers.buffers import BufferPool
+from feedline._workers.threads import Threads
+from feedline.torch._device import OnDevice, OnHost, Upload, buffers_for
+from feedline.torch._normalize import defer_normalization
+from feedline.torch._ranks import name_after_caller, require_same_data, shard_in
+
+
+class Loader(loader.Loader):
+    """`feedline.Loader` with tensors, and all of its arguments.
+
+    Args:
+        device: Where to deliver. For a GPU, batches are made in pinned memory and copied on a side stream ahead of
+            use, and decoded images travel as uint8 and are normalised there.
+        shard: Also a process group, or one dimension of a `DeviceMesh`.
+    """
+
+    def __init__(
+        self, data: Dataset, *, device: torch.device | str | int | None = None, shard: Any = None, **options: Any
+    ) -> None:
+        self._peers: list[int] | None = None
+        if not (shard is None or isinstance(shard, Shard | tuple)):
+            shard, self._peers = shard_in(shard)
+        super().__init__(data, shard=shard, **options)
+        self._device = torch.device("cpu" if device is None else device)
+        if self._device.type == "cuda" and not torch.cuda.is_available():
+            raise ValueError(f"device is {str(self._device)!r}, and torch finds no GPU.\nLeave device out.")
+        self._name = name_after_caller()
+        self._compared = False
+
+    def _open(self, schedule: Schedule) -> Feed:
+        if not self._compared:
+            require_same_data(self._name, self._identity(), self.shard, self._peers)
+            self._compared = True
+        if self._device.type == "cpu":
+            return OnHost(super()._open(schedule))
+        maker, normalization = defer_normalization(self._data._batch_maker())
+        host = self._feed(schedule, maker, buffers_for(self._device))
+        upload = Upload(host, self._device)
+        # One more stage, a batch ahead, so that neither pinning nor copying happens on the training thread.
+        if self._workers == 0:
+            return OnDevice(Inline(schedule, upload), upload, normalization)
+        return OnDevice(Prefetch(schedule, Threads(upload, 1, BufferPool()), depth=1), upload, normalization)

@@ -1,0 +1,89 @@
+"""What the torch loader asks of torch.distributed: a shard, and whether all ranks see the same data."""
+
+import contextlib
+import json
+import os
+import time
+import traceback
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from feedline._errors import DataError, printable
+from feedline._loader.shard import Shard
+from feedline._plan.keys import derive
+
+_PATIENCE = 3.0  # Seconds to wait for other ranks' word. One that comes later still stops itself.
+
+_built_at: Counter[int] = Counter()
+
+
+def shard_in(group: Any) -> tuple[Shard, list[int]]:
+    """This rank's shard in a process group or a mesh dimension, and the global ranks of that group."""
+    if isinstance(group, DeviceMesh):
+        if group.ndim != 1:
+            raise ValueError(
+                f"This mesh has {group.ndim} dimensions, named {group.mesh_dim_names}.\n"
+                'Pass the data-parallel one, as in shard=mesh["dp"].'
+            )
+        group = group.get_group()
+    if not isinstance(group, dist.ProcessGroup):
+        raise TypeError(
+            f"shard must be a feedline.Shard, a DeviceMesh dimension or a process group with this rank, not {group!r}."
+        )
+    return Shard(dist.get_rank(group), dist.get_world_size(group)), dist.get_process_group_ranks(group)
+
+
+def name_after_caller() -> str:
+    """A name that the loaders built by the same code on each rank share.
+
+    Counting all loaders would not do: one built on the first rank alone would pair the wrong ones ever after.
+    """
+    frames = traceback.walk_stack(None)
+    place = derive(*(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames))
+    _built_at[place] += 1
+    return f"{place:x}/{_built_at[place]}"
+
+
+def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peers: list[int] | None) -> None:
+    """Raises if a peer's loader of this name has other data.
+
+    It goes through the rendezvous store: a collective would hang when one rank alone takes a peek.
+    """
+    if shard.count == 1 or not (dist.is_available() and dist.is_initialized()):
+        return
+    if peers is None and shard.count != dist.get_world_size():
+        return
+    key = f"feedline/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{derive(str(peers)):x}/{name}"
+    with contextlib.suppress(dist.DistError):  # The store is gone once its host has finished.
+        theirs = _other_opinion(key, {"rank": dist.get_rank(), "data": dict(identity)}, shard.count)
+        if theirs is not None:
+            raise DataError(_disagreement(identity, theirs))
+
+
+def _other_opinion(key: str, mine: dict[str, Any], count: int) -> dict[str, Any] | None:
+    store = dist.distributed_c10d._get_default_store()
+    first: dict[str, Any] = json.loads(store.compare_set(f"{key}/first", "", json.dumps(mine)))
+    if first["data"] != mine["data"]:
+        store.set(f"{key}/other", json.dumps(mine))
+        store.add(f"{key}/heard", 1)
+        return first
+    heard, deadline = store.add(f"{key}/heard", 1), time.monotonic() + _PATIENCE
+    while heard < count and time.monotonic() < deadline:
+        time.sleep(0.02)
+        heard = store.add(f"{key}/heard", 0)
+    return json.loads(store.get(f"{key}/other")) if store.check([f"{key}/other"]) else None
+
+
+def _disagreement(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
+    key = next((key for key in mine if theirs["data"].get(key) != mine[key]), "fingerprint")
+    remedy = (
+        "Give every node the same files: their names, sizes and labels must agree."
+        if key in ("records", "fingerprint")
+        else "Build the same dataset on every rank, seed included: the loader gives each its own share."
+    )
+    found = f"rank {dist.get_rank()} has {key} {mine[key]}, and rank {theirs['rank']} has {theirs['data'].get(key)}"
+    return f"The ranks see different data: {printable(found)}.\n{remedy}"

@@ -1,0 +1,36 @@
+"""From batches of arrays to batches of tensors."""
+
+import copy
+from collections.abc import Callable, MutableMapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+
+def map_tensors(batch: Any, function: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor) -> Any:
+    """The batch with `function` applied to each array or tensor. Arrays become tensors that share their memory."""
+    if isinstance(batch, np.ndarray):
+        return batch if batch.dtype.kind in "OSUMm" or batch.dtype.names else function(_tensor(batch))
+    if isinstance(batch, torch.Tensor):
+        return function(batch)
+    if isinstance(batch, MutableMapping):
+        mapped = copy.copy(batch)  # Keeps the class, such as a tokenizer's BatchEncoding.
+        for key, value in batch.items():
+            mapped[key] = map_tensors(value, function)
+        return mapped
+    if isinstance(batch, tuple):
+        parts = [map_tensors(part, function) for part in batch]
+        return type(batch)(*parts) if hasattr(batch, "_fields") else tuple(parts)
+    if isinstance(batch, list) and not (batch and isinstance(batch[0], str | bytes | int | float)):
+        return [map_tensors(item, function) for item in batch]
+    return batch
+
+
+def _tensor(array: NDArray[Any]) -> torch.Tensor:
+    if not (array.flags.writeable and array.dtype.isnative) or any(stride < 0 for stride in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)

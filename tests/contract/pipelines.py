@@ -1,0 +1,75 @@
+"""The pipelines that the contract holds for. A new source or operation is covered by adding a line."""
+
+import numpy as np
+from PIL import Image
+
+import feedline as fl
+from feedline.vision import IMAGENET, Decode
+
+
+class Squares(fl.Source):
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def read(self, ids):
+        return [{"id": number, "square": number**2} for number in ids.tolist()]
+
+
+class Items:
+    def __init__(self, size):
+        self.size = size
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        return {"id": index}
+
+
+def numbered(size):
+    return fl.sequence([{"id": number} for number in range(size)])
+
+
+def add_noise(record, rng):
+    return {**record, "noise": rng.random()}
+
+
+def photos(folder, size):
+    """An image folder with one image a class, and a list of the same images."""
+    root = folder / f"photos-{size}"
+    if not root.exists():
+        for number in range(size):
+            (root / f"{number:03}").mkdir(parents=True)
+            pixels = np.random.default_rng(number).integers(0, 256, (24, 20 + number % 9, 3), np.uint8)
+            Image.fromarray(pixels).save(root / f"{number:03}" / ("a.png" if number % 5 == 4 else "a.jpg"))
+        names = sorted(path.relative_to(root) for path in root.glob("*/*"))
+        (folder / f"list-{size}.txt").write_text("".join(f"{name} {number}\n" for number, name in enumerate(names)))
+    return root
+
+
+def listed(folder, size):
+    return fl.file_list(folder / f"list-{size}.txt", root=photos(folder, size))
+
+
+def id_from_path(record):
+    return {"id": int(record["path"][:3]), "data": record["data"]}
+
+
+AUGMENT = Decode(8, crop="random", flip=True, normalize=IMAGENET)
+
+# Each gives the records with "id" 0 to size - 1, once an epoch.
+PIPELINES = {
+    "list": lambda folder, size: numbered(size),
+    "shuffle": lambda folder, size: numbered(size).shuffle(seed=3),
+    "array": lambda folder, size: fl.sequence(np.arange(size)).map(lambda number: {"id": number}).shuffle(),
+    "map-style": lambda folder, size: fl.sequence(Items(size)).shuffle(),
+    "own source": lambda folder, size: fl.Dataset(Squares(size)).shuffle().select("id"),
+    "random_map": lambda folder, size: numbered(size).random_map(add_noise).shuffle(seed=1),
+    "slice": lambda folder, size: numbered(size + 9)[:size].shuffle()[::-1].random_map(add_noise),
+    "files": lambda folder, size: fl.files(photos(folder, size)).shuffle().map(id_from_path),
+    "image_folder": lambda folder, size: fl.image_folder(photos(folder, size)).map(AUGMENT).rename(label="id"),
+    "file_list": lambda folder, size: listed(folder, size).shuffle(seed=2).map(AUGMENT).rename(label="id"),
+}
