@@ -15,7 +15,8 @@ using namespace nb::literals;
 namespace feedline {
 namespace {
 
-using DrawRows = nb::ndarray<const double, nb::shape<-1, sizeof(Draws) / sizeof(double)>, nb::c_contig, nb::device::cpu>;
+constexpr size_t kDraws = sizeof(Draws) / sizeof(double);
+using DrawRows = nb::ndarray<const double, nb::shape<-1, kDraws>, nb::c_contig, nb::device::cpu>;
 using Batch = nb::ndarray<uint8_t, nb::c_contig, nb::device::cpu>;
 
 Framing to_framing(nb::handle framing) {

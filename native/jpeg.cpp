@@ -93,10 +93,8 @@ Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, Buffer
     if (top > 0) jpeg_skip_scanlines(info, top);
   });
 
-  // libjpeg-turbo writes rows that are aligned for SIMD past the cache, yet they are read again at once. An odd
-  // address keeps them in it.
-  const size_t stride = round_up(3 * size_t{width}, 2);
-  uint8_t* pixels = buffer.reserve(stride * (bottom - top) + 1) + 1;
+  const size_t stride = 3 * size_t{width};
+  uint8_t* pixels = buffer.reserve(stride * (bottom - top));
   guarded([&](j_decompress_ptr info) {
     while (info->output_scanline < bottom) {
       JSAMPROW rows[16];

@@ -36,6 +36,17 @@ def test_dct_scaling_keeps_the_region(each_backend, side):
     assert 0.3 < difference(ours, theirs).mean() < 2.5
 
 
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("side", [5, 12, 30])
+def test_a_crop_decoded_alone_equals_that_of_the_whole_image_at_any_dct_scale(use_backend, subsampling, side):
+    files = [encode(picture(203, 157), subsampling=subsampling)] * 40
+    decode = Decode(side, "random", scale=(0.01, 1))
+    use_backend("portable")
+    alone = run(decode, files)
+    use_backend("pillow")
+    assert difference(alone, run(decode, files)).max() <= 2
+
+
 def test_a_centre_crop_is_a_resize_and_then_a_crop(each_backend):
     image = picture(200, 150)
     expected = chw(image.resize((85, 64), Image.BILINEAR).crop((14, 4, 70, 60)))
