@@ -76,3 +76,9 @@ def test_paths_that_name_nothing_are_reported(root, monkeypatch, paths, message)
     monkeypatch.chdir(write_files(root, "empty/.DS_Store"))
     with pytest.raises(DataError, match=message):
         Files(paths)
+
+
+def test_a_link_to_itself_is_bad_input(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(DataError, match="loop"):
+        records(Files(tmp_path))

@@ -41,3 +41,12 @@ def test_a_broken_link_is_reported_and_not_dropped(tmp_path):
 def test_a_folder_without_classes_of_images_is_reported(tmp_path, name, message):
     with pytest.raises(DataError, match=message):
         ImageFolder(write_files(tmp_path, name) / "data")
+
+
+def test_a_broken_link_to_a_class_does_not_shift_the_labels(tmp_path):
+    root = write_files(tmp_path / "data", "ant/a.jpg", "cat/a.jpg")
+    (root / "bee").symlink_to(write_files(tmp_path / "disk", "a.jpg"))
+    assert ImageFolder(root).classes == ["ant", "bee", "cat"]
+    (tmp_path / "disk").rename(tmp_path / "unmounted")
+    with pytest.raises(DataError, match="bee: a broken link"):
+        ImageFolder(root)

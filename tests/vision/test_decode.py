@@ -1,10 +1,13 @@
 import dataclasses
+import io
 import pickle
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import feedline as fl
 from feedline._workers.workspace import Workspace
@@ -119,3 +122,15 @@ def test_it_is_a_value():
 def test_wrong_arguments_are_named_at_once(arguments, message):
     with pytest.raises(ValueError, match=message):
         Decode(**{"size": 224, **arguments})
+
+
+def test_threads_may_share_a_pil_image_that_is_not_loaded_yet():
+    class SlowFile(io.BytesIO):
+        def read(self, size=-1):
+            time.sleep(0.001)
+            return super().read(size)
+
+    image = Image.open(SlowFile(JPEG))
+    image.decodermaxblock = 64
+    with fl.Loader(fl.sequence([image] * 4).map(Decode(16)).batch(4), workers=4) as loader:
+        np.testing.assert_array_equal(next(iter(loader)), [Decode(16)(opened(JPEG))] * 4)

@@ -115,9 +115,16 @@ def test_ycck_is_read_as_pillow_reads_it(each_backend):
     np.testing.assert_array_equal(Decode(24)(data), chw(opened(data)))
 
 
-def test_16_bit_grey_is_scaled_not_clipped(each_backend):
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_pixels_of_unknown_range_are_refused_rather_than_black(each_backend, dtype):
+    with pytest.raises(DataError, match="which value is white"):
+        Decode(16)(encode(Image.fromarray(np.ones((16, 16), dtype)), "TIFF"))
+
+
+@pytest.mark.parametrize("kind", ["PNG", "PPM", "TIFF"])
+def test_16_bit_grey_is_scaled_not_clipped(each_backend, kind):
     grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    np.testing.assert_array_equal(Decode(16)(encode(Image.fromarray(grey * 257), "PNG")), [grey] * 3)
+    np.testing.assert_array_equal(Decode(16)(encode(Image.fromarray(grey * 257), kind)), [grey] * 3)
 
 
 @pytest.mark.parametrize("crop", ["random", "center"])

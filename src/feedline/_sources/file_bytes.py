@@ -1,9 +1,13 @@
 """A column of files that have not been read yet."""
 
+import errno
 from collections.abc import Sequence
 
 from feedline._errors import DataError, printable
 from feedline._sources.columns import View
+
+NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
+"""The failures that mean a wrong name, and so bad input. Any other may pass."""
 
 
 class FileBytes(View[bytes]):
@@ -20,5 +24,7 @@ class FileBytes(View[bytes]):
         try:
             with open(path, "rb", buffering=0) as file:
                 return file.readall()
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+        except OSError as error:
+            if error.errno not in NO_SUCH_FILE:
+                raise
             raise DataError(f"{printable(path)}: {error.strerror}.\nRestore the file, or correct its name.") from None

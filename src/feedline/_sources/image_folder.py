@@ -43,6 +43,12 @@ class ImageFolder(ListedSource):
     def _build(self, writer: ArrayWriter) -> Metadata:
         walk = Walk(self._root, str(cache_folder()))
         classes = walk.subfolders(self._root)
+        for name in walk.broken_links(self._root):
+            if not name.lower().endswith(_EXTENSIONS):
+                raise DataError(
+                    f"{printable(os.path.join(self._root, name))}: a broken link, which may be a class.\n"
+                    "Restore or remove it: leaving a class out changes the labels of those after it."
+                )
         if not classes:
             raise DataError(
                 f"{self._origin}: no class folders.\n"

@@ -8,6 +8,8 @@ import numpy as np
 from feedline._plan.keys import Ids
 from feedline._sources.source import Source
 
+_PLAIN = frozenset({int, float, bool, str, bytes})
+
 
 class InMemory(Source):
     """Hands out copies, so that a function which changes its record in place leaves later epochs alone."""
@@ -30,7 +32,7 @@ def _copy(value: Any) -> Any:
     if kind is dict:
         return {key: _copy(field) for key, field in value.items()}
     if kind is list or kind is tuple:
-        return kind(value if value and isinstance(value[0], int | float) else map(_copy, value))
+        return kind(value if _PLAIN.issuperset(map(type, value)) else map(_copy, value))
     if kind is np.ndarray:
         return value.copy()
     return value.clone() if kind.__module__ == "torch" and hasattr(value, "clone") else value

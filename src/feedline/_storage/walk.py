@@ -34,6 +34,14 @@ class Walk:
             if is_folder and not _is_junk(name) and _identity(os.path.join(folder, name)) not in self._avoid
         )
 
+    def broken_links(self, folder: str) -> list[str]:
+        """The sorted names directly in `folder` that lead nowhere, less junk."""
+        return [
+            name
+            for name, is_folder in self._entries(folder)
+            if not (is_folder or _is_junk(name) or os.path.exists(os.path.join(folder, name)))
+        ]
+
     def matches(self, base: str, parts: tuple[str, ...]) -> Iterator[str]:
         """The sorted paths of the files that match a `Pattern`. Folders that cannot hold a match are not read."""
         return self._descend(base, _with_empty_stars({parts}), self._avoid) if parts else iter([base])

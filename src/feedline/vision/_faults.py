@@ -1,9 +1,9 @@
 """What can be wrong with one image, in the same words from every back end."""
 
-import errno
 import os
 
 from feedline._errors import DataError, printable
+from feedline._sources.file_bytes import NO_SUCH_FILE
 
 
 class BadImage(Exception):
@@ -29,6 +29,6 @@ def oversized(width: int, height: int, limit: int) -> BadImage:
 
 def unreadable(code: int, path: str) -> BadImage | OSError:
     """A name that leads to no file is bad input. Any other failure may pass, so it must not be skipped."""
-    if code in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP):
+    if code in NO_SUCH_FILE:
         return BadImage(f"cannot open {path} ({os.strerror(code)})", "Restore the file, correct its name")
     return OSError(code, os.strerror(code), path)

@@ -5,6 +5,7 @@ import io
 import os
 import stat
 import struct
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +24,9 @@ Image.init()
 # Cameras write broken metadata all the time, and it harms no pixel. `catch_warnings` would not be safe in threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin", append=True)
 
+# A PIL image reads its file at first use, which two threads must not do at once. Padding and repeats share one.
+_IMAGE_LOCKS = [threading.Lock() for _ in range(61)]
+
 
 @dataclass(frozen=True)
 class Decoder:
@@ -35,7 +39,8 @@ class Decoder:
         """A CHW view of the output. Raises `BadImage`, or `OSError` where the storage is at fault."""
         try:
             if isinstance(image, Image.Image):
-                return self._frame(image, draws, may_shrink=False)  # Shrinking would change the user's object.
+                with _IMAGE_LOCKS[id(image) % len(_IMAGE_LOCKS)]:
+                    return self._frame(image, draws, may_shrink=False)  # Shrinking would change the user's object.
             if isinstance(image, np.ndarray) and image.ndim == 3:
                 return self._frame(Image.fromarray(image), draws, may_shrink=False)
             with _open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
@@ -113,6 +118,11 @@ def _shrink(image: Image.Image, placement: Placement) -> int:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):  # Those two hold 16 bits.
+        raise BadImage(
+            "the pixels are floats or signed integers, so nothing says which value is white",
+            "Scale the image to a uint8 array with map() first",
+        )
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
     elif image.mode == "P" and "transparency" in image.info:  # Straight to RGB, Pillow warns.
