@@ -13,6 +13,8 @@ import feedline as fl
 from tests.contract.pipelines import PIPELINES
 from tests.jobs import Job, flat, rows, run
 
+pytestmark = pytest.mark.filterwarnings("ignore:Every epoch is empty")
+
 splits = st.fixed_dictionaries(
     {"shards": st.integers(1, 4), "accumulate": st.integers(1, 2), "workers": st.integers(0, 2)}
 )

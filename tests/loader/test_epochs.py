@@ -160,3 +160,8 @@ def test_a_failed_batch_is_tried_again_and_not_taken_for_the_end():
 def test_stop_iteration_in_a_function_does_not_end_the_epoch():
     with pytest.raises(RuntimeError, match="StopIteration"):
         list(fl.Loader(fl.sequence(range(4)).map(lambda _: next(iter(()))).batch(2), workers=0))
+
+
+def test_dropping_every_record_is_warned_of():
+    with pytest.warns(UserWarning, match="3 records make no step"):
+        assert list(fl.Loader(fl.sequence(range(3)).batch(4, last="drop"))) == []

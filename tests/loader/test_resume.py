@@ -78,7 +78,7 @@ def test_set_epoch_keeps_a_position_in_that_epoch_and_discards_any_other():
 
 def test_a_loaded_position_is_used_once():
     loader = resumed(DATA, 7)
-    assert take(loader, 1) == epoch(1)[2:3]
+    assert take(loader, 2) == epoch(1)[2:4]
     assert take(loader) == epoch(1)
 
 
@@ -172,3 +172,23 @@ def test_a_damaged_state_is_refused(key, value):
 def test_what_is_no_state_is_refused(state):
     with pytest.raises(fl.StateError, match="not a feedline state"):
         fl.Loader(DATA).load_state_dict(state)
+
+
+def test_a_peek_leaves_a_loaded_position():
+    loader = resumed(DATA, 7)
+    next(iter(loader))
+    assert take(loader) == epoch(1)[2:]
+
+
+def test_set_epoch_takes_a_peek_out_of_the_state():
+    loader = fl.Loader(DATA)
+    next(iter(loader))
+    loader.set_epoch(0)
+    assert run(DATA, state=loader.state_dict()) == epoch(0)
+
+
+def test_explain_follows_a_change_of_split():
+    data = fl.sequence(range(50)).shuffle().batch(per_shard=3)
+    with Job(data, shards=3, state=stopped(data, 2, shards=2)[1]) as job:
+        explained = [[record.id for record in job.loaders[0].explain(step).records] for step in range(2, 7)]
+        assert explained == list(job.steps(1))

@@ -61,3 +61,9 @@ def test_padding_is_marked_in_batches_that_are_no_dicts():
 def test_padding_never_overwrites_a_field():
     with pytest.raises(fl.DataError, match="rename"):
         collated({"valid": 1}, last="pad")
+
+
+def test_padding_stays_marked_after_operations_on_the_batch():
+    data = fl.sequence([{"a": 1}] * 3).batch(2, last="pad")
+    for changed in (data.select("a"), data.map(lambda batch: {"b": batch["a"]})):
+        assert changed[1]["valid"].tolist() == [True, False]

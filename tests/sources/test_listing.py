@@ -86,9 +86,9 @@ def test_a_list_edited_to_the_same_size_and_time_is_noticed(root):
 
 
 def test_a_further_rank_looks_at_a_bounded_number_of_files(make, root, monkeypatch):
+    monkeypatch.setattr(folder_listing, "_SAMPLED_FILES", 7)
     make(root)
     seen, stat = [], os.stat
-    monkeypatch.setattr(folder_listing, "_SAMPLED_FILES", 7)
     monkeypatch.setattr(os, "stat", lambda path, **options: seen.append(str(path)) or stat(path, **options))
     make(root)
     assert len(set(seen) & {str(root / name) for name in NAMES}) <= 7
@@ -118,3 +118,14 @@ def test_a_pickle_never_reads_another_listing(make, root):
     make(root)
     with pytest.raises(DataError, match="has changed"):
         records(pickle.loads(pickled))
+
+
+def test_a_fingerprint_does_not_depend_on_when_the_listing_was_made(tmp_path, monkeypatch):
+    (tmp_path / "data").mkdir()
+    for number in range(1100):
+        (tmp_path / f"data/{number:04}").touch()
+    Files(tmp_path / "data")
+    (tmp_path / "data/0001").write_text("grown")
+    warm = Files(tmp_path / "data").fingerprint()
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cold"))
+    assert Files(tmp_path / "data").fingerprint() == warm

@@ -26,13 +26,14 @@ class Cursor:
     def set_epoch(self, epoch: int) -> None:
         # A state saved at an epoch's end stays loaded for that epoch, which then has nothing left to give.
         if epoch != self.epoch and not (self._loaded and self._loaded.position.epoch == epoch):
-            self.progress = self._loaded = self._start = None
+            self._loaded = self._start = None
             self.moves += 1
+        self.progress = self._loaded or self._start
         self.epoch = epoch
         self._restarts = 0
 
     def load(self, progress: Progress) -> None:
-        self._start = None
+        self._start = self._loaded = None
         self._restarts = 0
         self.epoch = progress.position.epoch
         self.record(progress)
@@ -40,20 +41,22 @@ class Cursor:
         self.moves += 1
 
     def begin(self, schedule: Schedule) -> Position:
-        """Where a new iterator starts. A loaded position is used once."""
+        """Where a new iterator starts."""
         for known in (self._loaded, self._start):
             if known is not None and known.position.epoch == self.epoch:
                 position = resume_position(known, schedule)
                 break
         else:
             position = schedule.at(self.epoch)
-        if self._loaded is None and self.progress is not None and not self.progress.finished:
+        if self.progress not in (None, self._loaded, self._start) and not (self.progress and self.progress.finished):
             self._note_restart(schedule)
-        self._loaded = None
         return position
 
-    def record(self, progress: Progress) -> None:
+    def record(self, progress: Progress, delivered: int = 0) -> None:
+        """`delivered` counts one iterator's batches. A peek at the first leaves a loaded position for the real loop."""
         self.progress = progress
+        if delivered > 1 or progress.finished:
+            self._loaded = None
         if progress.finished:
             self._start = Progress(next_epoch(progress.position))
             self.epoch = self._start.position.epoch

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from feedline._pipeline.reader import Reader
-from feedline._plan.schedule import Schedule
+from feedline._plan.schedule import Position, Schedule
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,12 @@ class Explanation:
         return "\n".join([title, "shard  micro-batch        record  where", *rows])
 
 
-def explain(schedule: Schedule, reader: Reader, epoch: int, step: int) -> Explanation:
-    length = schedule.steps_per_epoch
-    if length is not None and step >= length:
-        raise IndexError(f"Step {step} is out of range for an epoch of {length} steps.")
+def explain(schedule: Schedule, reader: Reader, position: Position) -> Explanation:
+    if schedule.is_end(position):
+        raise IndexError(f"Step {position.step} is out of range for an epoch of {schedule.steps_per_epoch} steps.")
     records = tuple(
         PlannedRecord(number, reader.locate(task.picks, index), *divmod(part, schedule.accumulate), index < task.real)
-        for part, task in enumerate(schedule.step_tasks(schedule.at(epoch, step)))
+        for part, task in enumerate(schedule.step_tasks(position))
         for index, number in enumerate(task.picks.ids.tolist())
     )
-    return Explanation(epoch, step, records)
+    return Explanation(position.epoch, position.step, records)

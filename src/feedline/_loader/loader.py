@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
@@ -108,7 +109,14 @@ class Loader:
     def explain(self, step: int, epoch: int | None = None) -> Explanation:
         """Which records, from which files, make a step of this epoch or of `epoch`. Reads no record."""
         epoch = self.epoch if epoch is None else whole_number("epoch", epoch, least=0)
-        return explain(self._checked_schedule(), self._data._reader, epoch, whole_number("step", step, least=0))
+        schedule, step = self._checked_schedule(), whole_number("step", step, least=0)
+        known = self._cursor.progress and self._cursor.progress.position
+        # After a change of split, steps that grow with the shards no longer lie where an unbroken run's would.
+        if known and known.epoch == epoch and known.step <= step:
+            position = schedule.ahead(schedule.settled(known), step - known.step)
+        else:
+            position = schedule.at(epoch, step)
+        return explain(schedule, self._data._reader, position)
 
     def close(self) -> None:
         """Stops the workers. The position stays, and another loop starts new ones."""
@@ -135,11 +143,14 @@ class Loader:
         schedule = self._schedule(self.shard)
         if obstacle := schedule.steps.obstacle():
             raise DataError(obstacle[0].upper() + obstacle[1:])
-        if schedule.steps_per_epoch == 0 and self._steps is not None:
-            raise DataError(
-                f"steps={self._steps} needs data to repeat, and {self._data._order.length} records make no step.\n"
+        if schedule.steps_per_epoch == 0:
+            problem = f"{self._data._order.length} records make no step.\n" + (
                 'Use a smaller batch, last="keep", or repeat() before batch().'
             )
+            if self._steps is not None:
+                raise DataError(f"steps={self._steps} needs data to repeat, and {problem}")
+            if self._data._order.length:
+                warnings.warn(f"Every epoch is empty: {problem}", stacklevel=4)
         return schedule
 
     def _take(self, schedule: Schedule, position: Position) -> Any:
@@ -183,6 +194,7 @@ class _Epoch(Iterator[Any]):
         self._schedule: Schedule | None = None
         self._position = Position(0, 0, 0, 0)
         self._moves = -1
+        self._delivered = 0
         self._finished = False
 
     def __next__(self) -> Any:
@@ -196,6 +208,7 @@ class _Epoch(Iterator[Any]):
             batch = self._loader._take(self._schedule, self._position)
         except StopIteration as error:
             raise RuntimeError("A function in the pipeline raised StopIteration.") from error
+        self._delivered += 1
         self._move_to(self._schedule, self._schedule.after(self._position))
         return batch
 
@@ -205,11 +218,11 @@ class _Epoch(Iterator[Any]):
         if loader._running is not None and loader._running.schedule == schedule:
             schedule = loader._running.schedule
         position = loader._cursor.begin(schedule)
-        self._schedule, self._moves = schedule, loader._cursor.moves
+        self._schedule, self._moves, self._delivered = schedule, loader._cursor.moves, 0
         self._move_to(schedule, schedule.settled(position))
 
     def _move_to(self, schedule: Schedule, position: Position) -> None:
         self._position = position
         self._finished = schedule.is_end(position)
         split = (schedule.steps.parts // schedule.accumulate, schedule.accumulate)
-        self._loader._cursor.record(state.Progress(position, self._finished, split))
+        self._loader._cursor.record(state.Progress(position, self._finished, split), self._delivered)

@@ -86,10 +86,13 @@ class BatchMaker:
             batch = collate(records, partial(self.reader.locate, task.picks), workspace)
         else:
             batch = self.batching.collate(list(records))
-        if self.batching.grouping.pads:
-            batch = with_field(batch, "valid", np.arange(len(task.picks)) < task.real)
+        valid = np.arange(len(task.picks)) < task.real if self.batching.grouping.pads else None
+        if valid is not None:
+            batch = with_field(batch, "valid", valid)
         if self.batching.operations:
             batch = self.reader.apply(self.batching.operations, [batch], task.picks[:1], workspace, on="batch/")[0]
+            if valid is not None and not (isinstance(batch, Mapping) and "valid" in batch):
+                batch = with_field(batch, "valid", valid)
         return batch
 
 

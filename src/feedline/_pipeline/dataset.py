@@ -172,9 +172,14 @@ class Dataset:
             length = part.stop
         positions = range(length)[part]
         if self._batching is not None:
-            if not isinstance(self._batching.grouping, ByCount) or self._batching.laps != 1 or positions.step != 1:
+            grouping = self._batching.grouping
+            if (
+                not isinstance(grouping, ByCount)
+                or grouping.per_shard
+                or (self._batching.laps, positions.step) != (1, 1)
+            ):
                 raise ValueError("These batches cannot be sliced.\nSlice the records before batching them.")
-            size = self._batching.grouping.size
+            size = grouping.size
             return self._with(_batching=None)[positions.start * size : positions.stop * size]._with(
                 _batching=self._batching
             )

@@ -63,10 +63,18 @@ class Schedule:
 
     def at(self, epoch: int, step: int = 0) -> Position:
         """Where this step starts in an unbroken run."""
-        first_lap, ahead = (self._first_lap(epoch), step) if self.limit is None else (0, epoch * self.limit + step)
-        per_lap = self.steps.count()
-        laps, within = divmod(ahead, per_lap) if per_lap else (0, ahead)
-        return Position(epoch, step, first_lap + laps, self.steps.start(within))
+        if self.limit is None:
+            return self.ahead(Position(epoch, 0, self._first_lap(epoch), 0), step)
+        return self.ahead(Position(epoch, -epoch * self.limit, 0, 0), epoch * self.limit + step)
+
+    def ahead(self, position: Position, steps: int) -> Position:
+        """The start of the step that lies this many after the one at `position`."""
+        epoch, step, lap, offset, _ = position
+        left, per_lap = self.steps.count(offset), self.steps.count()
+        if left is None or not per_lap or steps < left:
+            return Position(epoch, step + steps, lap, self.steps.start(steps, offset))
+        laps, within = divmod(steps - left, per_lap)
+        return Position(epoch, step + steps, lap + 1 + laps, self.steps.start(within))
 
     def settled(self, position: Position) -> Position:
         """The same place, named as the start of the next lap if no step is left in its own."""

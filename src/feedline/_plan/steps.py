@@ -30,8 +30,8 @@ class Steps(ABC):
         """Steps from `offset` to the end of the pass, or None if it has no end."""
 
     @abstractmethod
-    def start(self, step: int) -> int:
-        """The offset of this step in an unbroken pass."""
+    def start(self, step: int, offset: int = 0) -> int:
+        """The offset of the step that lies this many after the one at `offset`."""
 
     @abstractmethod
     def stop(self, offset: int) -> int:
@@ -61,8 +61,8 @@ class FixedSteps(Steps):
         whole, remainder = divmod(self.length - offset, self.size)
         return whole + (remainder > 0 and self.last != "drop")
 
-    def start(self, step: int) -> int:
-        return self.stop((step - 1) * self.size) if step else 0
+    def start(self, step: int, offset: int = 0) -> int:
+        return self.stop(offset + (step - 1) * self.size) if step else offset
 
     def stop(self, offset: int) -> int:
         stop = offset + self.size

@@ -34,7 +34,7 @@ class Files(ListedSource):
         matches = heapq.merge(*(_at_least_one_match(walk, pattern) for pattern in self._patterns))
         listing = FolderListingWriter(writer, self._root)
         listing.add_files(path for path, _ in groupby(matches))
-        listing.add_folders(walk.stamps)
+        listing.finish(walk.stamps)
         return {"fingerprint": fingerprint_of(writer, "sizes")}
 
     def _is_fresh(self, listing: ArrayFile) -> bool:

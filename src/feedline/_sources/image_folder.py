@@ -66,7 +66,7 @@ class ImageFolder(ListedSource):
                 f"{self._origin}: no images in its class folders.\n"
                 f"Images end in one of {' '.join(_EXTENSIONS)}; read other files with files() or file_list()."
             )
-        listing.add_folders(walk.stamps)
+        listing.finish(walk.stamps)
         return {"fingerprint": fingerprint_of(writer, "labels", "sizes", extra=classes), "classes": classes}
 
     def _is_fresh(self, listing: ArrayFile) -> bool:
