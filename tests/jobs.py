@@ -16,8 +16,9 @@ def rows(batch):
 
 
 class Job(contextlib.ExitStack):
-    def __init__(self, data, shards=1, accumulate=1, state=None, workers=0, **options):
+    def __init__(self, data, shards=1, accumulate=1, state=None, workers=0, executor="thread", **options):
         super().__init__()
+        options["executor"] = executor
         self.accumulate = accumulate
         self.loaders = [
             self.enter_context(

@@ -3,6 +3,7 @@
 from feedline._errors import DataError, StateError
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
+from feedline._loader.stats import Stats
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.sources import file_list, files, image_folder, sequence
 from feedline._sources.source import Source
@@ -16,6 +17,7 @@ __all__ = [
     "Shard",
     "Source",
     "StateError",
+    "Stats",
     "file_list",
     "files",
     "image_folder",

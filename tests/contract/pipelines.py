@@ -68,6 +68,7 @@ PIPELINES = {
     "map-style": lambda folder, size: fl.sequence(Items(size)).shuffle(),
     "own source": lambda folder, size: fl.Dataset(Squares(size)).shuffle().select("id"),
     "random_map": lambda folder, size: numbered(size).random_map(add_noise).shuffle(seed=1),
+    "skip_errors": lambda folder, size: numbered(size).shuffle().random_map(add_noise).skip_errors(),
     "slice": lambda folder, size: numbered(size + 9)[:size].shuffle()[::-1].random_map(add_noise),
     "files": lambda folder, size: fl.files(photos(folder, size)).shuffle().map(id_from_path),
     "image_folder": lambda folder, size: fl.image_folder(photos(folder, size)).map(AUGMENT).rename(label="id"),

@@ -10,6 +10,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline.testing import check
 from tests.contract.pipelines import PIPELINES
 from tests.jobs import Job, flat, rows, run
 
@@ -81,6 +82,11 @@ def test_every_record_comes_once_an_epoch(build, size, last, split):
             ids = [row["id"] for row in flat(job.steps(epoch)) if row.get("valid", True)]
             assert len(ids) == len(set(ids)) == (size - size % STEP if last == "drop" else size)
             assert set(ids) <= set(range(size))
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_public_check_passes(build, workers):
+    check(build(37).batch(STEP, last="pad"), workers=workers)
 
 
 def test_a_state_saved_inside_a_step_resumes_under_the_same_split(build):

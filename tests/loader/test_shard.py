@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import feedline as fl
-from feedline._loader.shard import cores_per_rank
+from feedline._workers.machine import cores_per_rank
 
 DATA = fl.sequence(range(8)).batch(8)
 
@@ -61,7 +61,7 @@ def test_a_shard_past_its_count_is_refused():
 def test_ranks_share_the_cores(monkeypatch, launch, allowed, variables, share):
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
-    monkeypatch.setattr("feedline._loader.shard._core_quota", lambda: None)
+    monkeypatch.setattr("feedline._workers.machine._core_quota", lambda: None)
     launch(**variables)
     assert cores_per_rank() == share
 

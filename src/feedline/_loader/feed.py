@@ -2,20 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Schedule, Task
-from feedline._workers.pool import Function, Pool
+from feedline._workers.pool import Function, Job, Pool
 from feedline._workers.workspace import Workspace
+
+_DEPTH_AT_FIRST = 2  # Until a batch has shown its size.
 
 
 class Feed(ABC):
     """Gives the micro-batch at any position, and is fastest when asked for them in order."""
 
     @abstractmethod
-    def take(self, position: Position) -> Any: ...
+    def take(self, position: Position) -> Made: ...
 
     @abstractmethod
     def close(self) -> None: ...
@@ -28,44 +30,52 @@ class Inline(Feed):
         self._schedule = schedule
         self._function = function
         self._tasks: Iterator[Task] = iter(())
+        self._workspace = Workspace()
 
-    def take(self, position: Position) -> Any:
+    def take(self, position: Position) -> Made:
         task = next(self._tasks, None)
         if task is None or task.position != position:
             self._tasks = self._schedule.tasks(position)
             task = next(self._tasks)
-        return self._function(task, Workspace())
+        made: Made = self._function(task, self._workspace)
+        return made
 
     def close(self) -> None:
         self._tasks = iter(())
 
 
 class Prefetch(Feed):
-    """Keeps `depth` tasks with a pool, over the ends of epochs too. A jump discards them."""
+    """Keeps up to `depth` tasks and `max_bytes` with a pool, over the ends of epochs too. A jump discards them."""
 
-    def __init__(self, schedule: Schedule, pool: Pool, depth: int) -> None:
+    def __init__(
+        self, schedule: Schedule, pool: Pool, finish: Callable[[Task, Job], Any], depth: int, max_bytes: int
+    ) -> None:
         self._schedule = schedule
         self._pool = pool
+        self._finish = finish
         self._depth = depth
+        self._max_bytes = max_bytes
+        self._largest = 0
         self._tasks: Iterator[Task] = iter(())
-        self._ahead: deque[tuple[Task, Future[Any]]] = deque()
+        self._ahead: deque[tuple[Task, Job]] = deque()
 
-    def take(self, position: Position) -> Any:
+    def take(self, position: Position) -> Made:
         if not self._ahead or self._ahead[0][0].position != position:
             self._discard()
             self._tasks = self._schedule.tasks(position)
+            self._fill()
+        made: Made = self._finish(*self._ahead.popleft())
+        self._largest = max(self._largest, made.nbytes, 1)
         self._fill()
-        _, future = self._ahead.popleft()
-        batch = future.result()
-        self._fill()
-        return batch
+        return made
 
     def close(self) -> None:
         self._discard()
         self._pool.close()
 
     def _fill(self) -> None:
-        while len(self._ahead) < self._depth:
+        fitting = max(1, self._max_bytes // self._largest) if self._largest else _DEPTH_AT_FIRST
+        while len(self._ahead) < min(self._depth, fitting):
             task = next(self._tasks)
             self._ahead.append((task, self._pool.submit(task)))
 

@@ -6,20 +6,25 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from time import perf_counter
 from typing import Any, Self
 
 from feedline._errors import DataError
 from feedline._loader import state
 from feedline._loader.cursor import Cursor
+from feedline._loader.epoch import Epoch
 from feedline._loader.explanation import Explanation, explain
-from feedline._loader.feed import Feed, Inline, Prefetch
-from feedline._loader.shard import Shard, cores_per_rank, find_shard
+from feedline._loader.feed import Feed
+from feedline._loader.shard import Shard, find_shard
+from feedline._loader.staffing import Staffing
+from feedline._loader.stats import Stats, Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Schedule
 from feedline._workers.buffers import BufferPool
-from feedline._workers.pool import Function
-from feedline._workers.threads import Threads
+from feedline._workers.choice import ExecutorChoice
+from feedline._workers.supervisor import DEFAULT_TIMEOUT
 
 
 class Loader:
@@ -31,7 +36,11 @@ class Loader:
         accumulate: Micro-batches that make this shard's part of a step.
         steps: Steps in an epoch. Each epoch then goes on where the last one stopped, through the repeated data.
         workers: By default this rank's share of the cores. With 0, the work runs in the caller.
-        prefetch: The most micro-batches to make ahead. By default twice the workers.
+        executor: "thread", "process" or a `concurrent.futures.Executor`. By default processes if the pipeline runs any
+            of your code, else threads.
+        prefetch: The most micro-batches to make ahead. By default twice the workers, and one more.
+        max_bytes: The most that those may hold. By default an eighth of this rank's share of the memory.
+        timeout: Seconds after which a worker that gets nowhere is replaced, or None for never.
     """
 
     def __init__(
@@ -42,7 +51,10 @@ class Loader:
         accumulate: int = 1,
         steps: int | None = None,
         workers: int | None = None,
+        executor: ExecutorChoice | None = None,
         prefetch: int | None = None,
+        max_bytes: int | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> None:
         if not isinstance(data, Dataset):
             raise TypeError(
@@ -57,8 +69,8 @@ class Loader:
         self._shard = Shard(*shard) if isinstance(shard, tuple) else shard
         self._accumulate = whole_number("accumulate", accumulate)
         self._steps = None if steps is None else whole_number("steps", steps)
-        self._workers = None if workers is None else whole_number("workers", workers, least=0)
-        self._prefetch = None if prefetch is None else whole_number("prefetch", prefetch)
+        self._staffing = Staffing(workers, executor, prefetch, max_bytes, timeout)
+        self._tally = Tally()
         self._cursor = Cursor()
         self._running: _Running | None = None
 
@@ -86,7 +98,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         """One epoch, from its start or from a loaded position. Nothing happens before the first `next`."""
-        return _Epoch(self)
+        return Epoch(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next loop's epoch. A loaded position is kept if it lies in that epoch, else discarded."""
@@ -117,6 +129,10 @@ class Loader:
         else:
             position = schedule.at(epoch, step)
         return explain(schedule, self._data._reader, position)
+
+    def stats(self) -> Stats:
+        """Waiting, throughput and the time in each operation so far. Print it for the bottleneck and what to try."""
+        return self._tally.stats()
 
     def close(self) -> None:
         """Stops the workers. The position stays, and another loop starts new ones."""
@@ -153,29 +169,34 @@ class Loader:
                 warnings.warn(f"Every epoch is empty: {problem}", stacklevel=4)
         return schedule
 
-    def _take(self, schedule: Schedule, position: Position) -> Any:
+    def _take(self, schedule: Schedule, position: Position, user: object) -> Made:
         running = self._running
-        if running is None or running.schedule is not schedule or running.process != os.getpid():
+        if running is not None and running.schedule is schedule and running.process == os.getpid():
+            running.user = user
+            return running.feed.take(position)
+        self.close()
+        start = perf_counter()
+        running = self._running = _Running(self, schedule, self._open(schedule), user)
+        made = running.feed.take(position)
+        self._tally.startup += perf_counter() - start
+        return made
+
+    def _abandon(self, user: object) -> None:
+        """Stops the workers, unless another loop has taken them over."""
+        if self._running is not None and self._running.user is user:
             self.close()
-            running = self._running = _Running(self, schedule, self._open(schedule))
-        return running.feed.take(position)
 
     def _open(self, schedule: Schedule) -> Feed:
         """Subclasses wrap this to change what is delivered."""
-        return self._feed(schedule, self._data._batch_maker(), BufferPool())
-
-    def _feed(self, schedule: Schedule, function: Function, buffers: BufferPool) -> Feed:
-        workers = cores_per_rank() if self._workers is None else self._workers
-        if workers == 0:
-            return Inline(schedule, function)
-        return Prefetch(schedule, Threads(function, workers, buffers), self._prefetch or 2 * workers)
+        return self._staffing.feed(schedule, self._data._batch_maker(), BufferPool(), self._tally)
 
 
 class _Running:
     """A feed that stops when its loader is closed or collected, or the program ends."""
 
-    def __init__(self, loader: Loader, schedule: Schedule, feed: Feed) -> None:
+    def __init__(self, loader: Loader, schedule: Schedule, feed: Feed, user: object) -> None:
         self.schedule = schedule
+        self.user = user
         self.feed = feed
         self.process = os.getpid()
         self.stop = weakref.finalize(loader, _close_in, self.process, feed)
@@ -184,45 +205,3 @@ class _Running:
 def _close_in(process: int, feed: Feed) -> None:
     if os.getpid() == process:  # A forked child must leave its parent's workers alone.
         feed.close()
-
-
-class _Epoch(Iterator[Any]):
-    """Not a generator: after an exception one would end quietly, and this tries the same batch again."""
-
-    def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self._schedule: Schedule | None = None
-        self._position = Position(0, 0, 0, 0)
-        self._moves = -1
-        self._delivered = 0
-        self._finished = False
-
-    def __next__(self) -> Any:
-        cursor = self._loader._cursor
-        if not self._finished and self._moves != cursor.moves:
-            self._begin()
-        if self._finished:
-            raise StopIteration
-        assert self._schedule is not None
-        try:
-            batch = self._loader._take(self._schedule, self._position)
-        except StopIteration as error:
-            raise RuntimeError("A function in the pipeline raised StopIteration.") from error
-        self._delivered += 1
-        self._move_to(self._schedule, self._schedule.after(self._position))
-        return batch
-
-    def _begin(self) -> None:
-        loader = self._loader
-        schedule = loader._checked_schedule()
-        if loader._running is not None and loader._running.schedule == schedule:
-            schedule = loader._running.schedule
-        position = loader._cursor.begin(schedule)
-        self._schedule, self._moves, self._delivered = schedule, loader._cursor.moves, 0
-        self._move_to(schedule, schedule.settled(position))
-
-    def _move_to(self, schedule: Schedule, position: Position) -> None:
-        self._position = position
-        self._finished = schedule.is_end(position)
-        split = (schedule.steps.parts // schedule.accumulate, schedule.accumulate)
-        self._loader._cursor.record(state.Progress(position, self._finished, split), self._delivered)

@@ -1,11 +1,9 @@
-"""Finding this process's place among the ranks, and its share of the cores."""
+"""Finding this process's place among the ranks."""
 
-import math
 import os
 import sys
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 
 from feedline._pipeline.arguments import whole_number
 
@@ -16,14 +14,6 @@ _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
     ("SLURM_PROCID", "SLURM_NTASKS"),
-)
-_LOCAL_COUNTS = (
-    "LOCAL_WORLD_SIZE",
-    "LOCAL_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "MPI_LOCALNRANKS",
-    "SLURM_STEP_TASKS_PER_NODE",
-    "SLURM_NTASKS_PER_NODE",
 )
 _REMEDY = "Initialise torch.distributed first, or pass shard=feedline.Shard(index, count)."
 
@@ -59,36 +49,6 @@ def find_shard() -> Shard:
         if (index := _number(name)) is not None and index > 0:
             raise RuntimeError(f"{name} is {index}, but nothing says how many ranks there are.\n{_REMEDY}")
     return Shard(0, 1)
-
-
-def cores_per_rank() -> int:
-    """This rank's share of the cores that affinity and the container's quota allow."""
-    machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    ranks = local_ranks()
-    # Slurm and MPI bind each rank to cores of its own, which are not to be divided again.
-    is_bound = allowed * ranks <= machine and "LOCAL_WORLD_SIZE" not in os.environ
-    return max(1, min(allowed if is_bound else allowed // ranks, (_core_quota() or machine) // ranks))
-
-
-def local_ranks() -> int:
-    """How many ranks share this machine."""
-    for name in _LOCAL_COUNTS:
-        leading = os.environ.get(name, "").split("(")[0].split(",")[0]  # Slurm writes "8(x2),4".
-        if leading.isdecimal() and int(leading) > 0:
-            return int(leading)
-    return 1
-
-
-def _core_quota() -> int | None:
-    for names in (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in names).split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
 
 
 def _number(name: str) -> int | None:

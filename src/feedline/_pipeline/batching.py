@@ -1,21 +1,25 @@
 """How records are grouped into steps, and the pure function that makes one micro-batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._pipeline.arguments import require_callable
 from feedline._pipeline.collate import collate
-from feedline._pipeline.operation import Operation
-from feedline._pipeline.reader import Reader
+from feedline._pipeline.maps import Collator
+from feedline._pipeline.reader import Chain, Reader
+from feedline._pipeline.run import Made, Run, size_of
 from feedline._plan.order import Order
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, Last, Steps
-from feedline._workers.workspace import Workspace
+from feedline._workers.supervisor import Work
+from feedline._workers.workspace import NO_RECORD, Workspace
 
 Collate = Callable[[list[Any]], Any]
 
@@ -67,33 +71,76 @@ class Batching:
     """All that a dataset says from `batch` on."""
 
     grouping: Grouping
-    collate: Collate | None
-    operations: tuple[Operation, ...] = ()
+    collate: Chain
+    """Empty for the default collation."""
+    chain: Chain = Chain(scope="batch/")
     """These take whole micro-batches."""
     laps: int | None = 1
 
+    @classmethod
+    def of(cls, grouping: Grouping, collate: Collate | None) -> "Batching":
+        if collate is None:
+            return cls(grouping, Chain())
+        require_callable("collate", collate)
+        return cls(grouping, Chain((Collator(collate),)))
+
 
 @dataclass(frozen=True)
-class BatchMaker:
+class BatchMaker(Work):
     """What workers run."""
 
     reader: Reader
+    order: Order
     batching: Batching
 
-    def __call__(self, task: Task, workspace: Workspace) -> Any:
-        records = self.reader.read(task.picks, workspace)
-        if self.batching.collate is None:
-            batch = collate(records, partial(self.reader.locate, task.picks), workspace)
+    @property
+    def runs_users_code(self) -> bool:
+        return any(part.runs_users_code for part in (self.reader, self.batching.collate, self.batching.chain))
+
+    def __call__(self, task: Task, workspace: Workspace) -> Made:
+        run = Run(workspace, range(len(task.picks)), task.condemned)
+        records = self.reader.read(task.picks, run, self.order)
+        batch = None if task.is_trial else self._batch(records, task, run)
+        skipped = [skip for skip in run.skipped if skip.place < task.real]
+        return Made(batch, task.real, size_of(batch), run.seconds, skipped)
+
+    def locate(self, task: Task, place: int) -> str:
+        if place == NO_RECORD and len(task.picks) > 1:
+            return f"the batch that starts with {self.reader.locate(task.picks, 0)}"
+        return self.reader.locate(task.picks, place if 0 <= place < len(task.picks) else 0)
+
+    def trials(self, task: Task) -> dict[int, Task]:
+        def alone(place: int) -> Task:
+            condemned = tuple((0, why) for at, why in task.condemned if at == place)
+            return Task(task.position, task.picks[place : place + 1], 1, condemned, is_trial=True)
+
+        return {place: alone(place) for place in range(len(task.picks))}
+
+    def without(self, task: Task, place: int, why: str) -> Task | None:
+        if len(task.condemned) >= self.reader.skip_limit:
+            return None
+        return task._replace(condemned=(*task.condemned, (place, why)))
+
+    def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
+        batching = self.batching
+        if batching.collate.operations:
+            batch = self._on_batch(batching.collate, list(records), task, run)
         else:
-            batch = self.batching.collate(list(records))
-        valid = np.arange(len(task.picks)) < task.real if self.batching.grouping.pads else None
-        if valid is not None:
-            batch = with_field(batch, "valid", valid)
-        if self.batching.operations:
-            batch = self.reader.apply(self.batching.operations, [batch], task.picks[:1], workspace, on="batch/")[0]
-            if valid is not None and not (isinstance(batch, Mapping) and "valid" in batch):
-                batch = with_field(batch, "valid", valid)
-        return batch
+            start = perf_counter()
+            batch = collate(records, partial(self.reader.locate, task.picks), run.workspace)
+            run.charge("collate", start)
+        if not batching.grouping.pads:
+            return self._on_batch(batching.chain, batch, task, run)
+        valid = np.arange(len(task.picks)) < task.real
+        valid[[skip.place for skip in run.skipped]] = False
+        batch = self._on_batch(batching.chain, with_field(batch, "valid", valid), task, run)
+        return batch if isinstance(batch, Mapping) and "valid" in batch else with_field(batch, "valid", valid)
+
+    def _on_batch(self, chain: Chain, batch: Any, task: Task, run: Run) -> Any:
+        if not chain.operations:
+            return batch
+        whole = replace(run, places=[NO_RECORD])
+        return chain.apply([batch], self.reader.seed, task.picks[:1], lambda _: self.locate(task, NO_RECORD), whole)[0]
 
 
 def with_field(batch: Any, key: str, value: Any) -> dict[str, Any]:

@@ -16,6 +16,8 @@ from feedline._pipeline.fields import Rename, Select
 from feedline._pipeline.maps import Map, RandomMap
 from feedline._pipeline.operation import Operation
 from feedline._pipeline.reader import Reader
+from feedline._pipeline.run import Run
+from feedline._pipeline.skipping import SkipCount, SkipErrors
 from feedline._plan.order import AsStored, Order, Picks, Repeated, Shuffled, Sliced
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
@@ -68,6 +70,15 @@ class Dataset:
         require_callable("random_map", fn)
         return self._then(RandomMap(fn))
 
+    def skip_errors(self, limit: int = 100) -> Dataset:
+        """Replaces a record that cannot be read, or that an earlier operation fails on, with another of the dataset.
+
+        The stand-in is the same on any ranks. Each skip is logged, and one past `limit` in a shard's epoch raises.
+        I/O errors are retried and never skipped.
+        """
+        guard = SkipErrors(whole_number("limit", limit, least=0))
+        return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(guard)))
+
     def rename(self, /, **new_names: str) -> Dataset:
         """Renames fields: `rename(old="new")`."""
         if len(set(new_names.values())) < len(new_names):
@@ -108,10 +119,8 @@ class Dataset:
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
         if last not in get_args(Last):
             raise ValueError(f'last must be "keep", "drop" or "pad", not {last!r}.')
-        if collate is not None:
-            require_callable("collate", collate)
         count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
-        return self._with(_batching=Batching(ByCount(count, per_shard is not None, last), collate))
+        return self._with(_batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
 
     def __len__(self) -> int:
         if self._length is None:
@@ -131,17 +140,25 @@ class Dataset:
 
     def __getitems__(self, indexes: list[SupportsIndex]) -> list[Any]:
         """Several items in one read, as torch's `DataLoader` asks for them."""
-        positions = [self._position(index) for index in indexes]
-        if self._batching is None:
-            picks = self._order.resolve(Picks.at(np.array(positions, np.int64), 0))
-            return list(self._reader.read(picks, Workspace())) if positions else []
-        schedule, make = self._schedule(), self._batch_maker()
-        return [make(next(schedule.tasks(schedule.at(0, step))), Workspace()) for step in positions]
+        return self._items([self._position(index) for index in indexes], SkipCount("one read"))
 
     def __iter__(self) -> Iterator[Any]:
         positions = itertools.count() if self._length is None else iter(range(self._length))
+        skips = SkipCount("one pass")
         while chunk := list(itertools.islice(positions, 1 if self._batching else _READ_AT_ONCE)):
-            yield from self.__getitems__([*chunk])
+            yield from self._items(chunk, skips)
+
+    def _items(self, positions: list[int], skips: SkipCount) -> list[Any]:
+        if self._batching is None:
+            picks = self._order.resolve(Picks.at(np.array(positions, np.int64), 0))
+            run = Run(Workspace(), range(len(picks)))
+            records = list(self._reader.read(picks, run, self._order)) if positions else []
+            skips.add(run.skipped)
+            return records
+        schedule, make = self._schedule(), self._batch_maker()
+        steps = [make(next(schedule.tasks(schedule.at(0, step))), Workspace()) for step in positions]
+        skips.add(skip for made in steps for skip in made.skipped)
+        return [made.batch for made in steps]
 
     @property
     def _length(self) -> int | None:
@@ -154,7 +171,7 @@ class Dataset:
 
     def _batch_maker(self) -> BatchMaker:
         assert self._batching is not None
-        return BatchMaker(self._reader, self._batching)
+        return BatchMaker(self._reader, self._order, self._batching)
 
     def _position(self, index: SupportsIndex) -> int:
         position, length = whole_number("An index", index, least=None), self._length
@@ -187,8 +204,8 @@ class Dataset:
 
     def _then(self, operation: Operation) -> Dataset:
         if self._batching is None:
-            return self._with(_reader=replace(self._reader, operations=(*self._reader.operations, operation)))
-        return self._with(_batching=replace(self._batching, operations=(*self._batching.operations, operation)))
+            return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(operation)))
+        return self._with(_batching=replace(self._batching, chain=self._batching.chain.then(operation)))
 
     def _with(self, **changes: Any) -> Dataset:
         changed = copy.copy(self)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline._plan.keys import Keys
-from feedline._workers.workspace import Workspace
+from feedline._workers.workspace import NO_RECORD, Workspace
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Context:
     locate: Callable[[int], str]
     """Where the record at this place in the list came from, ready to print."""
     workspace: Workspace
+    places: Sequence[int] = (NO_RECORD,)
+    """Each record's place in the task, for `workspace.mark`."""
 
 
 class Operation(ABC):
@@ -26,6 +28,16 @@ class Operation(ABC):
     @abstractmethod
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         """`records` may be `Columns`, and so may the result. It must leave its input as it is."""
+
+    @property
+    def _name(self) -> str:
+        """What statistics call it."""
+        return type(self).__name__
+
+    @property
+    def _runs_users_code(self) -> bool:
+        """If so, it may hold the GIL, crash or hang, and belongs in a process."""
+        return False
 
     @property
     def _is_random(self) -> bool:

@@ -1,18 +1,55 @@
 """From picks to finished records."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from time import perf_counter
 from typing import Any
 
 from feedline._errors import DataError, printable
 from feedline._pipeline.blame import blame
 from feedline._pipeline.operation import Context, Operation
+from feedline._pipeline.run import Run
+from feedline._pipeline.skipping import Guard, SkipErrors
 from feedline._plan.keys import record_keys
-from feedline._plan.order import Picks
+from feedline._plan.order import Order, Picks
 from feedline._sources.source import Source
-from feedline._workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operations in a row. `scope` keeps their keys apart from another chain's."""
+
+    operations: tuple[Operation, ...] = ()
+    scope: str = ""
+
+    def then(self, operation: Operation) -> "Chain":
+        return Chain((*self.operations, operation), self.scope)
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(operation._runs_users_code for operation in self.operations)
+
+    @cached_property
+    def purposes(self) -> list[str]:
+        """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
+        kinds = [self.scope + type(operation).__name__ for operation in self.operations]
+        return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
+
+    def apply(
+        self,
+        records: Sequence[Any],
+        seed: int,
+        picks: Picks,
+        locate: Callable[[int], str],
+        run: Run,
+        part: slice = slice(None),
+    ) -> Sequence[Any]:
+        for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
+            keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
+            records = operation._apply(records, Context(keys, locate, run.workspace, run.places))
+            run.charge(operation._name, start)
+        return records
 
 
 @dataclass(frozen=True)
@@ -24,26 +61,44 @@ class Reader:
     """
 
     source: Source
-    operations: tuple[Operation, ...] = ()
+    chain: Chain = Chain()
     seed: int = 0
 
-    def read(self, picks: Picks, workspace: Workspace) -> Sequence[Any]:
-        return self.apply(self.operations, self._from_source(picks), picks, workspace)
+    @property
+    def runs_users_code(self) -> bool:
+        return self.chain.runs_users_code or not type(self.source).__module__.startswith("feedline.")
 
-    def apply(
-        self, operations: Sequence[Operation], records: Sequence[Any], picks: Picks, workspace: Workspace, on: str = ""
-    ) -> Sequence[Any]:
-        # Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were.
-        numbers: Counter[str] = Counter()
-        for operation in operations:
-            kind = on + type(operation).__name__
-            keys = partial(record_keys, self.seed, f"{kind}/{numbers[kind]}", picks.visits, picks.ids)
-            records = operation._apply(records, Context(keys, partial(self.locate, picks), workspace))
-            numbers[kind] += 1
-        return records
+    @property
+    def skip_limit(self) -> int:
+        return max((guard.limit for guard in self._guards.values()), default=0)
+
+    def read(self, picks: Picks, run: Run, order: Order) -> Sequence[Any]:
+        """`order` is where stand-ins come from."""
+        return self._read(len(self.chain.operations), order, picks, run)
 
     def locate(self, picks: Picks, index: int) -> str:
         return printable(self.source.locate(int(picks.ids[index])))
+
+    @cached_property
+    def _guards(self) -> dict[int, SkipErrors]:
+        return {place: step for place, step in enumerate(self.chain.operations) if isinstance(step, SkipErrors)}
+
+    def _read(self, stop: int, order: Order, picks: Picks, run: Run, guarded: bool = False) -> Sequence[Any]:
+        """The records after `stop` operations. If `guarded`, the last of those is the guard that asks."""
+        last = max((place for place in self._guards if place < stop - guarded), default=-1)
+        if last < 0:
+            start = perf_counter()
+            records = self._from_source(picks)
+            run.charge("read", start)
+        else:
+            read = partial(self._read, last + 1, order, guarded=True)
+            records, picks = Guard(read, self.locate, order, self._guards[last].limit)(picks, run)
+        try:
+            return self.chain.apply(records, self.seed, picks, partial(self.locate, picks), run, slice(last + 1, stop))
+        except Exception as error:
+            if last >= 0 and not guarded:
+                error.add_note("skip_errors() guards only the operations before it, and this one comes after.")
+            raise
 
     def _from_source(self, picks: Picks) -> Sequence[Any]:
         try:

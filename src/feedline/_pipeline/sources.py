@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.maps import Map
+from feedline._pipeline.maps import GetItem
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
 from feedline._sources.image_folder import ImageFolder
@@ -26,11 +25,6 @@ def sequence(obj: Any) -> Dataset:
     if type(obj) in (list, tuple, range) or isinstance(obj, np.ndarray):
         return Dataset(InMemory(obj))
     return Dataset(InMemory(range(len(obj))))._then(GetItem(obj.__getitem__))
-
-
-@dataclass(frozen=True)
-class GetItem(Map):
-    """A user's `__getitem__` may do anything, so it runs as their functions do."""
 
 
 def files(paths: Path | Iterable[Path]) -> Dataset:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,6 +28,10 @@ class Picks:
     def at(cls, positions: Ids, epochs: Ids | int) -> Picks:
         each = np.full(len(positions), epochs, np.int64)
         return cls(positions, each, each)
+
+    @classmethod
+    def join(cls, parts: Sequence[Picks]) -> Picks:
+        return cls(*map(np.concatenate, zip(*((part.ids, part.epochs, part.visits) for part in parts), strict=True)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -37,6 +37,10 @@ class Task(NamedTuple):
     picks: Picks
     real: int
     """How many of the picks, from the front, are not padding."""
+    condemned: tuple[tuple[int, str], ...] = ()
+    """Places of records that kill their worker, and how."""
+    is_trial: bool = False
+    """Whether it is run only to see if the worker survives its records."""
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from feedline._plan.keys import Ids
+from feedline._sources.packed import Packed
 from feedline._sources.source import Source
 
 _PLAIN = frozenset({int, float, bool, str, bytes})
+_PACKED_FROM = 10_000
 
 
 class InMemory(Source):
@@ -24,6 +26,10 @@ class InMemory(Source):
         if isinstance(self.items, np.ndarray):
             return list(np.asarray(self.items[ids]))
         return [_copy(self.items[index]) for index in ids.tolist()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_long_list = isinstance(self.items, list | tuple) and len(self.items) >= _PACKED_FROM
+        return {"items": (is_long_list and Packed.of(self.items)) or self.items}
 
 
 def _copy(value: Any) -> Any:

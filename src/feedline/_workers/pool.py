@@ -3,30 +3,100 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from feedline._workers.workspace import Workspace
+from feedline._workers.workspace import NO_RECORD, Workspace
 
 Function = Callable[[Any, Workspace], Any]
 """Makes a result from a task. Pure, so it may be run early, twice, or in vain."""
 
 
+class Pulse(NamedTuple):
+    """A worker's sign of life. It changes for as long as the worker gets anywhere."""
+
+    beats: int
+    record: int = NO_RECORD
+    starting: bool = False
+
+
+class WorkerLost(Exception):
+    """A task's worker died or was given up on. The task itself may be sound."""
+
+    def __init__(self, how: str, record: int = NO_RECORD, stack: str = "", stalled: bool = False) -> None:
+        super().__init__(how, record, stack, stalled)
+        self.how, self.record, self.stack, self.stalled = how, record, stack, stalled
+
+
+class CannotShip(TypeError):
+    """The function does not pickle."""
+
+
+class Job(ABC):
+    """A task that was handed to a pool."""
+
+    @abstractmethod
+    def wait(self, seconds: float) -> bool:
+        """Whether the job ended within this time."""
+
+    @abstractmethod
+    def result(self) -> Any:
+        """What an ended job made. Raises what it raised, or `WorkerLost`."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """Says that nobody wants the result."""
+
+    @abstractmethod
+    def give_up(self) -> None:
+        """Replaces the worker that this job waits for. If it was running this job, the job ends as lost."""
+
+    def pulse(self) -> Pulse:
+        return Pulse(0)
+
+    def stack(self) -> str:
+        """Where the worker is, if that can be seen."""
+        return ""
+
+
 class Pool(ABC):
     """Runs one function on many tasks."""
 
+    def __init__(self) -> None:
+        self.losses: list[WorkerLost] = []
+        """Workers that were replaced, idle ones too. The owner empties it."""
+
     @abstractmethod
-    def submit(self, task: Any) -> Future[Any]:
-        """Tasks start in the order given. Cancelling the future spares one that has not started."""
+    def submit(self, task: Any) -> Job: ...
 
     @abstractmethod
     def close(self) -> None:
-        """Stops the workers, within a few seconds whatever they are doing."""
+        """Stops the workers within a few seconds, whatever they are doing. Another thread's wait then ends."""
 
 
-def settle(future: Future[Any], function: Function, task: Any, workspace: Workspace) -> None:
-    """Runs a task into its future, unless that was cancelled."""
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(function(task, workspace))
-        except BaseException as error:
-            future.set_exception(error)
+class FutureJob(Job):
+    """A job that something else drives."""
+
+    def __init__(self, pool: Pool, future: Future[Any]) -> None:
+        self.future = future
+        self._pool = pool
+        self._loss: WorkerLost | None = None
+
+    def wait(self, seconds: float) -> bool:
+        if self._loss is None:
+            with suppress(TimeoutError):
+                self.future.exception(seconds)
+        return self._loss is not None or self.future.done()
+
+    def result(self) -> Any:
+        if self._loss is not None:
+            raise self._loss
+        return self.future.result(0)
+
+    def cancel(self) -> None:
+        self.future.cancel()
+
+    def give_up(self) -> None:
+        self._loss = WorkerLost("stalled", self.pulse().record, self.stack(), stalled=True)
+        self._pool.losses.append(self._loss)
+        self.cancel()

@@ -1,7 +1,11 @@
 """Worker threads, for work that releases the GIL."""
 
+from __future__ import annotations
+
+import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -10,26 +14,26 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from feedline._workers.buffers import BufferPool
-from feedline._workers.pool import Function, Pool, settle
+from feedline._workers.pool import Function, FutureJob, Job, Pool, Pulse
 from feedline._workers.workspace import Workspace
 
 _CLOSE_SECONDS = 5.0
 
 
-class Threads(Pool, Workspace):
+class Threads(Pool):
     """A thread that comes free joins a started task before it starts another, so few batches are open at once."""
 
     def __init__(self, function: Function, workers: int, buffers: BufferPool) -> None:
+        super().__init__()
+        self.buffers = buffers
         self._function = function
-        self._buffers = buffers
         self._queue: deque[tuple[Future[Any], Function, Any]] = deque()
         self._changed = threading.Condition()
         self._closed = False
-        self._threads = [threading.Thread(target=self._work, name=f"feedline-{n}", daemon=True) for n in range(workers)]
-        for thread in self._threads:
-            thread.start()
+        self.workers: list[_Worker] = []
+        self.workers.extend(_Worker(self) for _ in range(workers))
 
-    def submit(self, task: Any) -> Future[Any]:
+    def submit(self, task: Any) -> Job:
         future: Future[Any] = Future()
         with self._changed:
             if self._closed:
@@ -37,7 +41,7 @@ class Threads(Pool, Workspace):
             else:
                 self._queue.append((future, self._function, task))
                 self._changed.notify()
-        return future
+        return _ThreadJob(self, future)
 
     def close(self) -> None:
         with self._changed:
@@ -46,15 +50,12 @@ class Threads(Pool, Workspace):
                 self._queue.pop()[0].cancel()
             self._changed.notify_all()
         deadline = time.monotonic() + _CLOSE_SECONDS
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(max(0.0, deadline - time.monotonic()))
-
-    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        return self._buffers.empty(shape, dtype)
+        for worker in self.workers:
+            if worker.thread is not threading.current_thread():
+                worker.thread.join(max(0.0, deadline - time.monotonic()))
 
     def together(self, work: Callable[[], object]) -> None:
-        calls: list[Future[Any]] = [Future() for _ in self._threads[1:]]
+        calls: list[Future[Any]] = [Future() for _ in self.workers[1:]]
         with self._changed:
             self._queue.extendleft((call, lambda _task, _workspace: work(), None) for call in calls)
             self._changed.notify(len(calls))
@@ -66,12 +67,68 @@ class Threads(Pool, Workspace):
         for call in started:
             call.result()
 
+    def next_call(self, worker: _Worker) -> tuple[Future[Any], Function, Any] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._closed or worker.retired)
+            if self._closed or worker.retired:
+                self._changed.notify()
+                return None
+            return self._queue.popleft()
+
+    def replace(self, worker: _Worker) -> None:
+        """A thread cannot be killed, so it is left to itself, and ends if it ever comes back."""
+        worker.retired = True
+        self.workers[self.workers.index(worker)] = _Worker(self)
+
+
+class _Worker(Workspace):
+    def __init__(self, pool: Threads) -> None:
+        super().__init__(owns_process=False)
+        self._pool = pool
+        self.running: Future[Any] | None = None
+        self.retired = False
+        self.thread = threading.Thread(target=self._work, name="feedline-worker", daemon=True)
+        self.thread.start()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        return self._pool.buffers.empty(shape, dtype)
+
+    def together(self, work: Callable[[], object]) -> None:
+        self._pool.together(work)
+
     def _work(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._queue or self._closed)
-                if self._closed:
-                    return
-                job = self._queue.popleft()
-            settle(*job, self)
-            del job  # An idle thread must not keep a batch's buffer from the pool.
+        while self._run_next():
+            self.running = None  # An idle thread must not keep a batch's buffer from the pool.
+
+    def _run_next(self) -> bool:
+        if (call := self._pool.next_call(self)) is None:
+            return False
+        self.running, function, task = call
+        self.mark()
+        if self.running.set_running_or_notify_cancel():
+            try:
+                self.running.set_result(function(task, self))
+            except BaseException as error:
+                self.running.set_exception(error)
+        return True
+
+
+class _ThreadJob(FutureJob):
+    _pool: Threads
+
+    def pulse(self) -> Pulse:
+        if worker := self._worker():
+            return Pulse(worker.marks[0], worker.marks[1])
+        return Pulse(sum(worker.marks[0] for worker in self._pool.workers))
+
+    def stack(self) -> str:
+        frame = sys._current_frames().get((self._worker() or self._pool.workers[0]).thread.ident or 0)
+        return "".join(traceback.format_stack(frame)) if frame else ""
+
+    def give_up(self) -> None:
+        if worker := self._worker():
+            super().give_up()
+        self._pool.replace(worker or self._pool.workers[0])
+
+    def _worker(self) -> _Worker | None:
+        return next((worker for worker in self._pool.workers if worker.running is self.future), None)

@@ -6,9 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+NO_RECORD = -1
+
 
 class Workspace:
-    """Memory for batches, and spare threads. This plain one has the heap, and the calling thread alone."""
+    """Memory for batches, spare threads, and a place to show progress. This plain one has the heap and no threads."""
+
+    def __init__(self, *, owns_process: bool = True) -> None:
+        self.owns_process = owns_process
+        """Whether no other task runs in this process meanwhile, so that global state is this one's to set."""
+        self.marks = memoryview(bytearray(16)).cast("q")
+        """How many marks were made, and the last one."""
+        self.marks[1] = NO_RECORD
+
+    def mark(self, record: int = NO_RECORD) -> None:
+        """Notes progress, and the record at fault if the worker now dies or stalls."""
+        self.marks[0] += 1
+        self.marks[1] = record
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An uninitialised contiguous array that can reach the caller without a copy."""

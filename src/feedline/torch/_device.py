@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 from feedline._loader.feed import Feed
+from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Task
 from feedline._workers.buffers import BufferPool
+from feedline._workers.pool import Job
 from feedline._workers.workspace import Workspace
 from feedline.torch._tensors import map_tensors
 
@@ -16,8 +18,9 @@ class OnHost(Feed):
     def __init__(self, arrays: Feed) -> None:
         self._arrays = arrays
 
-    def take(self, position: Position) -> Any:
-        return map_tensors(self._arrays.take(position))
+    def take(self, position: Position) -> Made:
+        made = self._arrays.take(position)
+        return made._replace(batch=map_tensors(made.batch))
 
     def close(self) -> None:
         self._arrays.close()
@@ -44,8 +47,18 @@ class Upload:
         self.device = _with_index(device)
         self._stream = torch.cuda.Stream(self.device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
 
-    def __call__(self, task: Task, workspace: Workspace) -> Any:
-        batch = self.host.take(task.position)
+    def __call__(self, task: Task, workspace: Workspace) -> Made:
+        made = self.host.take(task.position)
+        return made._replace(batch=self._copy(made.batch))
+
+    @staticmethod
+    def finish(task: Task, job: Job) -> Any:
+        """Needs no deadline of its own, since the host's feed has one."""
+        while not job.wait(1.0):
+            pass
+        return job.result()
+
+    def _copy(self, batch: Any) -> Any:
         if self._stream is None:
             return map_tensors(batch, lambda tensor: tensor.to(self.device))
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
@@ -61,11 +74,10 @@ class OnDevice(Feed):
         self._upload = upload
         self._finish = finish
 
-    def take(self, position: Position) -> Any:
-        batch = self._uploaded.take(position)
-        if self._upload.device.type == "cuda":
-            batch = map_tensors(batch, _claim)
-        return self._finish(batch)
+    def take(self, position: Position) -> Made:
+        made = self._uploaded.take(position)
+        batch = map_tensors(made.batch, _claim) if self._upload.device.type == "cuda" else made.batch
+        return made._replace(batch=self._finish(batch))
 
     def close(self) -> None:
         self._upload.host.close()  # First, because the uploading thread may be waiting for it.

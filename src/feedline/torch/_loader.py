@@ -45,9 +45,10 @@ class Loader(loader.Loader):
         if self._device.type == "cpu":
             return OnHost(super()._open(schedule))
         maker, normalization = defer_normalization(self._data._batch_maker())
-        host = self._feed(schedule, maker, buffers_for(self._device))
+        host = self._staffing.feed(schedule, maker, buffers_for(self._device), self._tally)
         upload = Upload(host, self._device)
         # One more stage, a batch ahead, so that neither pinning nor copying happens on the training thread.
-        if self._workers == 0:
+        if isinstance(host, Inline):
             return OnDevice(Inline(schedule, upload), upload, normalization)
-        return OnDevice(Prefetch(schedule, Threads(upload, 1, BufferPool()), depth=1), upload, normalization)
+        ahead = Prefetch(schedule, Threads(upload, 1, BufferPool()), upload.finish, depth=1, max_bytes=1)
+        return OnDevice(ahead, upload, normalization)

@@ -10,6 +10,8 @@ import torch
 
 from feedline._pipeline.batching import BatchMaker
 from feedline._pipeline.fields import FieldOperation
+from feedline._pipeline.reader import Chain
+from feedline._pipeline.skipping import SkipErrors
 from feedline.vision import Decode
 
 
@@ -18,21 +20,24 @@ def defer_normalization(maker: BatchMaker) -> tuple[BatchMaker, Callable[[Any], 
 
     Nothing is deferred where a user's function would see the pixels.
     """
-    operations = maker.reader.operations
-    place = max((n for n, operation in enumerate(operations) if not isinstance(operation, FieldOperation)), default=-1)
+    operations = maker.reader.chain.operations
+    place = max(
+        (n for n, operation in enumerate(operations) if not isinstance(operation, FieldOperation | SkipErrors)),
+        default=-1,
+    )
     decode = operations[place] if place >= 0 else None
     if not isinstance(decode, Decode) or decode._format.dtype == np.uint8:
         return maker, _unchanged
-    if maker.batching.collate is not None or maker.batching.operations:
+    if maker.batching.collate.operations or maker.batching.chain.operations:
         return maker, _unchanged
     key: str | None = decode.key
     for operation in operations[place + 1 :]:
-        assert isinstance(operation, FieldOperation)
-        key = next((new for new, old in operation._sources([key or ""]).items() if old == key), None)
+        if isinstance(operation, FieldOperation):
+            key = next((new for new, old in operation._sources([key or ""]).items() if old == key), None)
     if key is None:
         return maker, _unchanged
     as_bytes = (*operations[:place], replace(decode, normalize=None, dtype=None), *operations[place + 1 :])
-    return replace(maker, reader=replace(maker.reader, operations=as_bytes)), _normalizer(decode, key)
+    return replace(maker, reader=replace(maker.reader, chain=Chain(as_bytes))), _normalizer(decode, key)
 
 
 def _unchanged(batch: Any) -> Any:

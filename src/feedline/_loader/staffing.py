@@ -1,0 +1,61 @@
+"""The loader's arguments about workers, and the feed that they make."""
+
+import warnings
+from dataclasses import dataclass
+
+from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.stats import Tally
+from feedline._pipeline.arguments import whole_number
+from feedline._pipeline.batching import BatchMaker
+from feedline._plan.schedule import Schedule
+from feedline._workers.buffers import BufferPool
+from feedline._workers.choice import ExecutorChoice, checked_executor, open_pool
+from feedline._workers.machine import cores_per_rank, memory_per_rank
+from feedline._workers.pool import CannotShip
+from feedline._workers.supervisor import Supervisor
+
+_SHARE_OF_MEMORY = 8
+
+
+@dataclass(frozen=True)
+class Staffing:
+    workers: int | None
+    executor: ExecutorChoice | None
+    prefetch: int | None
+    max_bytes: int | None
+    timeout: float | None
+
+    def __post_init__(self) -> None:
+        for name, least in (("workers", 0), ("prefetch", 1), ("max_bytes", 1)):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, whole_number(name, value, least))
+        checked_executor(self.executor)
+        if self.timeout is not None and not (isinstance(self.timeout, int | float) and self.timeout > 0):
+            raise ValueError(f"timeout must be a number of seconds above 0, or None, not {self.timeout!r}.")
+
+    def feed(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
+        workers = self._worker_count()
+        if workers == 0:
+            return Inline(schedule, maker)
+        executor = self.executor or ("process" if maker.runs_users_code else "thread")
+        try:
+            pool = open_pool(maker, executor, workers, buffers)
+        except CannotShip as error:
+            if self.executor is not None:
+                raise
+            # Threads would be faster, but they would share an open file's position and the global generators.
+            warnings.warn(f"{error}\nUntil then it runs in the caller, as with workers=0.", RuntimeWarning, 1)
+            return Inline(schedule, maker)
+        tally.workers, tally.executor = workers, executor if isinstance(executor, str) else "executor"
+
+        def count_restart() -> None:
+            tally.restarts += 1
+
+        supervisor = Supervisor(maker, pool, self.timeout, count_restart)
+        max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
+        return Prefetch(schedule, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
+
+    def _worker_count(self) -> int:
+        if self.workers is not None:
+            return self.workers
+        return getattr(self.executor, "_max_workers", None) or cores_per_rank()

@@ -1,0 +1,64 @@
+"""One task in progress, and what it hands back."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from feedline._workers.workspace import Workspace
+
+
+class Skip(NamedTuple):
+    """A record that `skip_errors` passed."""
+
+    place: int
+    where: str
+    why: str
+    limit: int
+
+
+class Made(NamedTuple):
+    """A micro-batch and what it cost."""
+
+    batch: Any
+    records: int
+    nbytes: int
+    seconds: dict[str, float]
+    skipped: Sequence[Skip]
+
+
+@dataclass
+class Run:
+    """What the readers of one task share."""
+
+    workspace: Workspace
+    places: Sequence[int]
+    """For each record being read, its place in the task."""
+    condemned: Sequence[tuple[int, str]] = ()
+    """Places whose record kills its worker, and how. One comes twice if the stand-in does too."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    skipped: list[Skip] = field(default_factory=list)
+
+    def only(self, indexes: Sequence[int]) -> Run:
+        """The same run, for reading some of the records."""
+        return replace(self, places=[self.places[index] for index in indexes])
+
+    def charge(self, name: str, since: float) -> None:
+        self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - since
+
+
+def size_of(value: Any) -> int:
+    """About how many bytes a batch holds."""
+    if (size := getattr(value, "nbytes", None)) is not None:
+        return int(size)
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, Mapping):
+        return sum(map(size_of, value.values()))
+    if isinstance(value, list | tuple) and value:
+        if isinstance(value[0], int | float) and isinstance(value, list):
+            return 32 * len(value)
+        return sum(map(size_of, value))
+    return 4 * value.width * value.height if hasattr(value, "getbands") else 32

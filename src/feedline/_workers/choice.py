@@ -1,0 +1,29 @@
+"""Which pool the `executor` argument stands for."""
+
+from concurrent.futures import Executor
+from typing import Literal
+
+from feedline._workers.buffers import BufferPool
+from feedline._workers.pool import Function, Pool
+from feedline._workers.threads import Threads
+
+ExecutorChoice = Literal["thread", "process"] | Executor
+
+
+def checked_executor(executor: ExecutorChoice | None) -> ExecutorChoice | None:
+    if not (executor is None or executor in ("thread", "process") or isinstance(executor, Executor)):
+        raise ValueError(f'executor must be "thread", "process" or a concurrent.futures.Executor, not {executor!r}.')
+    return executor
+
+
+def open_pool(function: Function, executor: ExecutorChoice, workers: int, buffers: BufferPool) -> Pool:
+    """Imports late, because most programs need only one kind."""
+    if executor == "thread":
+        return Threads(function, workers, buffers)
+    if executor == "process":
+        from feedline._workers.processes.pool import Processes
+
+        return Processes(function, workers)
+    from feedline._workers.executor import Borrowed
+
+    return Borrowed(function, executor)

@@ -1,0 +1,89 @@
+"""A user's `concurrent.futures.Executor` as a pool."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+from concurrent.futures import BrokenExecutor, Executor
+from functools import cached_property
+from typing import Any
+
+from feedline._workers.pool import Function, FutureJob, Job, Pool
+from feedline._workers.shipping import Failure, Unpacked, pack
+from feedline._workers.workspace import Workspace
+
+_KEPT_UNPACKED = 8
+
+_at_home: dict[tuple[str, int], Function] = {}
+_unpacked: dict[str, Unpacked] = {}
+_one_at_a_time = threading.Lock()
+
+
+class Borrowed(Pool):
+    """Sends the function only to workers that turn out to lack it. The executor stays its owner's to shut down."""
+
+    def __init__(self, function: Function, executor: Executor) -> None:
+        super().__init__()
+        self.executor = executor
+        self.token = os.urandom(16).hex()
+        self._function = _at_home[self.token, os.getpid()] = function
+
+    @cached_property
+    def parcel(self) -> bytes:
+        return pack(self._function).data
+
+    def submit(self, task: Any) -> Job:
+        return _BorrowedJob(self, task)
+
+    def close(self) -> None:
+        _at_home.pop((self.token, os.getpid()), None)
+
+
+class _BorrowedJob(FutureJob):
+    _pool: Borrowed
+
+    def __init__(self, pool: Borrowed, task: Any) -> None:
+        super().__init__(pool, pool.executor.submit(_run, pool.token, None, task))
+        self._task = task
+
+    def wait(self, seconds: float) -> bool:
+        if not super().wait(seconds):
+            return False
+        if self._loss is None and self.future.exception() is None and self.future.result() is None:
+            self.future = self._pool.executor.submit(_run, self._pool.token, self._pool.parcel, self._task)
+            return False
+        return True
+
+    def result(self) -> Any:
+        try:
+            outcome = super().result()
+        except BrokenExecutor as error:
+            error.add_note('This executor cannot replace a dead worker. executor="process" can.')
+            raise
+        if isinstance(outcome, bytes):
+            outcome = pickle.loads(outcome)
+        if isinstance(outcome, Failure):
+            raise outcome.exception()
+        return outcome[0]
+
+
+def _run(token: str, parcel: bytes | None, task: Any) -> Any:
+    """The result in a list, pickled if this is another process; or None to ask for the function."""
+    if function := _at_home.get((token, os.getpid())):
+        return [function(task, Workspace(owns_process=False))]
+    with _one_at_a_time:  # Which makes the global generators this task's, even if the worker has several threads.
+        if token not in _unpacked:
+            if parcel is None:
+                return None
+            if len(_unpacked) >= _KEPT_UNPACKED:
+                del _unpacked[next(iter(_unpacked))]
+            try:
+                _unpacked[token] = Unpacked(parcel)
+            except Exception as error:
+                return Failure.to_load(error)
+        unpacked = _unpacked[token]
+        try:
+            return unpacked.dumps([unpacked.function(task, Workspace())])
+        except Exception as error:
+            return unpacked.dumps(unpacked.portable(error))

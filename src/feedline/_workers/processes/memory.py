@@ -1,0 +1,54 @@
+"""Shared memory with no name, which needs no room in /dev/shm and cannot outlive its users."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+def unnamed_file(size: int) -> int:
+    """A descriptor for `size` zero bytes."""
+    if hasattr(os, "memfd_create"):
+        descriptor = os.memfd_create("feedline")
+    else:
+        from tempfile import TemporaryFile
+
+        with TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, size)
+    return descriptor
+
+
+def map_file(descriptor: int, *, private: bool = False) -> NDArray[np.uint8]:
+    """The file's bytes, mapped until the last view is gone. Writes to a private map stay in this process.
+
+    Python's own `mmap` would hold a descriptor for each map, and so for each batch that a caller keeps.
+    """
+    size = os.fstat(descriptor).st_size
+    flags = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
+    if address == -1:
+        raise OSError(ctypes.get_errno(), f"Cannot map {size} bytes: {os.strerror(ctypes.get_errno())}")
+    memory = (ctypes.c_ubyte * size).from_address(address)
+    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
+    return np.frombuffer(memoryview(memory), np.uint8)
+
+
+def lay_out(pieces: Sequence[memoryview]) -> tuple[list[slice], int]:
+    """An aligned place for each piece, and the size that holds them all."""
+    places, size = [], 0
+    for piece in pieces:
+        places.append(slice(size, size + piece.nbytes))
+        size += -(-piece.nbytes // _ALIGNMENT) * _ALIGNMENT
+    return places, size

@@ -1,0 +1,208 @@
+"""The training process's side of the workers."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import signal
+import socket
+import sys
+import threading
+import time
+from collections import deque
+from concurrent.futures import CancelledError
+from typing import Any
+
+import numpy as np
+
+from feedline._workers.pool import Function, Job, Pool, Pulse, WorkerLost
+from feedline._workers.processes.batches import Loans
+from feedline._workers.processes.channel import Channel
+from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
+from feedline._workers.processes.nursery import Nursery
+from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
+from feedline._workers.shipping import Failure, pack
+
+_POLL_SECONDS = 0.1
+_FAILED_STARTS = 8  # In a row, and for each worker.
+_WITHOUT_TORCH = sys.stdlib_module_names | {"PIL", "cloudpickle", "feedline", "numpy", "pyarrow", "tokenizers"}
+
+
+class Processes(Pool):
+    """Has no thread of its own: tasks are sent at once, and replies are read while the caller waits for one."""
+
+    def __init__(self, function: Function, workers: int) -> None:
+        super().__init__()
+        self._parcel, self._places, modules = _share(function)
+        # Importing torch takes seconds and 100 MB, which each worker and each replacement would pay again.
+        self._preload = ["torch"] if "torch" in sys.modules and modules - _WITHOUT_TORCH else []
+        self._lock = threading.RLock()
+        self._closed = False
+        self._failed_starts = 0
+        self._nursery = Nursery(self._preload)
+        self._workers = [self._start() for _ in range(workers)]
+
+    def submit(self, task: Any) -> Job:
+        job = _ProcessJob(self, task)
+        with self._lock:
+            self._require_open()
+            self._assign(job)
+        return job
+
+    def close(self) -> None:
+        self._closed = True
+        with self._lock:
+            if self._workers:
+                self._nursery.stop()
+                while self._workers:
+                    self._workers.pop().close()
+                os.close(self._parcel)
+
+    def pump(self, seconds: float) -> None:
+        """Reads what has come, or waits up to `seconds` for it."""
+        with self._lock:
+            self._require_open()
+            poll, workers = select.poll(), {worker.channel.socket.fileno(): worker for worker in self._workers}
+            for descriptor, worker in workers.items():
+                poll.register(descriptor, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0))
+            for descriptor, _ in poll.poll(min(seconds, _POLL_SECONDS) * 1000):
+                self._hear(workers[descriptor])
+
+    def give_up(self, worker: _Worker) -> None:
+        with self._lock:
+            self._require_open()
+            loss = WorkerLost("stalled", worker.recorder.pulse().record, worker.stack(), stalled=True)
+            if not worker.recorder.signal(signal.SIGKILL):  # It was never forked.
+                self._nursery.stop()
+            self._replace(worker, loss)
+
+    def _hear(self, worker: _Worker) -> None:
+        worker.channel.flush()
+        try:
+            replies = worker.channel.receive()
+        except EOFError:
+            recorder = worker.recorder
+            self._replace(worker, WorkerLost(recorder.ending(), recorder.pulse().record, recorder.new_text()))
+            return
+        for reply in replies:
+            if isinstance(reply, Failure):
+                raise reply.exception()
+            self._failed_starts = 0
+            worker.jobs.popleft().end(worker.loans.open(reply, worker.channel.descriptors))
+
+    def _replace(self, worker: _Worker, loss: WorkerLost) -> None:
+        starting = worker.recorder.pulse().starting
+        self._failed_starts = self._failed_starts + 1 if starting else 0
+        if starting and (loss.stalled or self._failed_starts > _FAILED_STARTS * len(self._workers)):
+            raise RuntimeError(
+                f"Worker processes fail to start: the last one {loss.how} while loading the pipeline.\n{loss.stack}"
+                'Mend what unpickling or importing it does, or pass executor="thread".'
+            )
+        self.losses.append(loss)
+        self._workers[self._workers.index(worker)] = self._start()
+        if worker.jobs and not starting:
+            worker.jobs.popleft().end(loss)
+        worker.close()
+        for job in worker.jobs:
+            if job.is_wanted:
+                self._assign(job)
+
+    def _start(self) -> _Worker:
+        if not self._nursery.is_alive:
+            self._nursery.stop()
+            self._nursery = Nursery(self._preload)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            worker = _Worker(ours)
+            self._nursery.fork(theirs, worker.recorder, self._parcel, self._places)
+        return worker
+
+    def _assign(self, job: _ProcessJob) -> None:
+        worker = job.worker = min(self._workers, key=lambda worker: len(worker.jobs))
+        worker.jobs.append(job)
+        worker.channel.send((job.task, worker.loans.returned()))
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise CancelledError
+
+
+class _Worker:
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.channel = Channel(connection)
+        self.recorder = Recorder()
+        self.loans = Loans()
+        self.jobs: deque[_ProcessJob] = deque()
+        """Sent and not answered, in the order that the worker takes them."""
+
+    def stack(self) -> str:
+        if self.recorder.signal(STACK_SIGNAL):
+            time.sleep(_POLL_SECONDS * 2)
+        return self.recorder.new_text()
+
+    def close(self) -> None:
+        self.channel.socket.close()
+        for descriptor in (self.recorder.descriptor, *self.channel.descriptors):
+            os.close(descriptor)
+        for job in self.jobs:
+            job.worker = None
+
+
+class _ProcessJob(Job):
+    def __init__(self, pool: Processes, task: Any) -> None:
+        self.task = task
+        self.worker: _Worker | None = None
+        self.is_wanted = True
+        self._pool = pool
+        self._outcome: list[Any] | WorkerLost | None = None
+
+    def end(self, outcome: list[Any] | WorkerLost) -> None:
+        self._outcome, self.worker = outcome, None
+
+    def wait(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self._outcome is None and (left := deadline - time.monotonic()) > 0:
+            self._pool.pump(left)
+        return self._outcome is not None
+
+    def result(self) -> Any:
+        assert self._outcome is not None
+        if isinstance(self._outcome, WorkerLost):
+            raise self._outcome
+        result = pickle.loads(self._outcome[0], buffers=self._outcome[1:])
+        if isinstance(result, Failure):
+            raise result.exception()
+        return result[0]
+
+    def cancel(self) -> None:
+        self.is_wanted = False
+
+    def give_up(self) -> None:
+        if self.worker:
+            self._pool.give_up(self.worker)
+
+    def pulse(self) -> Pulse:
+        return self.worker.recorder.pulse() if self.worker else Pulse(0)
+
+    def stack(self) -> str:
+        return self.worker.stack() if self.worker else ""
+
+
+def _share(function: Function) -> tuple[int, list[slice], frozenset[str]]:
+    """A file with the pickled function and its arrays, their places in it, and the packages that it imports."""
+    arrays: list[memoryview] = []
+
+    def out_of_band(buffer: pickle.PickleBuffer) -> bool:
+        arrays.append(buffer.raw())
+        return False
+
+    parcel = pack(function, out_of_band)
+    pieces = [memoryview(parcel.data), *arrays]
+    places, size = lay_out(pieces)
+    descriptor = unnamed_file(size)
+    memory = map_file(descriptor)
+    for piece, place in zip(pieces, places, strict=True):
+        memory[place] = np.frombuffer(piece, np.uint8)
+    return descriptor, places, parcel.modules

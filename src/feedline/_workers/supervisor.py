@@ -1,0 +1,156 @@
+"""Waiting for a job without hanging, and running it again when its worker is lost."""
+
+import logging
+import time
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+from feedline._errors import DataError
+from feedline._workers.pool import Job, Pool, WorkerLost
+from feedline._workers.workspace import NO_RECORD, Workspace
+
+log = logging.getLogger("feedline")
+
+DEFAULT_TIMEOUT = 120.0  # Three in a row, the most that a task gets, stay under a collective's ten minutes.
+
+_REPORT_AFTER = 30.0
+_TO_START = 300.0  # Imports from a busy network file system can take minutes.
+_MOST_LOSSES = 12
+
+
+class Work(ABC):
+    """A pool's function that can also take a task apart, to find the record that a worker cannot survive."""
+
+    @abstractmethod
+    def __call__(self, task: Any, workspace: Workspace) -> Any: ...
+
+    @abstractmethod
+    def locate(self, task: Any, place: int) -> str:
+        """The record at this place in the task, ready to print; for `NO_RECORD`, the whole task."""
+
+    @abstractmethod
+    def trials(self, task: Any) -> dict[int, Any]:
+        """For each place, a task that works on that record alone."""
+
+    @abstractmethod
+    def without(self, task: Any, place: int, why: str) -> Any | None:
+        """The task with this record skipped, or None if it may not be."""
+
+
+class Supervisor:
+    """Runs in the caller while it waits. `timeout` bounds the time in which a worker gets nowhere."""
+
+    def __init__(
+        self, work: Work, pool: Pool, timeout: float | None, on_restart: Callable[[], None] = lambda: None
+    ) -> None:
+        self._restarts = 0
+        self._on_restart = on_restart
+        self._work = work
+        self._pool = pool
+        self._timeout = timeout or float("inf")
+
+    def finish(self, task: Any, job: Job) -> Any:
+        """The task's result. Raises what the task raised, or an error that names what keeps costing workers."""
+        losses: list[WorkerLost] = []
+        while True:
+            try:
+                return self._result(task, job)
+            except WorkerLost as loss:
+                losses.append(loss)
+            if len(losses) > 1 and (culprit := self._single_out(task, losses)):
+                task, losses = self._skip(task, *culprit), []
+            elif len(losses) >= _MOST_LOSSES or sum(loss.stalled for loss in losses) > 1:
+                raise self._verdict(task, NO_RECORD, losses[-1])
+            job = self._pool.submit(task)
+
+    def _result(self, task: Any, job: Job) -> Any:
+        try:
+            if not job.wait(min(0.05, self._timeout / 4)):
+                self._watch(task, job)
+        finally:
+            if self._pool.losses:
+                self._report_losses()
+        return job.result()
+
+    def _watch(self, task: Any, job: Job) -> None:
+        pulse, since, reported = job.pulse(), time.monotonic(), False
+        while not job.wait(min(0.25, self._timeout / 4)):
+            if (latest := job.pulse()) != pulse:
+                pulse, since, reported = latest, time.monotonic(), False
+            quiet = time.monotonic() - since
+            limit = max(self._timeout, _TO_START) if pulse.starting else self._timeout
+            if quiet >= limit:
+                job.give_up()
+                since = time.monotonic()
+            elif quiet >= min(_REPORT_AFTER, limit / 2) and not reported:
+                reported = True
+                where = "loading the pipeline" if pulse.starting else self._work.locate(task, pulse.record)
+                log.warning("A worker has spent %.1f s on %s.\n%s", quiet, where, job.stack())
+
+    def _report_losses(self) -> None:
+        losses, self._pool.losses = self._pool.losses, []
+        for loss in losses:
+            self._restarts += 1
+            self._on_restart()
+            if self._restarts == 1:
+                warnings.warn(
+                    f"A worker {loss.how}. It was replaced and its task is run again, so the batches are unchanged. "
+                    "loader.stats() counts any further ones.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+            else:
+                log.info("A worker %s, and was replaced (%d so far).", loss.how, self._restarts)
+
+    def _single_out(self, task: Any, losses: list[WorkerLost]) -> tuple[int, WorkerLost] | None:
+        """A record that costs a worker even alone. Kills from outside strike anywhere, so one death proves nothing."""
+        before, last = losses[-2:]
+        if (marked := last.record) != before.record:
+            return None
+        if marked != NO_RECORD and before.stalled and last.stalled:
+            return marked, last
+        trials = self._work.trials(task)
+        if marked in trials:
+            trials = {marked: trials[marked]}
+        elif len(losses) > 2:  # Then all have been tried already.
+            return None
+        for place, trial in trials.items():
+            loss = self._loss_in(trial)
+            if loss and (loss.stalled or (loss := self._loss_in(trial))):
+                return place, loss
+        return None
+
+    def _loss_in(self, trial: Any) -> WorkerLost | None:
+        try:
+            self._result(trial, self._pool.submit(trial))
+        except WorkerLost as loss:
+            return loss
+        except Exception as error:  # The whole task will raise it again.
+            log.debug("A record raised %r when tried alone.", error)
+        return None
+
+    def _skip(self, task: Any, place: int, loss: WorkerLost) -> Any:
+        # A stall may be the storage's fault, and skipping for it would make the batches depend on timing.
+        spared = None if loss.stalled else self._work.without(task, place, f"its worker {loss.how}")
+        if spared is None:
+            raise self._verdict(task, place, loss)
+        return spared
+
+    def _verdict(self, task: Any, place: int, loss: WorkerLost) -> Exception:
+        where, stack = self._work.locate(task, place), f"{loss.stack.rstrip()}\n".lstrip()
+        if loss.stalled:
+            return TimeoutError(
+                f"{where}: workers keep stalling on it, for {self._timeout:g} s each time.\n{stack}"
+                "Mend the record, the function or the storage, or raise the loader's timeout."
+            )
+        if place == NO_RECORD:
+            return RuntimeError(
+                f"{where}: workers keep dying on it, though on no single record. The last {loss.how}.\n{stack}"
+                "If memory is short, use fewer workers or smaller batches."
+            )
+        return DataError(
+            f"{where}: each worker that takes this record dies. The last {loss.how}.\n{stack}"
+            "Mend the record or the function, or add .skip_errors() to train past it."
+        )

@@ -1,0 +1,122 @@
+"""Checks feedline's promises on your own pipeline."""
+
+import itertools
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import printable
+from feedline._loader.loader import Loader
+from feedline._loader.shard import Shard
+from feedline._pipeline.batching import Batching
+from feedline._pipeline.dataset import Dataset
+
+__all__ = ["check"]
+
+_Step = list[Any]
+_BATCH = 12
+_IMPURE = (
+    "A function or source depends on something besides its record: state kept between calls, the clock, or a "
+    "generator of its own. Draw random numbers from the one that random_map passes."
+)
+
+
+def check(data: Dataset, *, steps: int = 6, shards: Sequence[int] = (2, 3), workers: int = 2) -> None:
+    """Raises `AssertionError`, naming the step and the field, unless the pipeline keeps the promises.
+
+    It reads the first `steps` steps of two epochs several times, and compares a plain run with another, with one on
+    `workers` processes, with ones on each count of `shards`, and with resumed ones. Unbatched data is batched first.
+    """
+    if not isinstance(data, Dataset):
+        raise TypeError(f"check takes a feedline dataset, not a {type(data).__name__}.")
+    if data._batching is None:
+        data = data.batch(_BATCH)
+    assert data._batching is not None
+    records = data._with(_batching=replace(Batching.of(data._batching.grouping, list), laps=data._batching.laps))
+    for epoch in (0, 1):
+        expected = _Job(data, epoch).take(steps)
+        _compare(expected, _Job(data, epoch).take(steps), f"epoch {epoch} when read again")
+        if workers and epoch == 0:
+            job = _Job(data, epoch, workers=workers, executor="process")
+            _compare(expected, job.take(steps), f"epoch {epoch} in worker processes")
+        for count in (1, *shards):
+            if not data._schedule(shards=count).steps.obstacle():
+                _check_split(records, epoch, count, steps)
+
+
+def _check_split(data: Dataset, epoch: int, shards: int, steps: int) -> None:
+    """Steps may grow with the shards, so this compares the records that both runs reached."""
+    expected = _records(_Job(data, epoch).take(steps))
+    found = _records(_Job(data, epoch, shards).take(steps))
+    _compare(expected[: len(found)], found[: len(expected)], f"epoch {epoch} on {shards} shards", "record")
+
+    stopped = _Job(data, epoch)
+    head = stopped.take(max(1, min(steps, stopped.length or steps) // 2))
+    state = json.loads(json.dumps(stopped.loaders[0].state_dict()))
+    if not (state["finished"] or data._schedule(shards=shards).steps.obstacle(state["offset"])):
+        found = _records(head + _Job(data, epoch, shards, state).take(steps - len(head)))
+        _compare(expected[: len(found)], found[: len(expected)], f"epoch {epoch} resumed on {shards} shards", "record")
+
+
+class _Job:
+    """Every shard's loader, in lockstep."""
+
+    def __init__(self, data: Dataset, epoch: int, shards: int = 1, state: Any = None, **options: Any) -> None:
+        options.setdefault("workers", 0)
+        self.loaders = [Loader(data, shard=Shard(index, shards), **options) for index in range(shards)]
+        self.length = None if data._length is None or state else len(self.loaders[0])
+        for loader in self.loaders:
+            loader.set_epoch(epoch)
+            if state:
+                loader.load_state_dict(state)
+
+    def take(self, steps: int) -> list[_Step]:
+        with ExitStack() as stack:
+            taken = [list(itertools.islice(stack.enter_context(loader), steps)) for loader in self.loaders]
+        counts = {len(batches) for batches in taken} | ({min(steps, self.length)} if self.length else set())
+        if len(counts) > 1:
+            raise AssertionError(f"The shards' numbers of steps, and len(loader), disagree: {sorted(counts)}.")
+        return [list(step) for step in zip(*taken, strict=True)]
+
+
+def _records(steps: list[_Step]) -> list[Any]:
+    return [record for step in steps for batch in step for record in _without_padding(batch)]
+
+
+def _without_padding(batch: Any) -> Iterator[Any]:
+    return itertools.compress(batch["data"], batch["valid"]) if isinstance(batch, dict) else iter(batch)
+
+
+def _compare(expected: list[Any], found: list[Any], run: str, unit: str = "step") -> None:
+    for number, pair in enumerate(itertools.zip_longest(expected, found)):
+        was, now = (dict(_leaves(side[0] if unit == "step" and side else side, "")) for side in pair)
+        for field in was | now:
+            if was.get(field) != now.get(field):
+                where = printable(f" in {field}") if field else ""
+                raise AssertionError(f"{unit.capitalize()} {number} of {run} differs{where}.\n{_IMPURE}")
+
+
+def _leaves(value: Any, field: str) -> Iterator[tuple[str, object]]:
+    """Each value inside, in a form that `==` compares exactly, NaN included."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(item, f"{field}[{key!r}]")
+    elif isinstance(value, list | tuple):
+        for place, item in enumerate(value):
+            yield from _leaves(item, f"{field}[{place}]")
+    elif hasattr(value, "detach"):
+        yield from _leaves(value.detach().cpu().double().numpy(), field)
+    elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        array = np.asarray(value)
+        if array.dtype.hasobject or not array.ndim:
+            yield from _leaves(array.tolist(), field)
+        else:
+            yield field, (array.shape, array.dtype, array.tobytes())
+    elif " at 0x" in repr(value) or hasattr(value, "__dataclass_fields__"):
+        yield from _leaves(getattr(value, "__dict__", None), field)
+    else:
+        yield field, repr(value)

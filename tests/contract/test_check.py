@@ -1,0 +1,57 @@
+"""`feedline.testing.check` fails on each kind of pipeline that breaks a promise."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import feedline as fl
+from feedline.testing import check
+from tests.contract.pipelines import numbered
+
+
+def test_a_generator_of_the_functions_own_is_caught():
+    rng = np.random.default_rng(0)
+    with pytest.raises(AssertionError, match=r"Step 0 of epoch 0 when read again differs in \['noise'\]"):
+        check(numbered(40).map(lambda record: {**record, "noise": rng.random()}))
+
+
+def test_state_in_a_collator_is_caught():
+    calls = itertools.count()
+    with pytest.raises(AssertionError, match="read again"):
+        check(numbered(40).batch(8, collate=lambda records: next(calls)))
+
+
+def test_a_dependence_on_the_process_is_caught():
+    with pytest.raises(AssertionError, match="in worker processes"):
+        check(numbered(40).map(lambda record: os.getpid()), workers=1)
+
+
+def test_a_source_that_ignores_the_order_asked_for_is_caught():
+    class Sorting(fl.Source):
+        def __len__(self):
+            return 40
+
+        def read(self, ids):
+            return sorted(ids.tolist())
+
+    with pytest.raises(AssertionError, match="on 2 shards"):
+        check(fl.Dataset(Sorting()).shuffle(), workers=0)
+
+
+class Opaque:
+    def __init__(self, value):
+        self.value = value
+
+
+@pytest.mark.parametrize(
+    "make", [lambda n: torch.full((2,), n), lambda n: Image.new("L", (2, 2), n % 256), Opaque, lambda n: (np.nan, n)]
+)
+def test_values_are_compared_by_content(make):
+    check(fl.sequence(range(30)).map(make).repeat().batch(per_shard=4, collate=list), workers=0)
+    calls = itertools.count()
+    with pytest.raises(AssertionError):
+        check(fl.sequence(range(30)).map(lambda _: make(next(calls))).batch(4, collate=list), workers=0)
