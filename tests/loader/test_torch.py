@@ -63,7 +63,7 @@ def test_normalising_after_the_copy_gives_the_same_pixels(images, dtype):
     data = images.map(augment(dtype)).rename(image="pixels").select("pixels").batch(5)
     maker, normalize = defer_normalization(data._batch_maker())
     schedule = data._schedule()
-    sent = map_tensors(maker(next(schedule.tasks(schedule.at(0))), Workspace()))
+    sent = map_tensors(maker(next(schedule.tasks(schedule.at(0))), Workspace()).batch)
     assert sent["pixels"].dtype == torch.uint8
     torch.testing.assert_close(normalize(sent)["pixels"], next(iter(Loader(data)))["pixels"])
 

@@ -32,7 +32,7 @@ _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDiction
 class Parcel(NamedTuple):
     data: bytes
     modules: frozenset[str]
-    """The top-level packages that unpickling imports."""
+    """Those that unpickling imports."""
 
 
 class WorkerTraceback(Exception):
@@ -137,7 +137,7 @@ class _FunctionPickler(_ArrayPickler):
             return
         package = name.partition(".")[0]
         if _is_importable(package, tuple(sys.path)):
-            self.modules.add(package)
+            self.modules.add(name)
         elif name not in cloudpickle.list_registry_pickle_by_value():  # Loaded from a path, as configs and tests are.
             cloudpickle.register_pickle_by_value(sys.modules[name])
             self._by_value.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])

@@ -7,7 +7,6 @@ import pickle
 import select
 import signal
 import socket
-import sys
 import threading
 import time
 from collections import deque
@@ -21,12 +20,12 @@ from feedline._workers.processes.batches import Loans
 from feedline._workers.processes.channel import Channel
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
 from feedline._workers.processes.nursery import Nursery
+from feedline._workers.processes.preload import worth_preloading
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
 from feedline._workers.shipping import Failure, pack
 
 _POLL_SECONDS = 0.1
 _FAILED_STARTS = 8  # In a row, and for each worker.
-_WITHOUT_TORCH = sys.stdlib_module_names | {"PIL", "cloudpickle", "feedline", "numpy", "pyarrow", "tokenizers"}
 
 
 class Processes(Pool):
@@ -35,8 +34,7 @@ class Processes(Pool):
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
         self._parcel, self._places, modules = _share(function)
-        # Importing torch takes seconds and 100 MB, which each worker and each replacement would pay again.
-        self._preload = ["torch"] if "torch" in sys.modules and modules - _WITHOUT_TORCH else []
+        self._preload = worth_preloading(modules)
         self._lock = threading.RLock()
         self._closed = False
         self._failed_starts = 0
@@ -191,7 +189,7 @@ class _ProcessJob(Job):
 
 
 def _share(function: Function) -> tuple[int, list[slice], frozenset[str]]:
-    """A file with the pickled function and its arrays, their places in it, and the packages that it imports."""
+    """A file with the pickled function and its arrays, their places in it, and the modules that it imports."""
     arrays: list[memoryview] = []
 
     def out_of_band(buffer: pickle.PickleBuffer) -> bool:
