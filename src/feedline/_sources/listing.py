@@ -10,15 +10,17 @@ from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
 from feedline._sources.columns import Columns
 from feedline._sources.file_bytes import FileBytes
-from feedline._sources.source import Source
+from feedline._sources.source import Stamped
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
+from feedline._storage.stamp import stamp
 from feedline._storage.strings import read_strings
 
 _VERSION = 1  # Raise it when the layout changes, or the rules for what is listed.
+_STAMPED_AT_ONCE = 1 << 16
 
 
-class ListedSource(Source):
+class ListedSource(Stamped):
     """Files named in a listing, which holds the strings "names" and may hold the array "labels".
 
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.
@@ -50,6 +52,14 @@ class ListedSource(Source):
 
     def fingerprint(self) -> str:
         return self._fingerprint
+
+    def stamp(self) -> str:
+        """Costs one `stat` a file."""
+        digest = blake2b(self._fingerprint.encode(), digest_size=16)
+        for start in range(0, len(self), _STAMPED_AT_ONCE):
+            names = read_strings(self._listing, "names", slice(start, start + _STAMPED_AT_ONCE))
+            digest.update(json.dumps([stamp(path) for path in self._contents(names).paths]).encode())
+        return digest.hexdigest()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}

@@ -28,3 +28,24 @@ class Source(Protocol):
     def fingerprint(self) -> str:
         """Text that changes when the numbering of the records does, and not when the data is mounted elsewhere."""
         return ""
+
+
+class Stamped(Source):
+    """A built-in source that can tell when its records change, so that what is worked out from them can be stored."""
+
+    @abstractmethod
+    def stamp(self) -> str:
+        """Text that changes when any record may have: from names, options, sizes and times. It reads no record."""
+
+
+class Blocked(Stamped):
+    """Records that lie in blocks, the units that are fetched or unpacked whole: files, row groups or byte ranges."""
+
+    @property
+    @abstractmethod
+    def obstacle(self) -> str | None:
+        """Why single records are dear to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
+
+    @abstractmethod
+    def block_starts(self) -> Ids:
+        """The number of each block's first record, and last the length."""

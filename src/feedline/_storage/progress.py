@@ -1,0 +1,50 @@
+"""Showing how far a long build has come, on one rank."""
+
+import logging
+import os
+import sys
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from feedline._errors import printable
+
+log = logging.getLogger("feedline")
+
+_QUIET_SECONDS = 2.0
+_LOG_EVERY = 30.0
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
+
+
+def is_first_rank() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return bool(distributed.get_rank() == 0)
+    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") in ("0", "-1", "")
+
+
+class Progress(ExitStack):
+    """A bar in a terminal, else a log line now and then. Silent for work that ends within moments."""
+
+    def __init__(self, task: str, total: int) -> None:
+        super().__init__()
+        self._task = printable(task[:1].upper() + task[1:])
+        self._total = total
+        self._due = time.monotonic() + _QUIET_SECONDS
+        self._bar: Any = None
+
+    def update(self, done: int) -> None:
+        if self._bar is not None:
+            self._bar.update(self._bar.task_ids[0], completed=done)
+        elif time.monotonic() >= self._due and done < self._total and is_first_rank():
+            if sys.stderr is not None and sys.stderr.isatty():
+                self._open_bar(done)
+            else:
+                self._due = time.monotonic() + _LOG_EVERY
+                log.warning("%s: %d%%.", self._task, 100 * done // self._total)
+
+    def _open_bar(self, done: int) -> None:
+        from rich import console, markup, progress
+
+        self._bar = self.enter_context(progress.Progress(console=console.Console(stderr=True)))
+        self._bar.add_task(markup.escape(self._task), total=self._total, completed=done)
