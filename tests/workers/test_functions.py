@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -23,6 +24,7 @@ def pids(loader):
     return {pid for batch in loader for pid in batch.tolist()}
 
 
+@pytest.mark.slow
 def test_users_functions_run_in_processes_that_last_across_epochs():
     with fl.Loader(numbered(64).map(lambda _: os.getpid()).batch(2), workers=2) as loader:
         seen = pids(loader) | pids(loader) | pids(loader)
@@ -36,6 +38,7 @@ def test_built_in_operations_run_on_threads():
         assert loader.stats().executor == "thread"
 
 
+@pytest.mark.slow
 def test_prefetch_runs_over_the_end_of_an_epoch(tmp_path):
     def note(record, rng):
         (tmp_path / str(rng.integers(2**62))).touch()
@@ -46,6 +49,7 @@ def test_prefetch_runs_over_the_end_of_an_epoch(tmp_path):
         assert eventually(lambda: len(os.listdir(tmp_path)) == 8)
 
 
+@pytest.mark.slow
 def test_a_script_with_no_guard_runs_once_and_keeps_its_classes(tmp_path):
     code = """
         import dataclasses, feedline as fl
@@ -128,6 +132,70 @@ def test_a_function_that_draws_only_late_is_reproducible_too():
     assert flat(run(fl.sequence(range(300)).map(data._reader.chain.operations[0].function).batch(300))) == first
 
 
+def test_a_function_that_changes_its_record_is_called_once_however_late_it_draws():
+    def double(record):
+        record["x"] *= 2
+        if record["x"] == 500:
+            random.random()
+        return record
+
+    data = fl.sequence(range(300)).map(lambda n: {"x": n}).map(double).batch(10)
+    assert [row["x"] for row in flat(run(data))] == list(range(0, 600, 2))
+
+
+def test_a_function_that_draws_and_puts_the_state_back_still_differs_by_record():
+    def draw(_):
+        with torch.random.fork_rng(devices=[]):
+            return torch.rand((), dtype=torch.float64).item()
+
+    assert len(set(flat(run(fl.sequence(range(200)).map(draw).batch(10))))) == 200
+
+
+def test_drawing_functions_imported_by_name_are_seeded_in_workers():
+    cell = {"__name__": "__main__"}
+    exec("from random import random, randint\nfrom numpy.random import rand", cell)
+    data = fl.sequence(range(8)).map(eval("lambda _: random() + randint(0, 99) + rand()", cell)).batch(2)
+    assert run(data, **IN_PROCESSES) == run(data)
+
+
+@pytest.mark.slow
+def test_a_function_that_imports_torch_itself_is_seeded_from_its_first_record():
+    def add_draws(record):
+        import torch
+
+        record["x"] += torch.rand(()).item() + random.random() + np.random.rand()
+        return record
+
+    data = fl.sequence(range(4)).map(lambda n: {"x": n}).map(add_draws).batch(2)
+    assert run(data, workers=1, executor="process") == run(data)
+
+
+@pytest.mark.slow
+def test_workers_start_in_a_program_with_thousands_of_open_files(tmp_path):
+    if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < 2048:
+        pytest.skip("needs a higher limit on open files")
+    code = """
+        import os, resource, feedline as fl
+        resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+        for _ in range(1100):
+            os.dup(1)
+        print(*fl.Loader(fl.sequence(range(2)).map(abs).batch(2), workers=1))
+    """
+    assert output_of(tmp_path, code) == "[0 1]\n"
+
+
+@pytest.mark.slow
+def test_a_default_socket_timeout_does_not_reach_the_workers(tmp_path):
+    code = """
+        import socket, numpy as np, feedline as fl
+        socket.setdefaulttimeout(5)
+        data = fl.sequence(range(220)).map(lambda n: np.zeros(1 << 20, np.uint8)).batch(1)
+        loader = fl.Loader(data, workers=1, timeout=10)
+        print(len(list(loader)), loader.stats().restarts)  # So many held batches that the last come by the socket.
+    """
+    assert output_of(tmp_path, code) == "220 0\n"
+
+
 def test_the_callers_generators_are_left_as_they_were():
     def draws():
         return random.random(), np.random.rand(), torch.rand(()).item()
@@ -142,12 +210,14 @@ def test_the_callers_generators_are_left_as_they_were():
     assert draws() == expected
 
 
+@pytest.mark.slow
 def test_a_collator_that_draws_is_reproducible():
     data = fl.sequence(range(8)).batch(2, collate=lambda records: np.random.rand(len(records)))
     assert run(data, **IN_PROCESSES) == run(data)
     assert len(set(flat(run(data, epochs=2)))) == 16
 
 
+@pytest.mark.slow
 def test_functions_work_before_and_after_decode(tmp_path):
     decode = Decode(8, crop="random", flip=True)
     images = fl.image_folder(photos(tmp_path, 9)).shuffle()
@@ -160,8 +230,10 @@ def test_functions_work_before_and_after_decode(tmp_path):
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: ThreadPoolExecutor(2), lambda: ProcessPoolExecutor(2, get_context("spawn"))],
-    ids=["threads", "processes"],
+    [
+        pytest.param(lambda: ThreadPoolExecutor(2), id="threads"),
+        pytest.param(lambda: ProcessPoolExecutor(2, get_context("spawn")), id="processes", marks=pytest.mark.slow),
+    ],
 )
 def test_any_executor_gives_the_same_batches_and_stays_open(make):
     data = numbered(20).shuffle().random_map(lambda record, rng: {**record, "noise": rng.random()}).batch(4)

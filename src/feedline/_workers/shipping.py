@@ -5,6 +5,7 @@ These bytes pass between a job's own processes, and are never stored.
 
 from __future__ import annotations
 
+import importlib
 import io
 import mmap
 import pickle
@@ -25,6 +26,8 @@ from feedline._workers.pool import CannotShip, Function
 
 OutOfBand = Callable[[pickle.PickleBuffer], bool]
 """Takes a large array's memory, or returns True to leave it in the pickle."""
+
+_GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
 
 _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
@@ -122,10 +125,15 @@ class _FunctionPickler(_ArrayPickler):
         self.classes: dict[int, type] = {}
         self.modules: set[str] = set()
         self._by_value = by_value
+        self._generators = {id(_global_generator(home)): home for home in _GLOBAL_GENERATORS if home in sys.modules}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and (place := _place_in_file(value)):
             return _map_array, place
+        # `from random import randint` binds a method of the generator, and a copy of that would never be seeded.
+        if (home := self._generators.get(id(value))) is not None:
+            self.modules.add(home)
+            return _global_generator, (home,)
         if isinstance(value, type):
             self.classes[id(value)] = value
         if isinstance(value, type | types.FunctionType | types.ModuleType):
@@ -185,6 +193,10 @@ def _place_in_file(array: NDArray[Any]) -> tuple[Any, ...] | None:
 
 def _map_array(path: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> NDArray[Any]:
     return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides)
+
+
+def _global_generator(home: str) -> Any:
+    return getattr(importlib.import_module(home), _GLOBAL_GENERATORS[home])
 
 
 def _tensor(array: NDArray[Any]) -> Any:

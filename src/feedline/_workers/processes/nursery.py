@@ -78,12 +78,12 @@ class Nursery:
 
 def main() -> NoReturn:
     descriptor, parent, *preload = sys.argv[2:]
-    for name in preload:
+    for name in ("numpy.random", *preload):  # NumPy loads it late, which would slow each new worker's first task.
         with suppress(ImportError):
             importlib.import_module(name)
     if preload and _has_threads():  # Then forking is unsafe, and each worker must import for itself.
         os.execv(sys.executable, [sys.executable, "-c", _BOOTSTRAP, *sys.argv[1:4]])
-    _Forker(Channel(socket.socket(fileno=int(descriptor)))).run(int(parent))
+    _Forker(Channel(_blocking(int(descriptor)))).run(int(parent))
     os._exit(0)
 
 
@@ -98,14 +98,17 @@ class _Forker:
             signal.signal(number, lambda *_: None)
 
     def run(self, parent: int) -> None:
+        poll = select.poll()  # The socket keeps the number it had in the parent, which may be too high for `select`.
+        for source in (self._channel.socket, self._signals[0]):
+            poll.register(source, select.POLLIN)
         try:
             # The socket alone would not show the parent's death if a fork of it lived on.
             while os.getppid() == parent:
-                ready = select.select([self._channel.socket, self._signals[0]], [], [], 0.5)[0]
-                if self._signals[0] in ready and signal.SIGTERM in self._signals[0].recv(4096):
+                ready = dict(poll.poll(500))
+                if self._signals[0].fileno() in ready and signal.SIGTERM in self._signals[0].recv(4096):
                     break
                 self._reap()
-                for places in self._channel.receive() if self._channel.socket in ready else ():
+                for places in self._channel.receive() if self._channel.socket.fileno() in ready else ():
                     self._fork(places)
         except EOFError:
             pass
@@ -117,7 +120,7 @@ class _Forker:
 
     def _fork(self, places: Sequence[slice]) -> None:
         connection, descriptor, parcel = (self._channel.descriptors.popleft() for _ in range(3))
-        worker, nursery = (socket.socket(fileno=connection), Recorder(descriptor)), os.getpid()
+        worker, nursery = (_blocking(connection), Recorder(descriptor)), os.getpid()
         if pid := os.fork():
             os.close(parcel)
             worker[1].note_started(pid)
@@ -165,6 +168,13 @@ class _Forker:
         connection, recorder = self._workers.pop(pid)
         connection.close()
         os.close(recorder.descriptor)
+
+
+def _blocking(descriptor: int) -> socket.socket:
+    """A `socket.setdefaulttimeout` in the training process makes its new sockets non-blocking, at both ends."""
+    connection = socket.socket(fileno=descriptor)
+    connection.setblocking(True)
+    return connection
 
 
 def _kill_with_children(pid: int) -> None:
