@@ -1,5 +1,6 @@
 """However a loop ends, nothing is left running or lying about."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -34,6 +35,7 @@ def stuck_loader():
     return fl.Loader(fl.sequence(range(99)).map(lambda n: time.sleep(1e6 * (n > 3)) or n).batch(4), workers=2)
 
 
+@pytest.mark.slow
 def test_break_stops_even_stuck_workers(started):
     loader, running = stuck_loader(), set()
     for _ in loader:
@@ -65,6 +67,15 @@ def test_dropping_an_old_iterator_leaves_a_newer_loops_workers(started):
 
 def test_a_collected_loader_stops_its_workers(started):
     assert len(list(fl.Loader(fl.sequence(range(8)).map(abs).batch(2), workers=1))) == 4
+    assert not started()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A worker")
+def test_a_loader_that_raised_for_a_fatal_record_is_still_collected(started):
+    with pytest.raises(fl.DataError):
+        list(fl.Loader(fl.sequence(range(8)).map(os._exit).batch(2), workers=1))
+    gc.collect()
     assert not started()
 
 

@@ -1,5 +1,6 @@
 """Workers that raise, die or stall, with real signals."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -13,6 +14,7 @@ import psutil
 import pytest
 
 import feedline as fl
+from feedline._workers.processes.batches import Loans
 from tests.jobs import flat, run
 from tests.workers.processes import descendants, eventually, first_time, workers
 
@@ -63,6 +65,7 @@ def test_killed_workers_are_replaced_with_one_warning(tmp_path):
     assert loader.stats().restarts == 2
 
 
+@pytest.mark.slow
 def test_a_worker_killed_halfway_through_writing_a_batch_leaves_it_whole(tmp_path):
     def half_written(self):
         if self == 5 and first_time(tmp_path / "flag"):
@@ -77,6 +80,7 @@ def test_a_worker_killed_halfway_through_writing_a_batch_leaves_it_whole(tmp_pat
     assert loader.stats().restarts == 1
 
 
+@pytest.mark.slow
 def test_killing_every_helper_process_at_once_changes_nothing():
     before = set(descendants())
     with fl.Loader(NUMBERS.map(lambda n: n).batch(4), workers=2, prefetch=1) as loader:
@@ -89,6 +93,7 @@ def test_killing_every_helper_process_at_once_changes_nothing():
     assert found == UNBROKEN
 
 
+@pytest.mark.slow
 def test_a_stopped_worker_is_replaced():
     with fl.Loader(NUMBERS.map(lambda n: n).batch(4), workers=1, prefetch=1, timeout=1) as loader:
         assert lists(loader) == UNBROKEN
@@ -133,6 +138,56 @@ def test_a_slow_batch_that_keeps_moving_is_no_stall():
         assert loader.stats().restarts == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("executor", ["process", "thread"])
+def test_when_every_record_stalls_the_error_does_not_wait_for_each_prefetched_one(executor, tmp_path):
+    def stall(number):
+        (tmp_path / str(number)).touch()
+        return number and eventually(lambda: not tmp_path.joinpath("stalling").exists(), 60)
+
+    (tmp_path / "stalling").touch()
+    with fl.Loader(NUMBERS.map(stall).batch(1), workers=1, executor=executor, prefetch=9, timeout=0.5) as loader:
+        with pytest.raises(TimeoutError, match="record 1:"):
+            list(loader)
+        tried = set(os.listdir(tmp_path))
+        (tmp_path / "stalling").unlink()
+    assert tried <= {"stalling", "0", "1", "2", "3"}
+
+
+@pytest.mark.slow
+def test_two_threads_that_stall_in_a_row_are_both_given_up_on(tmp_path):
+    released = threading.Event()
+    data = NUMBERS.map(lambda n: (n in (3, 7) and first_time(tmp_path / str(n)) and released.wait(60), n)[1])
+    with fl.Loader(data.batch(4), workers=1, executor="thread", timeout=0.5) as loader:
+        assert lists(loader) == UNBROKEN
+        released.set()
+    assert loader.stats().restarts == 2
+
+
+@pytest.mark.slow
+def test_an_exception_while_replies_are_read_leaves_the_batches_right(monkeypatch):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise MemoryError
+
+    with fl.Loader(NUMBERS.map(lambda n: time.sleep(0.005) or n).batch(4), workers=1, timeout=5) as loader:
+        batches = iter(loader)
+        found = [next(batches).tolist()]
+        time.sleep(0.3)  # So that one read brings several replies.
+        monkeypatch.setattr(Loans, "open", fail_once)
+        while len(found) < len(UNBROKEN):
+            with contextlib.suppress(MemoryError):
+                found.append(next(batches).tolist())
+    assert found == UNBROKEN
+    assert loader.stats().restarts == 0
+
+
+@pytest.mark.slow
+def test_a_burst_of_kills_gets_no_sound_record_skipped(tmp_path):
+    data = at_seven(lambda: any(first_time(tmp_path / str(kill)) for kill in range(5)) and die())
+    assert run(data.skip_errors().batch(4), workers=1, executor="process") == UNBROKEN
+
+
 def test_a_record_that_always_crashes_is_named_with_the_stack():
     def dereference_null():
         ctypes.string_at(0)
@@ -156,6 +211,7 @@ def test_a_record_that_crashes_a_sources_read_is_singled_out():
         run(fl.Dataset(Fatal()).batch(4), workers=1, executor=None)
 
 
+@pytest.mark.slow
 def test_a_crash_that_no_record_explains_ends_after_bounded_retries():
     with fl.Loader(NUMBERS.skip_errors().batch(4, collate=lambda _: die()), workers=1, prefetch=1) as loader:
         with pytest.raises(RuntimeError, match="the batch that starts with record 0: workers keep dying"):
@@ -163,6 +219,7 @@ def test_a_crash_that_no_record_explains_ends_after_bounded_retries():
         assert loader.stats().restarts == 12
 
 
+@pytest.mark.slow
 def test_skip_errors_passes_a_crash_as_it_does_an_exception():
     crashing = run(at_seven(die).skip_errors().batch(4), workers=2, executor="process")
     assert crashing == run(at_seven(lambda: 1 / 0).skip_errors().batch(4))

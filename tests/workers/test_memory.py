@@ -16,7 +16,7 @@ def filled(count, size=100_000):
     return fl.sequence(range(count)).map(lambda n: np.full(size, n, np.float32)).batch(1)
 
 
-@pytest.mark.parametrize("executor", ["process", "thread"])
+@pytest.mark.parametrize("executor", [pytest.param("process", marks=pytest.mark.slow), "thread"])
 def test_held_batches_and_their_views_are_never_overwritten(executor):
     open_files = psutil.Process().num_fds()
     with Loader(filled(500, 20_000), workers=2, executor=executor) as loader:
@@ -25,11 +25,13 @@ def test_held_batches_and_their_views_are_never_overwritten(executor):
     assert [view.unique().tolist() for view in held] == [[n] for n in range(500)]
 
 
+@pytest.mark.slow
 def test_buffers_are_used_again_once_let_go():
     with fl.Loader(filled(200), workers=2) as loader:
         assert len({batch.ctypes.data for batch in loader}) < 20
 
 
+@pytest.mark.slow
 def test_memory_in_flight_is_bounded_in_bytes(tmp_path):
     def note(n):
         (tmp_path / str(n)).touch()

@@ -13,11 +13,12 @@ from feedline._workers.workspace import NO_RECORD, Workspace
 
 log = logging.getLogger("feedline")
 
-DEFAULT_TIMEOUT = 120.0  # Three in a row, the most that a task gets, stay under a collective's ten minutes.
+DEFAULT_TIMEOUT = 120.0  # Four in a row, about the most that a task waits, stay under a collective's ten minutes.
 
 _REPORT_AFTER = 30.0
 _TO_START = 300.0  # Imports from a busy network file system can take minutes.
 _MOST_LOSSES = 12
+_DEATHS_ALONE = 4  # In a row. Kills from outside come in bursts, and must not get a sound record blamed or skipped.
 
 
 class Work(ABC):
@@ -117,9 +118,11 @@ class Supervisor:
         elif len(losses) > 2:  # Then all have been tried already.
             return None
         for place, trial in trials.items():
-            loss = self._loss_in(trial)
-            if loss and (loss.stalled or (loss := self._loss_in(trial))):
-                return place, loss
+            deaths = 0
+            while loss := self._loss_in(trial):
+                deaths += 1
+                if loss.stalled or deaths == _DEATHS_ALONE:
+                    return place, loss
         return None
 
     def _loss_in(self, trial: Any) -> WorkerLost | None:

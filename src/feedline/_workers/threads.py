@@ -75,6 +75,11 @@ class Threads(Pool):
                 return None
             return self._queue.popleft()
 
+    def hasten(self, future: Future[Any]) -> None:
+        """Puts a call first in the queue. Behind others it would sit out a timeout for each one that stalls."""
+        with self._changed:
+            self._queue = deque(sorted(self._queue, key=lambda call: call[0] is not future))
+
     def replace(self, worker: _Worker) -> None:
         """A thread cannot be killed, so it is left to itself, and ends if it ever comes back."""
         worker.retired = True
@@ -126,8 +131,11 @@ class _ThreadJob(FutureJob):
         return "".join(traceback.format_stack(frame)) if frame else ""
 
     def give_up(self) -> None:
-        if worker := self._worker():
+        worker = self._worker()
+        if worker or self.future.running():  # Its thread may have been retired to make room for another job.
             super().give_up()
+        else:
+            self._pool.hasten(self.future)
         self._pool.replace(worker or self._pool.workers[0])
 
     def _worker(self) -> _Worker | None:

@@ -38,6 +38,7 @@ class Processes(Pool):
         self._lock = threading.RLock()
         self._closed = False
         self._failed_starts = 0
+        self._orphans: list[_ProcessJob] = []
         self._nursery = Nursery(self._preload)
         self._workers = [self._start() for _ in range(workers)]
 
@@ -57,10 +58,15 @@ class Processes(Pool):
                     self._workers.pop().close()
                 os.close(self._parcel)
 
-    def pump(self, seconds: float) -> None:
+    def pump(self, awaited: _ProcessJob, seconds: float) -> None:
         """Reads what has come, or waits up to `seconds` for it."""
         with self._lock:
             self._require_open()
+            for worker in self._workers:
+                if worker.is_out_of_step:
+                    worker.recorder.signal(signal.SIGKILL)
+                    self._renew(worker)
+            self._assign_orphans(awaited)
             poll, workers = select.poll(), {worker.channel.socket.fileno(): worker for worker in self._workers}
             for descriptor, worker in workers.items():
                 poll.register(descriptor, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0))
@@ -76,6 +82,7 @@ class Processes(Pool):
             self._replace(worker, loss)
 
     def _hear(self, worker: _Worker) -> None:
+        worker.is_out_of_step = True
         worker.channel.flush()
         try:
             replies = worker.channel.receive()
@@ -87,7 +94,9 @@ class Processes(Pool):
             if isinstance(reply, Failure):
                 raise reply.exception()
             self._failed_starts = 0
-            worker.jobs.popleft().end(worker.loans.open(reply, worker.channel.descriptors))
+            worker.jobs[0].end(worker.loans.open(reply, worker.channel.descriptors))
+            worker.jobs.popleft()
+        worker.is_out_of_step = False
 
     def _replace(self, worker: _Worker, loss: WorkerLost) -> None:
         starting = worker.recorder.pulse().starting
@@ -98,13 +107,26 @@ class Processes(Pool):
                 'Mend what unpickling or importing it does, or pass executor="thread".'
             )
         self.losses.append(loss)
-        self._workers[self._workers.index(worker)] = self._start()
         if worker.jobs and not starting:
-            worker.jobs.popleft().end(loss)
-        worker.close()
+            worker.jobs[0].end(loss)
+        self._renew(worker)
+
+    def _renew(self, worker: _Worker) -> None:
+        worker.is_out_of_step = True
+        self._orphans += [job for job in worker.jobs if job.is_wanted]
         for job in worker.jobs:
-            if job.is_wanted:
+            job.worker = None
+        worker.jobs.clear()
+        self._workers[self._workers.index(worker)] = self._start()
+        worker.close()
+
+    def _assign_orphans(self, awaited: _ProcessJob) -> None:
+        """Late, and the awaited job first: behind the others it would sit out a timeout for each one that stalls."""
+        self._orphans.sort(key=lambda job: job is not awaited)
+        while self._orphans:
+            if (job := self._orphans[0]).is_wanted and job.worker is None:
                 self._assign(job)
+            del self._orphans[0]
 
     def _start(self) -> _Worker:
         if not self._nursery.is_alive:
@@ -117,9 +139,12 @@ class Processes(Pool):
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
-        worker = job.worker = min(self._workers, key=lambda worker: len(worker.jobs))
+        worker = min(self._workers, key=lambda worker: len(worker.jobs))
+        was_out_of_step, worker.is_out_of_step = worker.is_out_of_step, True
         worker.jobs.append(job)
+        job.worker = worker
         worker.channel.send((job.task, worker.loans.returned()))
+        worker.is_out_of_step = was_out_of_step
 
     def _require_open(self) -> None:
         if self._closed:
@@ -134,6 +159,8 @@ class _Worker:
         self.loans = Loans()
         self.jobs: deque[_ProcessJob] = deque()
         """Sent and not answered, in the order that the worker takes them."""
+        self.is_out_of_step = False
+        """Left set by an exception in mid-message, say from a signal handler. Replies might then meet wrong jobs."""
 
     def stack(self) -> str:
         if self.recorder.signal(STACK_SIGNAL):
@@ -157,12 +184,12 @@ class _ProcessJob(Job):
         self._outcome: list[Any] | WorkerLost | None = None
 
     def end(self, outcome: list[Any] | WorkerLost) -> None:
-        self._outcome, self.worker = outcome, None
+        self._outcome, self.worker, self.is_wanted = outcome, None, False
 
     def wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while self._outcome is None and (left := deadline - time.monotonic()) > 0:
-            self._pool.pump(left)
+            self._pool.pump(self, left)
         return self._outcome is not None
 
     def result(self) -> Any:
