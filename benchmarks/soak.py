@@ -11,6 +11,7 @@ import random
 import threading
 import time
 import warnings
+from collections.abc import Iterable
 
 import numpy as np
 import psutil
@@ -19,7 +20,7 @@ import xxhash
 import feedline as fl
 
 RECORDS, BATCH = 1024, 16
-MEMORY_SLACK = 16 << 20
+MEMORY_SLACK = 4 << 20
 DESCRIPTOR_SLACK = 8  # A sample may fall in the middle of a replacement.
 
 
@@ -28,8 +29,12 @@ def noisy_image(number: int) -> dict:
     return {"id": number, "image": np.random.randint(0, 256, (3, 96, 96), np.uint8), "text": f"{random.random()}"}
 
 
-def digest(batch: dict) -> int:
-    return xxhash.xxh3_128_intdigest(batch["id"].tobytes() + batch["image"].tobytes() + "".join(batch["text"]).encode())
+def digest(epoch: Iterable[dict]) -> int:
+    """One for each batch would add up to megabytes, and look like a leak."""
+    running = xxhash.xxh3_128()
+    for batch in epoch:
+        running.update(batch["id"].tobytes() + batch["image"].tobytes() + "".join(batch["text"]).encode())
+    return running.intdigest()
 
 
 def workers() -> list[psutil.Process]:
@@ -67,7 +72,7 @@ def main() -> None:
         killer = threading.Thread(target=kill_at_random, args=(stop, arguments.seed), daemon=True)
         killer.start()
         while loader.stats().restarts < arguments.kills:
-            digests.append([digest(batch) for batch in loader])
+            digests.append(digest(loader))
             samples.append(footprint())
         stop.set()
         killer.join(10)
@@ -75,10 +80,10 @@ def main() -> None:
     seconds, left = time.monotonic() - start, psutil.Process().children(recursive=True)
 
     unbroken = fl.Loader(data, workers=0)
-    wrong = sum(digest(batch) != found for epoch in digests for batch, found in zip(unbroken, epoch, strict=True))
+    wrong = sum(digest(unbroken) != found for found in digests)
     quarter = max(1, len(samples) // 4)
     early, late = np.median(samples[:quarter], axis=0), np.median(samples[-quarter:], axis=0)
-    print(f"{restarts} workers replaced in {seconds:.0f} s; {wrong} of {sum(map(len, digests))} batches differ")
+    print(f"{restarts} workers replaced in {seconds:.0f} s; {wrong} of {len(digests)} epochs differ")
     print(f"first and last quarter: {early[0] / 1e6:.1f} and {late[0] / 1e6:.1f} MB, ", end="")
     print(f"{early[1]:.0f} and {late[1]:.0f} descriptors; {len(left)} processes left")
     if wrong or left or late[0] > early[0] + MEMORY_SLACK or late[1] > early[1] + DESCRIPTOR_SLACK:
