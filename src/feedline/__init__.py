@@ -5,7 +5,7 @@ from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._loader.stats import Stats
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.sources import file_list, files, image_folder, sequence
+from feedline._pipeline.sources import file_list, files, image_folder, jsonl, lines, sequence
 from feedline._sources.source import Source
 
 __version__ = "0.1.0"
@@ -21,5 +21,7 @@ __all__ = [
     "file_list",
     "files",
     "image_folder",
+    "jsonl",
+    "lines",
     "sequence",
 ]

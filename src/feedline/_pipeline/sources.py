@@ -10,7 +10,10 @@ from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.maps import GetItem
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
+from feedline._sources.formats.jsonl import Jsonl
+from feedline._sources.formats.lines import Lines
 from feedline._sources.image_folder import ImageFolder
+from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
 
 Path = str | os.PathLike[str]
@@ -43,3 +46,13 @@ def file_list(path: Path, root: Path | None = None, *, encoding: str | None = No
     `encoding` is needed only for a list that is not UTF-8 or UTF-16.
     """
     return Dataset(FileList(path, root, encoding=encoding))
+
+
+def lines(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Dataset:
+    """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be gzip or zstd."""
+    return Dataset(IndexedSource(Lines(encoding), paths))
+
+
+def jsonl(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Dataset:
+    """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
+    return Dataset(IndexedSource(Jsonl(encoding), paths))

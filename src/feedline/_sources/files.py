@@ -31,7 +31,7 @@ class Files(ListedSource):
 
     def _build(self, writer: ArrayWriter) -> Metadata:
         walk = Walk(str(cache_folder()))
-        matches = heapq.merge(*(_at_least_one_match(walk, pattern) for pattern in self._patterns))
+        matches = heapq.merge(*(at_least_one_match(walk, pattern) for pattern in self._patterns))
         listing = FolderListingWriter(writer, self._root)
         listing.add_files(path for path, _ in groupby(matches))
         listing.finish(walk.stamps)
@@ -41,7 +41,7 @@ class Files(ListedSource):
         return folders_are_unchanged(listing, self._root)
 
 
-def _at_least_one_match(walk: Walk, pattern: Pattern) -> Iterator[str]:
+def at_least_one_match(walk: Walk, pattern: Pattern) -> Iterator[str]:
     matches = walk.matches(*pattern)
     first = next(matches, None)
     if first is None:

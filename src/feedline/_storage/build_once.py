@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +31,7 @@ def build_once(
     meant, but not what state it is in, so that a new file replaces the stale one. `task` tells waiting processes what
     they wait for. A fresh file costs no lock; if a builder dies, the next in line builds.
     """
-    path = cache_folder() / kind / f"{blake2b(json.dumps(key).encode(), digest_size=16).hexdigest()}.arrays"
+    path = cached_path(kind, key)
     if file := _open_fresh(path, is_fresh):
         return file
     path.parent.mkdir(exist_ok=True)
@@ -47,6 +48,10 @@ def build_once(
     return file
 
 
+def cached_path(kind: str, key: object) -> Path:
+    return cache_folder() / kind / f"{blake2b(json.dumps(key).encode(), digest_size=16).hexdigest()}.arrays"
+
+
 def _open_fresh(path: Path, is_fresh: Callable[[ArrayFile], bool]) -> ArrayFile | None:
     file = ArrayFile.open(path)
     if file is None or not is_fresh(file):
@@ -61,4 +66,4 @@ def _remove_unused(folder: Path) -> None:
     for path in folder.iterdir():
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _KEEP_UNUSED_SECONDS:
-                path.unlink()
+                shutil.rmtree(path) if path.is_dir() else path.unlink()

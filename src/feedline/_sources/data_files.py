@@ -1,0 +1,55 @@
+"""Which of the files that `paths` names hold a format's data."""
+
+import logging
+import os
+import re
+
+from feedline._errors import DataError, printable
+from feedline._sources.files import at_least_one_match
+from feedline._storage import compression
+from feedline._storage.cache_folder import cache_folder
+from feedline._storage.paths import Pattern
+from feedline._storage.progress import is_first_rank
+from feedline._storage.walk import Walk
+
+log = logging.getLogger("feedline")
+
+# What people, Spark and Hugging Face leave beside data.
+_NOT_DATA = re.compile(
+    r"""(?:^|/)(?:
+        (?:readme|licen[sc]e|notice|copying|changelog|(?:md5|sha\d+)sums?)(?:\.md|\.txt|\.rst)?
+      | _success | _(?:common_)?metadata | _(?:started|committed)_\d+ | (?:_temporary|_delta_log|_spark_metadata)/.*
+      | (?:dataset_infos?|dataset_dict|state)\.json | cache-[0-9a-f]{16}[^/]*\.arrow
+      | [^/]*\.(?:crc|md5|sha\d+|lock|licen[sc]e)
+    )$""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def data_paths(patterns: tuple[Pattern, ...], suffixes: tuple[str, ...]) -> list[str]:
+    """Sorted, and each once. Only a folder or a glob that ends in a bare `*` is sifted: other names are meant."""
+    walk = Walk(str(cache_folder()))
+    found: set[str] = set()
+    for pattern in patterns:
+        paths = list(at_least_one_match(walk, pattern))
+        found.update(_sift(paths, pattern, suffixes) if pattern.parts[-1:] == ("*",) else paths)
+    return sorted(found)
+
+
+def _sift(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list[str]:
+    paths = [path for path in paths if not _NOT_DATA.search(path[len(pattern.base) :])]
+    if not paths:
+        raise DataError(
+            f"{printable(str(pattern))}: holds only notes and markers, such as README.md and _SUCCESS.\n"
+            "Correct the path, or name the files."
+        )
+    endings = tuple(suffix + packed for suffix in suffixes for packed in ("", *compression.SUFFIXES))
+    usual = [path for path in paths if path.lower().endswith(endings)]
+    if usual and len(usual) < len(paths) and is_first_rank():
+        other = next(path for path in paths if not path.lower().endswith(endings))
+        log.warning(
+            "%s: left out %d of %d files, such as %s, that are not named *%s. A glob reads exactly what it matches.",
+            *(printable(str(pattern)), len(paths) - len(usual), len(paths)),
+            *(printable(os.path.relpath(other, pattern.base)), suffixes[0]),
+        )
+    return usual or paths

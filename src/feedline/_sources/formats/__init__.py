@@ -1,0 +1,1 @@
+"""How each kind of file is cut into blocks, and a block into records. Nothing here knows of indexes."""

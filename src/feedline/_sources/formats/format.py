@@ -1,0 +1,84 @@
+"""What a file format must say about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from feedline._storage.data_file import DataFile
+from feedline._storage.ranges import Ranges, read_together
+
+SPAN = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])
+Span = tuple[int, int, int]
+"""A record's place in its file's unpacked bytes, and the number of lines before it in its block."""
+
+SKIP = "or add .skip_errors() to train past it."
+
+
+class MalformedError(Exception):
+    """What is wrong with a record, and the remedy. The source adds where it lies."""
+
+
+class Block(NamedTuple):
+    """A part of a file that can be parsed by itself: a range of bytes or of row groups, as its format likes."""
+
+    file: DataFile
+    start: int
+    stop: int
+
+
+class Found(NamedTuple):
+    """The next stretch of a block. A table's lines are its rows, and it has no spans."""
+
+    records: int
+    lines: int
+    spans: NDArray[np.void] = np.empty(0, SPAN)
+
+    @classmethod
+    def at(cls, starts: ArrayLike, stops: ArrayLike, line_numbers: ArrayLike, *, lines: int) -> "Found":
+        sizes = np.minimum(np.subtract(stops, starts), np.iinfo(np.uint32).max)
+        spans = np.empty(len(sizes), SPAN)
+        spans["start"], spans["size"], spans["line"] = starts, sizes, line_numbers
+        return cls(len(spans), lines, spans)
+
+
+class Format(ABC):
+    """A frozen dataclass of options, whose `repr` is part of the keys of indexes and caches."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """How its files are usually named, before any `.gz` or `.zst`."""
+
+    def is_divisible(self, file: DataFile) -> bool:
+        """Whether its blocks are ranges of bytes, which are worth scanning in several processes."""
+        return False
+
+    def blocks(self, file: DataFile) -> list[Block]:
+        """From the size, and at most the first bytes or a footer."""
+        return [Block(file, 0, file.size)]
+
+    @abstractmethod
+    def obstacle(self, file: DataFile) -> str | None:
+        """Why single records are dear to read, to follow the file's name: "is compressed"."""
+
+    @abstractmethod
+    def scan(self, block: Block) -> Iterator[Found]:
+        """Finds the records in bounded memory. One that is malformed is counted too, and fails when it is read."""
+
+    @abstractmethod
+    def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
+        """These records of the block, in rising order. Raises `MalformedError` on reaching a bad one."""
+
+    def place(self, file: DataFile, line: int, span: Span | None) -> str:
+        """Where the record lies that has `line` lines before it in its file."""
+        return f"line {line + 1}"
+
+
+def cut_out(content: Ranges, spans: Sequence[Span], limit: int) -> Iterator[bytes]:
+    """The records' bytes. One larger than `limit` is refused unread."""
+    ranges = [(start, start + size) for start, size, _ in spans]
+    fitting = next((index for index, (_, size, _) in enumerate(spans) if size > limit), len(spans))
+    yield from read_together(content, ranges[:fitting])
+    if fitting < len(spans):
+        raise MalformedError(f"larger than the limit of {limit >> 20} MiB for a record.\nSplit it, {SKIP}")

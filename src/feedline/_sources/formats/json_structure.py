@@ -1,0 +1,83 @@
+"""Following JSON's brackets without parsing it, to find records that do not keep to lines."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._errors import DataError
+from feedline._sources.formats.format import Found
+from feedline._storage.data_file import DataFile
+from feedline._storage.ranges import CHUNK_BYTES
+from feedline._storage.text_file import TextFile
+from feedline._storage.unpacked import for_one_pass
+
+_STEP = np.zeros(256, np.int8)
+_STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
+
+
+class Marks(NamedTuple):
+    """A chunk's bytes that are neither white space nor inside a string, with the depth before and after each."""
+
+    places: NDArray[np.intp]
+    values: NDArray[np.uint8]
+    before: NDArray[np.int64]
+    after: NDArray[np.int64]
+
+
+class Structure:
+    """Takes a text chunk by chunk."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self._is_quoted = False
+        self._is_escaped = False
+
+    @classmethod
+    def depth_of(cls, text: bytes) -> int:
+        structure = cls()
+        chunks = (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
+        return max(int(structure.follow(chunk).after.max(initial=0)) for chunk in chunks)
+
+    def follow(self, chunk: bytes) -> Marks:
+        plain = (b"_" + chunk[1:] if self._is_escaped else chunk).replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        data = np.frombuffer(plain, np.uint8)
+        is_quoted = np.logical_xor.accumulate(data == ord('"')) ^ self._is_quoted
+        places = np.flatnonzero((data > ord(" ")) & (~is_quoted | (data == ord('"'))))
+        values = data[places]
+        after = self.depth + np.cumsum(_STEP[values], dtype=np.int64)
+        self._is_escaped, self._is_quoted = plain.endswith(b"\\"), bool(is_quoted[-1])
+        self.depth = int(after[-1]) if len(after) else self.depth
+        return Marks(places, values, after - _STEP[values], after)
+
+
+def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
+    """The items of an array if `opener` is "[", else the objects of a row of them."""
+    structure, position, line, was_between = Structure(), text.start, 0, np.ones(1, np.bool_)
+    starts = lines = np.empty(0, np.int64)  # They keep a record that has begun for the chunk in which it ends.
+    for chunk in for_one_pass(text.content).chunks(text.start):
+        places, values, before, after = structure.follow(chunk)
+        line_ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
+        is_comma = values == ord(",")
+        if (is_stray := (before == 0) & (values != ord(opener)) & ~is_comma).any():
+            number = line + line_ends.searchsorted(places[is_stray.argmax()]) + 1
+            raise _unbalanced(f"{file}, line {number}", "text outside the brackets that hold the records")
+        if opener == "[":
+            is_between = np.concatenate([was_between, (before == 0) | (after == 0) | (is_comma & (before == 1))])
+            begun, ended = places[is_between[:-1] & ~is_between[1:]], places[~is_between[:-1] & is_between[1:]]
+            was_between = is_between[-1:]
+        else:
+            begun, ended = places[(before == 0) & (after == 1)], places[(before == 1) & (after == 0)] + 1
+        starts = np.concatenate([starts, position + begun])
+        lines = np.concatenate([lines, line + line_ends.searchsorted(begun)])
+        yield Found.at(starts[: len(ended)], position + ended, lines[: len(ended)], lines=len(line_ends))
+        starts, lines = starts[len(ended) :], lines[len(ended) :]
+        position, line = position + len(chunk), line + len(line_ends)
+    if structure.depth:
+        number = (lines[0] if len(lines) else line) + 1
+        raise _unbalanced(f"{file}, line {number}", "the JSON is cut short, or a bracket or a quote is not closed")
+
+
+def _unbalanced(place: str, problem: str) -> DataError:
+    return DataError(f"{place}: {problem}.\nMend the file, or write it with one record a line.")

@@ -1,0 +1,74 @@
+"""JSON with one record a line, or in one array."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
+from feedline._sources.formats.json_structure import Structure, scan_values
+from feedline._sources.formats.lines import Lines
+from feedline._sources.formats.text import decode
+from feedline._storage.data_file import DataFile
+
+MAX_DEPTH = 200
+
+_ARRAY_A_LINE = re.compile(rb"\[[^\n]*\][ \t\r]*\n\s*[^\s,\]]")
+_ONE_ARRAY_OF_VALUES = re.compile(rb"\[(?!\s*\{)[^\n]*\]\s*")
+_INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
+
+
+@dataclass(frozen=True)
+class Jsonl(Lines):
+    """Records equal what `json.loads` gives. Blank lines are not records."""
+
+    suffixes = (".jsonl", ".ndjson", ".json", ".jsonlines", ".jl")
+
+    def is_divisible(self, file: DataFile) -> bool:
+        return super().is_divisible(file) and self._opener(file) is None
+
+    def scan(self, block: Block) -> Iterator[Found]:
+        if block.start == 0 and (opener := self._opener(block.file)):
+            return scan_values(block.file, self._text(block.file), opener)
+        return self._scan_lines(block, keeps_blank=False)
+
+    def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
+        from msgspec.json import decode as parse_quickly
+
+        for record in self._bytes(block.file, spans):
+            if len(record) > MAX_DEPTH and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
+                _refuse_depth(record)
+            try:
+                value = parse_quickly(record)
+            except ValueError:  # It is stricter than `json`, which takes NaN, 1e999 and lone surrogates.
+                value = _parse(record)
+            yield value
+
+    def _opener(self, file: DataFile) -> str | None:
+        """What starts a file that is one array, or a row of indented objects. None if a line is a record."""
+        head = self._text(file).head().lstrip()
+        if _INDENTED_OBJECT.match(head):
+            return "{"
+        if not head.startswith(b"[") or _ARRAY_A_LINE.match(head):
+            return None
+        is_named_for_lines = re.search(r"\.(jsonl|ndjson)[^/]*$", file.path)
+        return None if is_named_for_lines and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
+
+
+def _parse(record: bytes) -> Any:
+    text = decode(record).rstrip("\x1a")
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"column {error.colno}" + f" of the record's line {error.lineno}" * (error.lineno > 1)
+        problem = f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at').removesuffix(' starting')} at {where}"
+    except ValueError:
+        problem = "a number has more digits than Python reads"
+    raise MalformedError(f"not valid JSON ({problem}).\nMend the line, {SKIP}")
+
+
+def _refuse_depth(record: bytes) -> None:
+    """The parsers' own limits depend on the caller's stack, so ranks could disagree on which records are bad."""
+    if Structure.depth_of(record) > MAX_DEPTH:
+        raise MalformedError(f"nested deeper than the limit of {MAX_DEPTH} levels.\nFlatten it, {SKIP}")

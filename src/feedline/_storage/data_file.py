@@ -1,0 +1,80 @@
+"""The one way to a user's data file. Formats know nothing else of where the bytes lie."""
+
+import errno
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from feedline._errors import DataError, printable
+from feedline._storage.ranges import Range, Ranges
+from feedline._storage.stamp import settled_stamp, stamp
+
+
+class DataChangedError(DataError, OSError):
+    """Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
+
+    errno = errno.ESTALE
+
+
+@dataclass(frozen=True)
+class DataFile(Ranges):
+    """One version of a file: a read gives that version's bytes, or raises. It is open only during a read."""
+
+    path: str
+    size: int
+    stamp: tuple[int, ...]
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        try:
+            version = settled_stamp(path)
+        except FileNotFoundError:
+            raise DataError(
+                f"{printable(path)}: a link that leads nowhere.\nRestore its target, or remove it."
+            ) from None
+        if not os.path.isfile(path):
+            raise DataError(f"{printable(path)}: not a regular file.\nSave its contents to one.")
+        return cls(path, version[0], tuple(version))
+
+    def __str__(self) -> str:
+        return printable(self.path)
+
+    def current_stamp(self) -> tuple[int, ...]:
+        """Empty if the file is gone."""
+        return tuple(stamp(self.path) or ())
+
+    def require_unchanged(self) -> None:
+        if self.current_stamp() != self.stamp:
+            raise DataChangedError(
+                f"{self}: the file has changed, or gone, since the dataset was made.\n"
+                "Make the dataset again, and leave its files alone while they are read."
+            )
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        try:
+            descriptor = os.open(self.path, os.O_RDONLY)
+            try:
+                return [read_at(descriptor, start, min(stop, self.size)) for start, stop in ranges]
+            finally:
+                os.close(descriptor)
+        finally:
+            self.require_unchanged()  # Afterwards, so that a change during the read shows too.
+
+    def map(self) -> Any:
+        """The whole file as a PyArrow buffer, in the page cache. Call `require_unchanged` around each use."""
+        import pyarrow as pa
+
+        try:
+            with pa.memory_map(os.fsencode(self.path)) as file:
+                return file.read_buffer()
+        finally:
+            self.require_unchanged()
+
+
+def read_at(descriptor: int, start: int, stop: int) -> bytes:
+    """`pread`, which may give less than it could, repeated until `stop` or the end of the file."""
+    data = b""
+    while start + len(data) < stop and (more := os.pread(descriptor, stop - start - len(data), start + len(data))):
+        data += more
+    return data
