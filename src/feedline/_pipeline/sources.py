@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.maps import GetItem
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
+from feedline._sources.formats.csv import Csv
 from feedline._sources.formats.jsonl import Jsonl
 from feedline._sources.formats.lines import Lines
+from feedline._sources.hugging_face import HuggingFace, is_plain_dataset
 from feedline._sources.image_folder import ImageFolder
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
@@ -20,9 +23,11 @@ Path = str | os.PathLike[str]
 
 
 def sequence(obj: Any) -> Dataset:
-    """The records `obj[0]`, `obj[1]`, ... of a list, range, array or map-style dataset."""
+    """The records `obj[0]`, `obj[1]`, ... of a list, range, array, map-style dataset or Hugging Face dataset."""
     if isinstance(obj, Dataset):
         return obj
+    if is_plain_dataset(obj):
+        return Dataset(HuggingFace(obj))
     if isinstance(obj, str | bytes | Mapping) or not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
         raise TypeError(f"sequence takes a list, an array or a map-style dataset, not a {type(obj).__name__}.")
     if type(obj) in (list, tuple, range) or isinstance(obj, np.ndarray):
@@ -56,3 +61,55 @@ def lines(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Datas
 def jsonl(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Dataset:
     """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
     return Dataset(IndexedSource(Jsonl(encoding), paths))
+
+
+def csv(
+    paths: Path | Iterable[Path],
+    *,
+    types: Mapping[str, type] | None = None,
+    delimiter: str | None = None,
+    quote: str | None = '"',
+    names: Iterable[str] | None = None,
+    skip_lines: int | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """A dict for each row. Cells are strings, but for the columns that `types` maps to int, float or bool.
+
+    Each file's delimiter and header are told from its first lines, and an error names the option to pass where they
+    cannot be. `names` is for files with no header, and `skip_lines` counts the lines above the table.
+    """
+    if not isinstance(types, Mapping | None):
+        raise TypeError(f'types maps columns to types, as in types={{"label": int}}, not {types!r}.')
+    skip_lines = None if skip_lines is None else whole_number("skip_lines", skip_lines, least=0)
+    format = Csv(encoding, tuple((types or {}).items()), delimiter, quote, _names("names", names), skip_lines)
+    return Dataset(IndexedSource(format, paths))
+
+
+def parquet(paths: Path | Iterable[Path], columns: Iterable[str] | None = None) -> Dataset:
+    """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given."""
+    from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
+
+    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths))
+
+
+def arrow(paths: Path | Iterable[Path], columns: Iterable[str] | None = None) -> Dataset:
+    """Like `parquet`, for Arrow IPC files and streams: Feather, and what Hugging Face's `save_to_disk` writes."""
+    from feedline._sources.formats.arrow import Arrow  # Imports PyArrow.
+
+    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths))
+
+
+def tar(paths: Path | Iterable[Path]) -> Dataset:
+    """`{"__key__", "<extension>": bytes, ...}` for each run of members with one key, as WebDataset groups them."""
+    from feedline._sources.formats.tar import Tar  # Imports tarfile and the compressors that it knows.
+
+    return Dataset(IndexedSource(Tar(), paths))
+
+
+def _names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not listed or not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise ValueError(f"{option} takes one or more names of columns, each once, not {list(listed)}.")
+    return listed

@@ -64,7 +64,7 @@ def _gzip(file: DataFile, packed: BinaryIO) -> Iterator[bytes]:
             yield from iter(partial(stream.read, CHUNK_BYTES), b"")
     except EOFError:
         raise _damaged(file, "the gzip data is cut short") from None
-    except (igzip.BadGzipFile, isal_zlib.error) as error:
+    except (igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
         raise _damaged(file, f"the gzip data is damaged ({error})") from None
 
 

@@ -18,7 +18,7 @@ _BINARY = re.compile(r"PAR1\x15|[^\n]{0,512}\0")
 
 # Bytes that do not decode become a lone surrogate, which is not valid UTF-8 either. So just their record fails.
 _MARK = "feedline.mark"
-codecs.register_error(_MARK, lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 
 @dataclass(frozen=True)

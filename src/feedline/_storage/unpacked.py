@@ -41,12 +41,13 @@ class Unpacker(Ranges):
         self._window_start = 0
         self._has_ended = False
         self._advance()
+        if len(self._window) < CHUNK_BYTES:
+            self._advance()  # A small file ends here, which frees its decompressor.
 
     def _read(self, start: int, stop: int) -> bytes:
         if start < self._window_start and not self._keeps_all:
             self._start_again(keeps_all=True)
-        # One chunk past `stop`, so that the last record's read ends the stream and frees the decompressor.
-        while not self._has_ended and self._window_start + len(self._window) <= stop + 2:
+        while not self._has_ended and self._window_start + len(self._window) < stop:
             self._retire(start)
             self._advance()
         early = self._spill.between(start, min(stop, self._window_start)) if self._spill else b""
@@ -61,7 +62,7 @@ class Unpacker(Ranges):
         """Make room in the window, and lose nothing from `wanted` on."""
         if not self._keeps_all:
             count = max(min(len(self._window) - WINDOW_BYTES, wanted - self._window_start), 0)
-        elif len(self._window) >= CHUNK_BYTES or self._spill:
+        elif len(self._window) >= CHUNK_BYTES:
             self._spill = self._spill or Spill()
             count = self._spill.write(self._window)
         else:

@@ -1,0 +1,162 @@
+"""Tables of delimited text."""
+
+import csv
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from typing import Any, BinaryIO
+
+from feedline._errors import DataError
+from feedline._sources.formats.csv_layout import Layout, find_layout, fits, split_rows
+from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
+from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
+from feedline._storage.data_file import DataFile
+from feedline._storage.unpacked import for_one_pass
+
+_FOUND_AT_ONCE = 1 << 13
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_CONVERTERS: dict[type, Callable[[str], Any]] = {
+    str: str,
+    int: lambda cell: int(cell.strip().removesuffix(".0")),  # pandas writes 7.0 in a column that has gaps.
+    float: float,
+    bool: lambda cell: _TRUTH[cell.strip().lower()],
+}
+
+
+@dataclass(frozen=True)
+class Csv(TextFormat):
+    """A file is one block, since only its start tells whether a line end lies inside quotes."""
+
+    types: tuple[tuple[str, type], ...] = ()
+    delimiter: str | None = None
+    quote: str | None = '"'
+    names: tuple[str, ...] | None = None
+    skip_lines: int | None = None
+
+    suffixes = (".csv", ".tsv", ".tab", ".psv")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, kind in self.types:
+            if kind not in _CONVERTERS:
+                raise TypeError(
+                    f"types takes int, float, bool or str, not {kind!r} for {name!r}.\nUse map() for others."
+                )
+        for option, value in (("delimiter", self.delimiter), ("quote", self.quote)):
+            if value is not None and (len(value) != 1 or value in "\r\n" or self.delimiter == self.quote):
+                raise ValueError(f"{option} must be one character with no other use, not {value!r}.")
+
+    def scan(self, block: Block) -> Iterator[Found]:
+        text, layout = self._text(block.file), _layout(self, block.file)
+        stream = for_one_pass(text.content).open()
+        stream.seek(text.start)
+        rows = self._rows(block.file, stream, layout)
+        while batch := list(islice(rows, _FOUND_AT_ONCE)):
+            yield Found.at(*zip(*batch, strict=True), lines=0)
+
+    def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
+        delimiter, names, _ = _layout(self, block.file)
+        for record in self._bytes(block.file, spans):
+            try:
+                cells = next(split_rows([decode(record)], delimiter, self.quote))
+            except csv.Error:
+                raise MalformedError(
+                    "a quote is not closed, or a quote or a carriage return stands where it cannot.\n"
+                    f"Mend the line, pass quote=None if quotes are plain text in this file, {SKIP}"
+                ) from None
+            if not fits(cells, len(names)):
+                raise MalformedError(
+                    f"has {len(cells)} cells between {delimiter!r}, for {len(names)} columns.\n"
+                    f"Mend the line, pass delimiter= or skip_lines= if the header was misread, {SKIP}"
+                )
+            row: dict[str, Any] = dict(zip(names, cells, strict=False))
+            for name, kind in self.types:
+                row[name] = _convert(name, row[name], kind)
+            yield row
+
+    def _rows(self, file: DataFile, stream: BinaryIO, layout: Layout) -> Iterator[tuple[int, int, int]]:
+        """The start, stop and line of each record."""
+        lines = _Lines(file, stream)
+        for _ in range(layout.lines):
+            next(lines)
+        lines.take()
+        reader, retried_to = split_rows(lines, layout.delimiter, self.quote), 0
+        blank, header = f" \t\r\n\x1a{layout.delimiter}".encode(), list(layout.names) if len(layout.names) > 1 else None
+        while True:
+            start, number, cells = lines.start, lines.number, None
+            try:
+                cells = next(reader)
+            except StopIteration:
+                return
+            except csv.Error:
+                # An open quote swallows the lines below it. They are tried again, but once only, so time stays linear.
+                if number >= retried_to:
+                    retried_to = lines.give_back()
+            is_blank = not lines.take().strip(blank)
+            if not is_blank and (cells is None or cells != header):  # Files joined with `cat` repeat their header.
+                yield start, lines.start, number
+
+
+class _Lines(Iterator[str]):
+    """Feeds a CSV reader, and keeps the lines of the row that it is on."""
+
+    def __init__(self, file: DataFile, stream: BinaryIO) -> None:
+        self.start = stream.tell()
+        self.number = 0
+        self._file = file
+        self._stream = stream
+        self._row: list[bytes] = []
+        self._size = 0
+        self._again: list[bytes] = []
+
+    def __next__(self) -> str:
+        if self._size > MAX_RECORD_BYTES:
+            raise csv.Error
+        line = self._again.pop() if self._again else self._stream.readline(MAX_RECORD_BYTES + 1)
+        if not line:
+            raise StopIteration
+        if len(line) > MAX_RECORD_BYTES:
+            raise DataError(
+                f"{self._file}, line {self.number + len(self._row) + 1}: larger than the limit of "
+                f"{MAX_RECORD_BYTES >> 20} MiB for a record.\nSplit it."
+            )
+        self._row.append(line)
+        self._size += len(line)
+        return line.decode(errors="replace").removeprefix("\ufeff")
+
+    def give_back(self) -> int:
+        """Cuts the row after its first line, and returns the number of the line that came after it."""
+        end = self.number + len(self._row)
+        self._again += self._row[:0:-1]
+        self._row, self._size = self._row[:1], len(self._row[0])
+        return end
+
+    def take(self) -> bytes:
+        """Moves past the row, and returns its first line."""
+        first = self._row[0] if self._row else b""
+        self.start, self.number = self.start + self._size, self.number + len(self._row)
+        self._row, self._size = [], 0
+        return first
+
+
+@lru_cache(maxsize=1 << 12)
+def _layout(options: Csv, file: DataFile) -> Layout:
+    head = options._text(file).head()
+    layout = find_layout(file, head, options.delimiter, options.quote, options.names, options.skip_lines)
+    for name, _ in options.types:
+        if layout.names and name not in layout.names:
+            raise DataError(f"{file}: has no column {name!r}.\nKeep types= to its columns: {list(layout.names)}.")
+    return layout
+
+
+def _convert(name: str, cell: str, kind: type) -> Any:
+    if kind is not str and not cell.strip():
+        return None
+    try:
+        return _CONVERTERS[kind](cell)
+    except (ValueError, KeyError):
+        raise MalformedError(
+            f"{cell[:80]!r} in column {name!r} is not a valid {kind.__name__}.\n"
+            f"Mend the cell, leave the column out of types= and convert it with map(), {SKIP}"
+        ) from None

@@ -1,0 +1,123 @@
+"""Tar files in which neighbouring members with one key make a record, as in WebDataset."""
+
+import io
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import IO, Any, Self, cast
+
+from feedline._errors import DataError
+from feedline._sources.formats.format import SKIP, Block, Format, Found, MalformedError, Span, cut_out
+from feedline._storage.compression import compression_of, unpack
+from feedline._storage.data_file import DataFile
+from feedline._storage.ranges import Ranges
+from feedline._storage.unpacked import Shelved, for_one_pass
+
+MAX_RECORD_BYTES = 1 << 30
+
+_MAX_HEADER_BYTES = 1 << 20
+_FOUND_AT_ONCE = 1 << 10
+_METADATA = re.compile(r"__[^/]*__($|/)")
+
+
+@dataclass(frozen=True)
+class Tar(Format):
+    """A member's name is only ever text: nothing is extracted, and links are not followed."""
+
+    suffixes = (".tar", ".tgz", ".tzst")
+
+    def obstacle(self, file: DataFile) -> str | None:
+        return compression_of(file) and "is compressed"
+
+    def scan(self, block: Block) -> Iterator[Found]:
+        spans = _spans(block.file)
+        while batch := list(islice(spans, _FOUND_AT_ONCE)):
+            starts, stops = zip(*batch, strict=True)
+            yield Found.at(starts, stops, 0, lines=0)
+
+    def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
+        for data in cut_out(_content(block.file), spans, MAX_RECORD_BYTES):
+            record: dict[str, Any] = {}
+            for member, key, extension in _members(tarfile.TarFile(fileobj=io.BytesIO(data), encoding="utf-8")):
+                record["__key__"] = key
+                if extension in record:
+                    raise MalformedError(f"{member.name!r} is in the record twice.\nRename one of them, {SKIP}")
+                if member.issparse():
+                    raise MalformedError(f"{member.name!r} is a sparse file.\nPack it without --sparse, {SKIP}")
+                record[extension] = data[member.offset_data : member.offset_data + member.size]
+            yield record
+
+    def place(self, file: DataFile, line: int, span: Span | None) -> str:
+        """Reads the record's first header."""
+        assert span is not None
+        stream = _content(file).open()
+        stream.seek(span[0])
+        return f"member {tarfile.TarFile(fileobj=stream, encoding='utf-8').next().name}"  # type: ignore[union-attr]
+
+
+def _content(file: DataFile) -> Ranges:
+    return Shelved(unpack, file) if compression_of(file) else file
+
+
+def _members(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
+    """The members that belong to a record, each with its key and extension."""
+    while member := archive.next():
+        archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the archive.
+        folder, slash, name = member.name.rpartition("/")
+        stem, dot, extension = name.partition(".")
+        if member.isreg() and stem and dot and not _METADATA.match(member.name):
+            yield member, folder + slash + stem, extension.lower()
+
+
+def _spans(file: DataFile) -> Iterator[tuple[int, int]]:
+    if not file.size:
+        raise DataError(f"{file}: the file is empty.\nCopy or download it again, or leave it out.")
+    stream = _Headers(for_one_pass(_content(file)))
+    try:
+        # It reads on past an end mark, so that archives joined with `cat` are whole and gzip's checksum is reached.
+        archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), tarinfo=_Strict, ignore_zeros=True, encoding="utf-8")
+        for _, members in groupby(_members(archive), key=lambda found: found[1]):
+            extents = [(member.offset, archive.offset) for member, _, _ in members]
+            yield extents[0][0], extents[-1][1]
+    except DataError:
+        raise
+    except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
+        problem = "not a tar file" if stream.tell() <= tarfile.BLOCKSIZE else "the tar file is damaged or cut short"
+        raise DataError(f"{file}: {problem} ({error}).\nCopy or download it again, or leave it out.") from None
+
+
+class _Headers:
+    """A stream for `tarfile`, which would read a header of any size that a file states, and follow one backwards."""
+
+    def __init__(self, content: Ranges) -> None:
+        self._stream = content.open()
+        self.tell = self._stream.tell
+        self.is_at_end_mark = False
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
+            raise tarfile.ReadError(f"a header is larger than the limit of {_MAX_HEADER_BYTES >> 20} MiB")
+        return self._stream.read(size)
+
+    def seek(self, position: int) -> int:
+        if position < self.tell() - 1:
+            raise tarfile.ReadError("a member's size is negative")
+        return self._stream.seek(position)
+
+
+class _Strict(tarfile.TarInfo):
+    """By itself, `tarfile` takes a damaged or missing header for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Self:
+        stream = archive.fileobj
+        may_end, stream.is_at_end_mark = stream.is_at_end_mark, False
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:
+            stream.is_at_end_mark = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
+            if stream.is_at_end_mark or (may_end and isinstance(error, tarfile.EmptyHeaderError)):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(f"{error} at byte {archive.offset}") from None
