@@ -35,6 +35,6 @@ __all__ = [
     "mix",
     "parquet",
     "sequence",
-    "tar",
     "shared",
+    "tar",
 ]

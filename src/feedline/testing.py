@@ -57,7 +57,7 @@ def _check_split(data: Dataset, epoch: int, shards: int, steps: int) -> None:
     stopped = _Job(data, epoch)
     head = stopped.take(max(1, min(steps, stopped.length or steps) // 2))
     state = json.loads(json.dumps(stopped.loaders[0].state_dict()))
-    if not (state["finished"] or data._schedule(shards=shards).steps.obstacle(state["offset"])):
+    if not (state["finished"] or data._schedule(shards=shards).steps.obstacle(state["lap"], state["offset"])):
         found = _records(head + _Job(data, epoch, shards, state).take(steps - len(head)))
         _compare(expected[: len(found)], found[: len(expected)], f"epoch {epoch} resumed on {shards} shards", "record")
 

@@ -11,13 +11,13 @@ any_steps = st.builds(
 def walk(steps, offset):
     for _ in range(steps.count(offset)):
         yield offset, [steps.micro_batch(0, offset, part) for part in range(steps.parts)]
-        offset = steps.stop(offset)
+        offset = steps.stop(0, offset)
 
 
 @settings(max_examples=500)
 @given(any_steps, st.integers(0, 60))
 def test_from_any_offset_each_record_comes_once_and_no_part_is_empty(steps, offset):
-    assume(offset <= steps.length and not steps.obstacle(offset))
+    assume(offset <= steps.length and not steps.obstacle(0, offset))
     real = []
     for _, parts in walk(steps, offset):
         sizes = [len(positions) for positions, _ in parts]
@@ -32,7 +32,7 @@ def test_from_any_offset_each_record_comes_once_and_no_part_is_empty(steps, offs
 @given(any_steps)
 def test_a_seek_lands_where_a_walk_does(steps):
     assume(not steps.obstacle())
-    assert [offset for offset, _ in walk(steps, 0)] == [steps.start(step) for step in range(steps.count())]
+    assert [offset for offset, _ in walk(steps, 0)] == [steps.start(0, 0, step) for step in range(steps.count())]
 
 
 def test_a_short_last_step_borrows_no_more_than_it_needs():

@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, Self
 
 from feedline._errors import DataError
-from feedline._loader import state
+from feedline._loader import mix_state, state
 from feedline._loader.cursor import Cursor
 from feedline._loader.epoch import Epoch
 from feedline._loader.explanation import Explanation, explain
@@ -20,6 +20,7 @@ from feedline._loader.staffing import Staffing
 from feedline._loader.stats import Stats, Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.mixing import Mix
 from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Schedule
 from feedline._workers.buffers import BufferPool
@@ -33,7 +34,7 @@ class Loader:
     Args:
         data: A dataset after `batch`.
         shard: By default looked up at first use, from torch.distributed or the launcher's environment.
-        accumulate: Micro-batches that make this shard's part of a step.
+        accumulate: Micro-batches that make this shard's part of a step. By default 1, or what `per_step` implies.
         steps: Steps in an epoch. Each epoch then goes on where the last one stopped, through the repeated data.
         workers: By default this rank's share of the cores. With 0, the work runs in the caller.
         executor: "thread", "process" or a `concurrent.futures.Executor`. By default processes if the pipeline runs any
@@ -48,7 +49,7 @@ class Loader:
         data: Dataset,
         *,
         shard: Shard | tuple[int, int] | None = None,
-        accumulate: int = 1,
+        accumulate: int | None = None,
         steps: int | None = None,
         workers: int | None = None,
         executor: ExecutorChoice | None = None,
@@ -67,7 +68,7 @@ class Loader:
             raise TypeError(f"shard must be a feedline.Shard(index, count), not {shard!r}.")
         self._data = data
         self._shard = Shard(*shard) if isinstance(shard, tuple) else shard
-        self._accumulate = whole_number("accumulate", accumulate)
+        self._accumulate = accumulate if accumulate is None else whole_number("accumulate", accumulate)
         self._steps = None if steps is None else whole_number("steps", steps)
         self._staffing = Staffing(workers, executor, prefetch, max_bytes, timeout)
         self._tally = Tally()
@@ -83,15 +84,17 @@ class Loader:
         """The epoch that the next loop gives. It advances once `len(loader)` micro-batches were delivered."""
         return self._cursor.epoch
 
+    @property
+    def accumulate(self) -> int:
+        """Micro-batches in this shard's part of a step."""
+        return self._schedule(self._shard_if_needed()).accumulate
+
     def __len__(self) -> int:
         """Micro-batches in an epoch: exact, and equal on every rank and in every epoch."""
-        assert self._data._batching is not None
-        # Most lengths need no shard, and a framework may ask before it has started its ranks.
-        shard = self.shard if self._data._batching.grouping.grows_with_shards else Shard(0, 1)
-        steps = self._schedule(shard).steps_per_epoch
-        if steps is None:
+        schedule = self._schedule(self._shard_if_needed())
+        if schedule.steps_per_epoch is None:
             raise TypeError("A loader of endless data has no length.\nPass steps= to give its epochs one.")
-        return steps * self._accumulate
+        return schedule.steps_per_epoch * schedule.accumulate
 
     def __bool__(self) -> bool:
         return bool(self._data)
@@ -108,14 +111,17 @@ class Loader:
         """The position after the last delivered batch, as plain JSON. Any rank's resumes the job on any ranks."""
         progress = self._cursor.progress
         if progress is None:
-            progress = state.Progress(self._schedule(self.shard if self.epoch else Shard(0, 1)).at(self.epoch))
-        return state.save(progress, self._identity())
+            progress = state.Progress(self._schedule(self.shard).at(self.epoch) if self.epoch else Position(0, 0, 0, 0))
+        return state.save(progress, self._identity()) | self._mixture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop go on from a saved position, or raises `StateError` naming what does not fit."""
         progress = state.load(state_dict, self._identity())
         if self._shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
             state.resume_position(progress, self._schedule(self._shard))
+        if isinstance(self._data.source, Mix):
+            self._data = mix_state.resumed(self._data, state_dict.get("mix"), progress.position)
+            self.close()  # The workers hold the mix as it was.
         self._cursor.load(progress)
 
     def explain(self, step: int, epoch: int | None = None) -> Explanation:
@@ -152,8 +158,18 @@ class Loader:
     def _identity(self) -> dict[str, Any]:
         return state.identity(self._data, self._steps)
 
+    def _mixture(self) -> dict[str, Any]:
+        return {"mix": mix_state.describe(self._data.source)} if isinstance(self._data.source, Mix) else {}
+
+    def _shard_if_needed(self) -> Shard:
+        """Most lengths need no shard, and a framework may ask before it has started its ranks."""
+        assert self._data._batching is not None
+        return self.shard if self._data._batching.grouping.grows_with_shards else Shard(0, 1)
+
     def _schedule(self, shard: Shard) -> Schedule:
-        return self._data._schedule(shard.index, shard.count, self._accumulate, self._steps)
+        assert self._data._batching is not None
+        accumulate = self._data._batching.grouping.accumulate(shard.count, self._accumulate)
+        return self._data._schedule(shard.index, shard.count, accumulate, self._steps)
 
     def _checked_schedule(self) -> Schedule:
         schedule = self._schedule(self.shard)

@@ -9,8 +9,8 @@ from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import BatchMaker
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
-from feedline._workers.choice import ExecutorChoice, checked_executor, open_pool
-from feedline._workers.machine import cores_per_rank, memory_per_rank
+from feedline._workers.choice import ExecutorChoice, checked_executor, open_pool, worker_count
+from feedline._workers.machine import memory_per_rank
 from feedline._workers.pool import CannotShip
 from feedline._workers.supervisor import Supervisor
 
@@ -34,7 +34,7 @@ class Staffing:
             raise ValueError(f"timeout must be a number of seconds above 0, or None, not {self.timeout!r}.")
 
     def feed(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
-        workers = self._worker_count()
+        workers = worker_count(self.workers, self.executor)
         if workers == 0:
             return Inline(schedule, maker)
         executor = self.executor or ("process" if maker.runs_users_code else "thread")
@@ -54,8 +54,3 @@ class Staffing:
         supervisor = Supervisor(maker, pool, self.timeout, count_restart)
         max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
         return Prefetch(schedule, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
-
-    def _worker_count(self) -> int:
-        if self.workers is not None:
-            return self.workers
-        return getattr(self.executor, "_max_workers", None) or cores_per_rank()

@@ -6,6 +6,7 @@ from typing import Any
 
 from feedline._errors import StateError, printable
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.mixing import Mix
 from feedline._plan.keys import ORDER_VERSION, derive
 from feedline._plan.schedule import Position, Schedule
 
@@ -31,7 +32,7 @@ def identity(data: Dataset, steps: int | None) -> dict[str, Any]:
     assert data._batching is not None
     return {
         "seed": data._order.seed,
-        "records": len(data.source),
+        "records": data.source.size if isinstance(data.source, Mix) else len(data.source),
         "fingerprint": f"{derive(data.source.fingerprint()):016x}",
         "order": _short(str(data._order)),
         "batching": data._batching.grouping.signature,
@@ -91,7 +92,7 @@ def resume_position(progress: Progress, schedule: Schedule) -> Position:
     left = schedule.steps.count(position.offset)
     if left is not None and left < 0:
         raise StateError(f"This state's offset, {position.offset}, lies past the data.\nUse another checkpoint.")
-    if obstacle := schedule.steps.obstacle(position.offset):
+    if obstacle := schedule.steps.obstacle(position.lap, position.offset):
         raise StateError(
             f"This state cannot go on under this split: {obstacle} Fewer shards can also finish the epoch."
         )

@@ -1,7 +1,7 @@
 """Checks on what users pass."""
 
 import operator
-from typing import Any
+from typing import Any, get_args
 
 
 def whole_number(name: str, value: Any, least: int | None = 1) -> int:
@@ -17,3 +17,10 @@ def whole_number(name: str, value: Any, least: int | None = 1) -> int:
 def require_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise TypeError(f"{name} takes a function, not {value!r}.")
+
+
+def one_of(name: str, value: Any, choices: Any) -> None:
+    """`choices` is a `Literal`."""
+    if value not in get_args(choices):
+        *others, last = (f'"{choice}"' for choice in get_args(choices))
+        raise ValueError(f"{name} must be {', '.join(others)} or {last}, not {value!r}.")

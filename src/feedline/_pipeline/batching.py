@@ -11,14 +11,14 @@ import numpy as np
 
 from feedline._errors import DataError
 from feedline._pipeline.arguments import require_callable
-from feedline._pipeline.collate import collate
+from feedline._pipeline.collate import Collation, collate
 from feedline._pipeline.maps import Collator
-from feedline._pipeline.reader import Chain, Reader
+from feedline._pipeline.reader import Chain
 from feedline._pipeline.run import Made, Run, size_of
+from feedline._pipeline.work import RecordWork
 from feedline._plan.order import Order
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, Last, Steps
-from feedline._workers.supervisor import Work
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Collate = Callable[[list[Any]], Any]
@@ -26,6 +26,8 @@ Collate = Callable[[list[Any]], Any]
 
 class Grouping(ABC):
     """A rule for steps that holds for any number of micro-batches in a step."""
+
+    last: Last
 
     @abstractmethod
     def steps(self, order: Order, parts: int) -> Steps: ...
@@ -37,7 +39,11 @@ class Grouping(ABC):
 
     @property
     def pads(self) -> bool:
-        return False
+        return self.last == "pad"
+
+    def accumulate(self, shards: int, asked: int | None) -> int:
+        """Micro-batches in a shard's part of a step."""
+        return asked or 1
 
     @property
     def grows_with_shards(self) -> bool:
@@ -58,10 +64,6 @@ class ByCount(Grouping):
         return "batch(per_shard=...)" if self.per_shard else f"batch({self.size})"
 
     @property
-    def pads(self) -> bool:
-        return self.last == "pad"
-
-    @property
     def grows_with_shards(self) -> bool:
         return self.per_shard
 
@@ -72,25 +74,24 @@ class Batching:
 
     grouping: Grouping
     collate: Chain
-    """Empty for the default collation."""
+    """A user's function. If it is empty, `built_in` collates."""
+    built_in: Collation | None = None
     chain: Chain = Chain(scope="batch/")
     """These take whole micro-batches."""
     laps: int | None = 1
 
     @classmethod
     def of(cls, grouping: Grouping, collate: Collate | None) -> "Batching":
-        if collate is None:
-            return cls(grouping, Chain())
+        if collate is None or isinstance(collate, Collation):
+            return cls(grouping, Chain(), collate)
         require_callable("collate", collate)
         return cls(grouping, Chain((Collator(collate),)))
 
 
 @dataclass(frozen=True)
-class BatchMaker(Work):
-    """What workers run."""
+class BatchMaker(RecordWork):
+    """What a loader's workers run."""
 
-    reader: Reader
-    order: Order
     batching: Batching
 
     @property
@@ -104,30 +105,14 @@ class BatchMaker(Work):
         skipped = [skip for skip in run.skipped if skip.place < task.real]
         return Made(batch, task.real, size_of(batch), run.seconds, skipped)
 
-    def locate(self, task: Task, place: int) -> str:
-        if place == NO_RECORD and len(task.picks) > 1:
-            return f"the batch that starts with {self.reader.locate(task.picks, 0)}"
-        return self.reader.locate(task.picks, place if 0 <= place < len(task.picks) else 0)
-
-    def trials(self, task: Task) -> dict[int, Task]:
-        def alone(place: int) -> Task:
-            condemned = tuple((0, why) for at, why in task.condemned if at == place)
-            return Task(task.position, task.picks[place : place + 1], 1, condemned, is_trial=True)
-
-        return {place: alone(place) for place in range(len(task.picks))}
-
-    def without(self, task: Task, place: int, why: str) -> Task | None:
-        if len(task.condemned) >= self.reader.skip_limit:
-            return None
-        return task._replace(condemned=(*task.condemned, (place, why)))
-
     def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
         batching = self.batching
         if batching.collate.operations:
             batch = self._on_batch(batching.collate, list(records), task, run)
         else:
             start = perf_counter()
-            batch = collate(records, partial(self.reader.locate, task.picks), run.workspace)
+            merge = collate if batching.built_in is None else batching.built_in._collate
+            batch = merge(records, partial(self.reader.locate, task.picks), run.workspace)
             run.charge("collate", start)
         if not batching.grouping.pads:
             return self._on_batch(batching.chain, batch, task, run)

@@ -1,5 +1,6 @@
 """The default collation: a list of records to one batch."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from feedline._sources.columns import Columns
 from feedline._workers.workspace import Workspace
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
+_OTHER_SHAPE = "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens."
 
 
 def collate(records: Sequence[Any], locate: Callable[[int], str], workspace: Workspace) -> Any:
@@ -18,10 +20,20 @@ def collate(records: Sequence[Any], locate: Callable[[int], str], workspace: Wor
 
     Integers become int64, except in arrays of bytes, which are pixels.
     """
-    return _Collation(locate, workspace).merge(records, "record")
+    return _Merger(locate, workspace).merge(records, "record")
 
 
-class _Collation:
+class Collation(ABC):
+    """A built-in `collate=`. It is also a plain function of a list of records, as torch's `DataLoader` wants."""
+
+    @abstractmethod
+    def _collate(self, records: Sequence[Any], locate: Callable[[int], str], workspace: Workspace) -> Any: ...
+
+    def __call__(self, records: Sequence[Any]) -> Any:
+        return self._collate(records, "record {} of the batch".format, Workspace())
+
+
+class _Merger:
     def __init__(self, locate: Callable[[int], str], workspace: Workspace) -> None:
         self._locate = locate
         self._workspace = workspace
@@ -54,7 +66,7 @@ class _Collation:
         return array.astype(_batch_dtype(array.dtype, 0), copy=False)
 
     def _stack(self, arrays: list[Any], field: str) -> NDArray[Any]:
-        self._require_equal(arrays, field, "shape", np.shape, "Give them one shape, or pass collate= to batch().")
+        self._require_equal(arrays, field, "shape", np.shape, _OTHER_SHAPE)
         dtype = _batch_dtype(np.result_type(*{array.dtype for array in arrays}), arrays[0].ndim)
         return np.stack(arrays, out=self._workspace.empty((len(arrays), *arrays[0].shape), dtype))
 
@@ -86,7 +98,7 @@ def _batch_dtype(dtype: np.dtype[Any], record_dimensions: int) -> np.dtype[Any]:
 def _as_array(value: Any) -> NDArray[Any] | None:
     """The numbers in an array, a tensor or a regular list; None for anything else."""
     if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
-        return _from_tensor(value.detach())
+        return tensor_as_array(value.detach())
     if not isinstance(value, (np.ndarray, list, *_NUMBERS)):
         return None
     try:
@@ -98,7 +110,7 @@ def _as_array(value: Any) -> NDArray[Any] | None:
     return None if array.dtype.kind in "OSU" else array
 
 
-def _from_tensor(tensor: Any) -> NDArray[Any]:
+def tensor_as_array(tensor: Any) -> NDArray[Any]:
     if str(tensor.dtype) == "torch.bfloat16":
         import ml_dtypes
 

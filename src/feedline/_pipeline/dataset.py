@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import copy
 import itertools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, SupportsIndex, get_args, overload
+from pathlib import Path
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
-from feedline._pipeline.arguments import require_callable, whole_number
+from feedline._pipeline.arguments import one_of, require_callable, whole_number
 from feedline._pipeline.batching import Batching, BatchMaker, ByCount, Collate
 from feedline._pipeline.fields import Rename, Select
-from feedline._pipeline.maps import Map, RandomMap
+from feedline._pipeline.maps import BatchedMap, Map, RandomMap, Verdict
 from feedline._pipeline.operation import Operation
 from feedline._pipeline.reader import Reader
 from feedline._pipeline.run import Run
 from feedline._pipeline.skipping import SkipCount, SkipErrors
-from feedline._plan.order import AsStored, Order, Picks, Repeated, Shuffled, Sliced
+from feedline._pipeline.stored.cached import Cached
+from feedline._pipeline.stored.measured import IsTrue, Measured
+from feedline._pipeline.stored.passes import Pass
+from feedline._pipeline.tokens.budget import Budget, ByTokens, TooLong, Truncate
+from feedline._pipeline.tokens.lengths import Lengths
+from feedline._pipeline.tokens.packing import PackMode, SplitPacked, WholePacked
+from feedline._pipeline.tokens.pad import Pad
+from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
-from feedline._sources.source import Source
+from feedline._sources.source import Blocked, Source
+from feedline._storage.paths import PathLike, absolute
+from feedline._workers.choice import ExecutorChoice, checked_executor
 from feedline._workers.workspace import Workspace
 
 _READ_AT_ONCE = 64
@@ -41,7 +52,7 @@ class Dataset:
                 "Use feedline.sequence() for anything with a length and items."
             )
         self._reader = Reader(source)
-        self._order: Order = AsStored(len(source))
+        self._order: Order = AsStored(source)
         self._batching: Batching | None = None
 
     @property
@@ -52,23 +63,70 @@ class Dataset:
     def shuffle(self, seed: int = 0) -> Dataset:
         """A full permutation, new each epoch, that costs no memory. The seed also keys all random operations."""
         self._require_records("shuffle")
-        if self._order.length is None:
+        if self._order.passes is None:
             raise ValueError("An endless dataset cannot be shuffled.\nCall shuffle() before repeat().")
         seed = whole_number("seed", seed, least=None)
+        if isinstance(self.source, Blocked) and self.source.obstacle:
+            warnings.warn(
+                f"{self.source.obstacle}, so a full shuffle unpacks much of the data for each record.\n"
+                "Add .cache() to store the records for random access, or shuffle a few blocks at a time with window=.",
+                stacklevel=2,
+            )
         return self._with(_order=Shuffled(self._order, seed), _reader=replace(self._reader, seed=seed))
 
-    def map(self, fn: Callable[[Any], Any] | Operation) -> Dataset:
-        """Replaces each record with `fn(record)`; after `batch`, each micro-batch."""
+    def map(self, fn: Callable[[Any], Any] | Operation, batched: bool = False) -> Dataset:
+        """Replaces each record with `fn(record)`; after `batch`, each micro-batch.
+
+        If `batched`, `fn` takes a list of records and returns as many. Each result must depend on its record alone.
+        """
         if isinstance(fn, Operation):
             self._require_records(f"map({type(fn).__name__}(...))")
             return self._then(fn)
         require_callable("map", fn)
-        return self._then(Map(fn))
+        if batched:
+            self._require_records("map(batched=True)")
+        return self._then(BatchedMap(fn) if batched else Map(fn))
 
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Dataset:
         """Like `map`, with a generator keyed by the seed, the epoch, the record and the operation."""
         require_callable("random_map", fn)
         return self._then(RandomMap(fn))
+
+    def filter(self, fn: Callable[[Any], object]) -> Dataset:
+        """Keeps the records for which `fn(record)` is true. One pass at first use finds them, so `len` stays exact."""
+        self._require_records("filter")
+        require_callable("filter", fn)
+        verdicts = replace(self._reader, chain=self._reader.chain.then(Verdict(fn)))
+        kept = Measured(Pass(verdicts, self._order.base, "filter()"), IsTrue())
+        return self._with(_order=self._order.over(Filtered(self._order.base, kept)))
+
+    def cache(
+        self,
+        dir: PathLike | None = None,
+        version: str = "",
+        *,
+        workers: int | None = None,
+        executor: ExecutorChoice | None = None,
+    ) -> Dataset:
+        """Stores the records so far at first use, built by all ranks together and mapped by all.
+
+        It is built again when the files, a tokenizer, a function or `version` changes. Data in memory needs a
+        `version`. `workers` and `executor` are as for a loader.
+        """
+        self._require_records("cache")
+        workers = workers if workers is None else whole_number("workers", workers, least=0)
+        over = Pass(self._reader, self._order.base, "cache()", str(version), workers, checked_executor(executor))
+        if not over.can_be_stored:
+            raise ValueError(
+                "cache() cannot tell when these records change, since they come from memory or have no fingerprint.\n"
+                'Pass version="1", and change it whenever they do.'
+            )
+        source = Cached(over, None if dir is None else Path(absolute(dir)))
+        return self._over(source, self._order.over(AsStored(source)))
+
+    def count_tokens(self, key: str = "input_ids") -> int:
+        """The total over the records, repeats aside. A cache knows it; other data takes one stored pass."""
+        return self._lengths(key, "count_tokens").total
 
     def skip_errors(self, limit: int = 100) -> Dataset:
         """Replaces a record that cannot be read, or that an earlier operation fails on, with another of the dataset.
@@ -94,7 +152,7 @@ class Dataset:
     def repeat(self, times: int | None = None) -> Dataset:
         """`times` passes as one epoch, each with its own order and draws. Endless by default."""
         times = None if times is None else whole_number("times", times)
-        if self._length is None:
+        if self._is_endless:
             return self
         if self._batching is None:
             return self._with(_order=Repeated(self._order, times))
@@ -117,10 +175,54 @@ class Dataset:
         self._require_records("batch")
         if (size is None) == (per_shard is None):
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
-        if last not in get_args(Last):
-            raise ValueError(f'last must be "keep", "drop" or "pad", not {last!r}.')
+        one_of("last", last, Last)
         count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
         return self._with(_batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
+
+    def batch_by_tokens(
+        self,
+        max_tokens: int,
+        per_step: int | None = None,
+        max_records: int | None = None,
+        key: str = "input_ids",
+        collate: Collate | None = None,
+        *,
+        too_long: TooLong = "raise",
+        last: Last = "keep",
+    ) -> Dataset:
+        """Micro-batches of records of nearly one length, each of at most `max_tokens` with its padding.
+
+        A step takes one for each shard and accumulation, or `per_step` on any number of shards. A record over the
+        budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default.
+        """
+        budget = Budget.checked(max_tokens, max_records, collate, too_long)
+        one_of("last", last, Last)
+        per_step = per_step if per_step is None else whole_number("per_step", per_step)
+        base, seed = self._order.base, self._order.seed
+        grouping = ByTokens(self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step)
+        batching = replace(Batching.of(grouping, collate or Pad(0, key=key)), laps=self._order.passes)
+        fitting = self._then(Truncate(key, budget.longest)) if too_long == "truncate" else self
+        return fitting._with(_order=base if seed is None else Seeded(base, seed), _batching=batching)
+
+    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Dataset:
+        """Rows of `length` tokens, with `position_ids` and `labels` that keep their documents apart.
+
+        "split" lays the documents end to end in each epoch's order. "whole" cuts no document that fits: its rows are
+        packed once, and then shuffled as rows.
+        """
+        one_of("mode", mode, PackMode)
+        shape = self._lengths(key, "pack"), whole_number("length", length), whole_number("pad_id", pad_id, least=None)
+        seed, passes = self._order.seed, self._order.passes
+        source: Source
+        if mode == "whole":
+            source = WholePacked(*shape)
+        else:
+            one_epoch = self._order.parent if isinstance(self._order, Repeated) and not passes else self._order
+            source, passes = SplitPacked(*shape, one_epoch), passes and 1
+        order: Order = AsStored(source)
+        if seed is not None:
+            order = Shuffled(order, seed) if mode == "whole" else Seeded(order, seed)
+        return self._over(source, order if passes == 1 else Repeated(order, passes))
 
     def __len__(self) -> int:
         if self._length is None:
@@ -164,6 +266,17 @@ class Dataset:
     def _length(self) -> int | None:
         return self._order.length if self._batching is None else self._schedule().steps_per_epoch
 
+    @property
+    def _is_endless(self) -> bool:
+        return self._order.passes is None or (self._batching is not None and self._batching.laps is None)
+
+    def _lengths(self, key: str, method: str) -> Lengths:
+        self._require_records(method)
+        return Lengths(self._reader, self._order.base, key, f"{method}()")
+
+    def _over(self, source: Source, order: Order) -> Dataset:
+        return self._with(_reader=Reader(source, seed=self._reader.seed), _order=order)
+
     def _schedule(self, shard: int = 0, shards: int = 1, accumulate: int = 1, limit: int | None = None) -> Schedule:
         assert self._batching is not None
         steps = self._batching.grouping.steps(self._order, shards * accumulate)
@@ -200,7 +313,8 @@ class Dataset:
             return self._with(_batching=None)[positions.start * size : positions.stop * size]._with(
                 _batching=self._batching
             )
-        return self._with(_order=Sliced(self._order, positions))
+        sliced, seed = Sliced(self._order, positions), self._order.seed
+        return self._with(_order=sliced if seed is None else Reshuffled(sliced, seed))
 
     def _then(self, operation: Operation) -> Dataset:
         if self._batching is None:

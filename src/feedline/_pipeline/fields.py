@@ -17,6 +17,14 @@ class FieldOperation(Operation):
     def _sources(self, names: Sequence[str]) -> dict[str, str]:
         """For each field of the result, the field that it comes from."""
 
+    def _keeps(self, name: str) -> bool:
+        """Whether a field of this name comes through as it is."""
+        return self._sources([name]).get(name) == name
+
+    @property
+    def _identity(self) -> object:
+        return str(self)
+
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if isinstance(records, Columns):
             return Columns(self._fields(records.columns, context, 0), len(records))

@@ -10,27 +10,32 @@ import numpy as np
 T = TypeVar("T")
 
 
-class Seeder:
-    """Seeds the generators before each call of a function, and leaves them afterwards as it found them.
+def seeded(keys: list[int], loop: Callable[[Callable[[int], T]], list[T]], call: Callable[[int], T]) -> list[T]:
+    """`loop(call)`, with the generators seeded by `keys[index]` before each `call(index)`, and restored afterwards.
 
     That costs about 7 microseconds a call, which cannot be spared where a function seems not to draw: it may draw and
     put the state back, and one that first draws late cannot be called again, as it may have changed its record.
     """
+    borrowed = _Borrowed()
 
-    def run(
-        self, keys: Callable[[], Any], loop: Callable[[Callable[[int], T]], list[T]], call: Callable[[int], T]
-    ) -> list[T]:
-        """`loop(call)`, with the generators seeded by `keys()[index]` before each `call(index)`."""
-        seeds, borrowed = keys().tolist(), _Borrowed()
+    def seeded_call(index: int) -> T:
+        borrowed.seed(keys[index])
+        return call(index)
 
-        def seeded_call(index: int) -> T:
-            borrowed.seed(seeds[index])
-            return call(index)
+    try:
+        return loop(seeded_call)
+    finally:
+        borrowed.give_back()
 
-        try:
-            return loop(seeded_call)
-        finally:
-            borrowed.give_back()
+
+def watched(call: Callable[[], T]) -> tuple[T, bool]:
+    """The result, and whether a generator was drawn from on the way. The generators are restored."""
+    borrowed = _Borrowed()
+    try:
+        borrowed.seed(0)
+        return call(), borrowed.moved()
+    finally:
+        borrowed.give_back()
 
 
 class _Borrowed:
@@ -51,6 +56,15 @@ class _Borrowed:
         np.random.seed(key >> 32)  # torch takes the low half, and from the same half both would draw the same bits.
         if self._torch is not None:
             self._torch.manual_seed(key)
+
+    def moved(self) -> bool:
+        after = self._snapshot()
+        self.seed(self._key)
+        return after != self._snapshot()
+
+    def _snapshot(self) -> object:
+        numpy: Any = np.random.get_state()
+        return random.getstate(), bytes(numpy[1]), numpy[2:], self._torch and self._torch.get_state().numpy().tobytes()
 
     def give_back(self) -> None:
         _imports.watchers.discard(self._look_for_torch)

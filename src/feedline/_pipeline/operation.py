@@ -20,6 +20,8 @@ class Context:
     workspace: Workspace
     places: Sequence[int] = (NO_RECORD,)
     """Each record's place in the task, for `workspace.mark`."""
+    may_draw: bool = True
+    """If not, the global generators are only watched, which is much cheaper than seeding them."""
 
 
 class Operation(ABC):
@@ -33,6 +35,11 @@ class Operation(ABC):
     def _name(self) -> str:
         """What statistics call it."""
         return type(self).__name__
+
+    @property
+    def _identity(self) -> object:
+        """What a cache's key must cover of it."""
+        return repr(self)
 
     @property
     def _runs_users_code(self) -> bool:

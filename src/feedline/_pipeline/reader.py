@@ -8,6 +8,7 @@ from typing import Any
 
 from feedline._errors import DataError, printable
 from feedline._pipeline.blame import blame
+from feedline._pipeline.composite import Composite
 from feedline._pipeline.operation import Context, Operation
 from feedline._pipeline.run import Run
 from feedline._pipeline.skipping import Guard, SkipErrors
@@ -47,7 +48,7 @@ class Chain:
     ) -> Sequence[Any]:
         for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
             keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
-            records = operation._apply(records, Context(keys, locate, run.workspace, run.places))
+            records = operation._apply(records, Context(keys, locate, run.workspace, run.places, run.may_draw))
             run.charge(operation._name, start)
         return records
 
@@ -66,17 +67,22 @@ class Reader:
 
     @property
     def runs_users_code(self) -> bool:
+        if isinstance(self.source, Composite) and self.source.runs_users_code:
+            return True
         return self.chain.runs_users_code or not type(self.source).__module__.startswith("feedline.")
 
     @property
     def skip_limit(self) -> int:
-        return max((guard.limit for guard in self._guards.values()), default=0)
+        inner = self.source.skip_limit if isinstance(self.source, Composite) else 0
+        return max((guard.limit for guard in self._guards.values()), default=inner)
 
     def read(self, picks: Picks, run: Run, order: Order) -> Sequence[Any]:
         """`order` is where stand-ins come from."""
         return self._read(len(self.chain.operations), order, picks, run)
 
     def locate(self, picks: Picks, index: int) -> str:
+        if isinstance(self.source, Composite):
+            return printable(self.source.locate_pick(picks[index : index + 1]))
         return printable(self.source.locate(int(picks.ids[index])))
 
     @cached_property
@@ -86,7 +92,9 @@ class Reader:
     def _read(self, stop: int, order: Order, picks: Picks, run: Run, guarded: bool = False) -> Sequence[Any]:
         """The records after `stop` operations. If `guarded`, the last of those is the guard that asks."""
         last = max((place for place in self._guards if place < stop - guarded), default=-1)
-        if last < 0:
+        if last < 0 and isinstance(self.source, Composite):
+            records = self.source.read_picks(picks, run)
+        elif last < 0:
             start = perf_counter()
             records = self._from_source(picks)
             run.charge("read", start)

@@ -38,6 +38,8 @@ class Run:
     """For each record being read, its place in the task."""
     condemned: Sequence[tuple[int, str]] = ()
     """Places whose record kills its worker, and how. One comes twice if the stand-in does too."""
+    may_draw: bool = True
+    """False where the results are stored, and draws therefore refused."""
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
 

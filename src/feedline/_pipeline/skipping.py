@@ -38,6 +38,10 @@ class SkipErrors(Operation):
     def _name(self) -> str:
         return "skip_errors"
 
+    @property
+    def _identity(self) -> object:
+        return self._name
+
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if not isinstance(records, Columns):
             return records

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -41,34 +43,52 @@ class Picks:
 
 
 class Order(ABC):
-    """A pure map from positions to records. Its `str` goes into states, so it names all that the map depends on."""
+    """A pure map from positions to records. Its `str` goes into states, so it names all that the map depends on.
+
+    Only `length`, `resolve` and `str` may need an index or a pass over the data.
+    """
 
     @property
     @abstractmethod
     def length(self) -> int | None:
         """Positions in an epoch, or None if it has no end."""
 
-    @property
-    @abstractmethod
-    def seed(self) -> int | None:
-        """The seed of the last shuffle, if there is one."""
-
     @abstractmethod
     def resolve(self, picks: Picks) -> Picks:
         """The records at these positions."""
 
+    @property
+    def seed(self) -> int | None:
+        """The seed of the last shuffle, if there is one."""
+        return None
+
+    @property
+    def base(self) -> Order:
+        """The order less its last shuffles and repeats: each record at one position, the same in every epoch."""
+        return self
+
+    @property
+    def passes(self) -> int | None:
+        """How often an epoch goes through `base`, or None if it has no end."""
+        return 1
+
+    def over(self, base: Order) -> Order:
+        """The same shuffles and repeats of other records."""
+        return base
+
 
 @dataclass(frozen=True)
 class AsStored(Order):
-    size: int | None
+    records: Sized | None
+    """None if they have no end."""
 
-    @property
+    @cached_property
     def length(self) -> int | None:
-        return self.size
+        return None if self.records is None else len(self.records)
 
     @property
-    def seed(self) -> None:
-        return None
+    def passes(self) -> int | None:
+        return None if self.records is None else 1
 
     def resolve(self, picks: Picks) -> Picks:
         return picks
@@ -78,8 +98,52 @@ class AsStored(Order):
 
 
 @dataclass(frozen=True)
-class Derived(Order):
-    """An order made from another."""
+class Sliced(Order):
+    """Some positions of the parent's epoch 0, so that two slices of one shuffle never leak into each other."""
+
+    parent: Order
+    positions: range
+
+    @property
+    def length(self) -> int:
+        return len(self.positions)
+
+    def resolve(self, picks: Picks) -> Picks:
+        ids = self.positions.start + picks.ids * self.positions.step
+        return self.parent.resolve(Picks(ids, np.zeros_like(picks.epochs), picks.visits))
+
+    def __str__(self) -> str:
+        return f"{self.parent}[{self.positions.start}:{self.positions.stop}:{self.positions.step}]"
+
+
+class Choice(Protocol):
+    @property
+    def values(self) -> Ids:
+        """Rising positions."""
+
+    @property
+    def digest(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Filtered(Order):
+    parent: Order
+    kept: Choice
+
+    @property
+    def length(self) -> int:
+        return len(self.kept.values)
+
+    def resolve(self, picks: Picks) -> Picks:
+        return self.parent.resolve(replace(picks, ids=self.kept.values[picks.ids]))
+
+    def __str__(self) -> str:
+        return f"{self.parent}.filter(<{self.length} records, {self.kept.digest[:8]}>)"
+
+
+@dataclass(frozen=True)
+class Arranged(Order):
+    """The parent's records, all of them, in another sequence."""
 
     parent: Order
 
@@ -91,16 +155,38 @@ class Derived(Order):
     def seed(self) -> int | None:
         return self.parent.seed
 
+    @property
+    def base(self) -> Order:
+        return self.parent.base
+
+    @property
+    def passes(self) -> int | None:
+        return self.parent.passes
+
+    def over(self, base: Order) -> Order:
+        return replace(self, parent=self.parent.over(base))
+
 
 @dataclass(frozen=True)
-class Shuffled(Derived):
-    """A full permutation, new each epoch."""
+class Seeded(Arranged):
+    """Carries the seed of a shuffle that something else carries out."""
 
     key: int
 
     @property
     def seed(self) -> int:
         return self.key
+
+    def resolve(self, picks: Picks) -> Picks:
+        return self.parent.resolve(picks)
+
+    def __str__(self) -> str:
+        return str(self.parent)
+
+
+@dataclass(frozen=True)
+class Shuffled(Seeded):
+    """A full permutation, new each epoch."""
 
     def resolve(self, picks: Picks) -> Picks:
         assert self.length is not None
@@ -111,7 +197,19 @@ class Shuffled(Derived):
 
 
 @dataclass(frozen=True)
-class Repeated(Derived):
+class Reshuffled(Seeded):
+    """For a slice of shuffled data: as it is in epoch 0, and in a new order in each later one."""
+
+    def resolve(self, picks: Picks) -> Picks:
+        assert self.length is not None
+        if picks.epochs.any():
+            ids = np.where(picks.epochs == 0, picks.ids, _permute_by_epoch(picks, self.length, self.key, "slice"))
+            picks = replace(picks, ids=ids)
+        return self.parent.resolve(picks)
+
+
+@dataclass(frozen=True)
+class Repeated(Arranged):
     """Several of the parent's epochs as one, each with its own order and draws."""
 
     times: int | None
@@ -122,44 +220,36 @@ class Repeated(Derived):
         assert size is not None
         return size * self.times if self.times is not None else None if size else 0
 
+    @property
+    def passes(self) -> int | None:
+        return self.times and self.parent.passes and self.times * self.parent.passes
+
     def resolve(self, picks: Picks) -> Picks:
         assert self.parent.length is not None
-        passes, ids = np.divmod(picks.ids, self.parent.length)
-        stride = self.times or _ENDLESS_STRIDE
-        return self.parent.resolve(Picks(ids, picks.epochs * stride + passes, picks.visits * stride + passes))
+        return self.parent.resolve(in_passes(picks, self.parent.length, self.times))
 
     def __str__(self) -> str:
         return f"{self.parent}.repeat({self.times or ''})"
 
 
-@dataclass(frozen=True)
-class Sliced(Derived):
-    """Some positions of the parent's epoch 0.
+def in_passes(picks: Picks, length: int, times: int | None) -> Picks:
+    """Positions in epochs of several passes over `length` records, as positions in single passes."""
+    passes, ids = np.divmod(picks.ids, length)
+    stride = times or _ENDLESS_STRIDE
+    return Picks(ids, picks.epochs * stride + passes, picks.visits * stride + passes)
 
-    The records stay the same in every epoch, so two slices of one shuffle never leak into each other. A slice of
-    shuffled data still takes a new order each epoch.
-    """
 
-    positions: range
-
-    @property
-    def length(self) -> int:
-        return len(self.positions)
-
-    def resolve(self, picks: Picks) -> Picks:
-        ids = picks.ids
-        if self.seed is not None and picks.epochs.any():
-            ids = np.where(picks.epochs == 0, ids, _permute_by_epoch(picks, self.length, self.seed, "slice"))
-        ids = self.positions.start + ids * self.positions.step
-        return self.parent.resolve(Picks(ids, np.zeros_like(picks.epochs), picks.visits))
-
-    def __str__(self) -> str:
-        return f"{self.parent}[{self.positions.start}:{self.positions.stop}:{self.positions.step}]"
+def by_value(values: Ids) -> Iterator[tuple[int, Ids]]:
+    """Each distinct value, and its places."""
+    if len(values) and values[0] == values[-1] and (values == values[0]).all():
+        yield int(values[0]), np.arange(len(values))
+    else:
+        for value in np.unique(values).tolist():
+            yield value, np.flatnonzero(values == value)
 
 
 def _permute_by_epoch(picks: Picks, size: int, seed: int, purpose: str) -> Ids:
     ids = np.empty_like(picks.ids)
-    for epoch in np.unique(picks.epochs).tolist():
-        chosen = picks.epochs == epoch
-        ids[chosen] = permute(picks.ids[chosen], size, derive(seed, epoch, purpose))
+    for epoch, places in by_value(picks.epochs):
+        ids[places] = permute(picks.ids[places], size, derive(seed, epoch, purpose))
     return ids

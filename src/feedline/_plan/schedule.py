@@ -76,9 +76,9 @@ class Schedule:
         epoch, step, lap, offset, _ = position
         left, per_lap = self.steps.count(offset), self.steps.count()
         if left is None or not per_lap or steps < left:
-            return Position(epoch, step + steps, lap, self.steps.start(steps, offset))
+            return Position(epoch, step + steps, lap, self.steps.start(lap, offset, steps))
         laps, within = divmod(steps - left, per_lap)
-        return Position(epoch, step + steps, lap + 1 + laps, self.steps.start(within))
+        return Position(epoch, step + steps, lap + 1 + laps, self.steps.start(lap + 1 + laps, 0, within))
 
     def settled(self, position: Position) -> Position:
         """The same place, named as the start of the next lap if no step is left in its own."""
@@ -91,7 +91,7 @@ class Schedule:
         epoch, step, lap, offset, micro = position
         if micro + 1 < self.accumulate:
             return Position(epoch, step, lap, offset, micro + 1)
-        return self.settled(Position(epoch, step + 1, lap, self.steps.stop(offset)))
+        return self.settled(Position(epoch, step + 1, lap, self.steps.stop(lap, offset)))
 
     def is_end(self, position: Position) -> bool:
         if self.limit is not None:
@@ -105,6 +105,10 @@ class Schedule:
     def step_tasks(self, position: Position) -> Iterator[Task]:
         """The tasks of all shards in one step, in order."""
         return self._resolved((position, part) for part in range(self.steps.parts))
+
+    def step_sizes(self, position: Position) -> list[int]:
+        """The records in each micro-batch of one step over all shards, padding aside."""
+        return [self.steps.size_of(position.lap, position.offset, part) for part in range(self.steps.parts)]
 
     def _first_lap(self, epoch: int) -> int:
         return epoch * (self.laps or _ENDLESS_LAPS)

@@ -30,19 +30,22 @@ class Steps(ABC):
         """Steps from `offset` to the end of the pass, or None if it has no end."""
 
     @abstractmethod
-    def start(self, step: int, offset: int = 0) -> int:
+    def start(self, lap: int, offset: int, steps: int) -> int:
         """The offset of the step that lies this many after the one at `offset`."""
 
-    @abstractmethod
-    def stop(self, offset: int) -> int:
+    def stop(self, lap: int, offset: int) -> int:
         """The offset after the step that starts at `offset`."""
+        return self.start(lap, offset, 1)
 
     @abstractmethod
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
         """Positions in one part of the step at `offset`, and how many of them, from the front, are not padding."""
 
+    def size_of(self, lap: int, offset: int, part: int) -> int:
+        return self.micro_batch(lap, offset, part)[1]
+
     @abstractmethod
-    def obstacle(self, offset: int = 0) -> str | None:
+    def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
         """Why the steps from `offset` on cannot give every micro-batch a record, if they cannot."""
 
 
@@ -61,10 +64,10 @@ class FixedSteps(Steps):
         whole, remainder = divmod(self.length - offset, self.size)
         return whole + (remainder > 0 and self.last != "drop")
 
-    def start(self, step: int, offset: int = 0) -> int:
-        return self.stop(offset + (step - 1) * self.size) if step else offset
+    def start(self, lap: int, offset: int, steps: int) -> int:
+        return self.stop(lap, offset + (steps - 1) * self.size) if steps else offset
 
-    def stop(self, offset: int) -> int:
+    def stop(self, lap: int, offset: int) -> int:
         stop = offset + self.size
         if self.length is None:
             return stop
@@ -73,13 +76,13 @@ class FixedSteps(Steps):
         return min(stop, self.length)
 
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
-        real = self.stop(offset) - offset
+        real = self.stop(lap, offset) - offset
         places = cut(max(self.size, self.parts) if self.last == "pad" else real, self.parts, part)
         if places.stop <= real:
             return np.arange(offset + places.start, offset + places.stop), len(places)
         return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
 
-    def obstacle(self, offset: int = 0) -> str | None:
+    def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
         if self.last == "pad":
             return None
         if self.size < self.parts:

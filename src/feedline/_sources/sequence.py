@@ -25,20 +25,20 @@ class InMemory(Source):
     def read(self, ids: Ids) -> Sequence[Any]:
         if isinstance(self.items, np.ndarray):
             return list(np.asarray(self.items[ids]))
-        return [_copy(self.items[index]) for index in ids.tolist()]
+        return [copied(self.items[index]) for index in ids.tolist()]
 
     def __getstate__(self) -> dict[str, Any]:
         is_long_list = isinstance(self.items, list | tuple) and len(self.items) >= _PACKED_FROM
         return {"items": (is_long_list and Packed.of(self.items)) or self.items}
 
 
-def _copy(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """Copies containers and arrays. Many times faster than `deepcopy`, and leaves other objects shared."""
     kind = type(value)
     if kind is dict:
-        return {key: _copy(field) for key, field in value.items()}
+        return {key: copied(field) for key, field in value.items()}
     if kind is list or kind is tuple:
-        return kind(value if _PLAIN.issuperset(map(type, value)) else map(_copy, value))
+        return kind(value if _PLAIN.issuperset(map(type, value)) else map(copied, value))
     if kind is np.ndarray:
         return value.copy()
     return value.clone() if kind.__module__ == "torch" and hasattr(value, "clone") else value

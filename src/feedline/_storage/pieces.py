@@ -44,7 +44,7 @@ class Pieces:
         running: deque[tuple[int, ExitStack, Callable[[], Iterable[Any]]]] = deque()
         left, since = len(missing), time.monotonic()
         with Progress(task, self.count) as progress, ExitStack() as cleanup:
-            cleanup.callback(lambda: [claim.close() for _, claim, _ in running])
+            cleanup.callback(_release, running)
             while missing or running:
                 for _ in range(len(missing)):
                     if len(running) >= at_once:
@@ -86,6 +86,11 @@ class Pieces:
             if name[0].isdigit() and name.endswith((".lock", ".partial")):
                 with suppress(OSError):
                     (self.folder / name).unlink()
+
+
+def _release(running: Iterable[tuple[int, ExitStack, object]]) -> None:
+    for _, claim, _ in running:
+        claim.close()
 
 
 def publish(path: Path, buffers: Iterable[Any], task: str) -> None:

@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from typing import Literal
 
 from feedline._workers.buffers import BufferPool
+from feedline._workers.machine import cores_per_rank
 from feedline._workers.pool import Function, Pool
 from feedline._workers.threads import Threads
 
@@ -14,6 +15,10 @@ def checked_executor(executor: ExecutorChoice | None) -> ExecutorChoice | None:
     if not (executor is None or executor in ("thread", "process") or isinstance(executor, Executor)):
         raise ValueError(f'executor must be "thread", "process" or a concurrent.futures.Executor, not {executor!r}.')
     return executor
+
+
+def worker_count(workers: int | None, executor: ExecutorChoice | None) -> int:
+    return (getattr(executor, "_max_workers", None) or cores_per_rank()) if workers is None else workers
 
 
 def open_pool(function: Function, executor: ExecutorChoice, workers: int, buffers: BufferPool) -> Pool:

@@ -155,5 +155,5 @@ class Supervisor:
             )
         return DataError(
             f"{where}: each worker that takes this record dies. The last {loss.how}.\n{stack}"
-            "Mend the record or the function, or add .skip_errors() to train past it."
+            "Mend the record or the function, or let .skip_errors(limit=...) pass it."
         )

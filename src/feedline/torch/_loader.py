@@ -7,13 +7,15 @@ import torch
 from feedline._loader import loader
 from feedline._loader.feed import Feed, Inline, Prefetch
 from feedline._loader.shard import Shard
+from feedline._pipeline.arguments import one_of
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.threads import Threads
 from feedline.torch._device import OnDevice, OnHost, Upload, buffers_for
+from feedline.torch._loss_weight import WeighBy, Weighted
 from feedline.torch._normalize import defer_normalization
-from feedline.torch._ranks import name_after_caller, require_same_data, shard_in
+from feedline.torch._ranks import Peers, name_after_caller, require_same_data, shard_in
 
 
 class Loader(loader.Loader):
@@ -22,15 +24,26 @@ class Loader(loader.Loader):
     Args:
         device: Where to deliver. For a GPU, batches are made in pinned memory and copied on a side stream ahead of
             use, and decoded images travel as uint8 and are normalised there.
+        loss_weight: "labels" or "records" adds `batch["loss_weight"]`. Multiply the micro-batch's mean loss by it, and
+            DDP's gradient is that of the whole step's mean over labels, or records. It already divides by `accumulate`.
         shard: Also a process group, or one dimension of a `DeviceMesh`.
     """
 
     def __init__(
-        self, data: Dataset, *, device: torch.device | str | int | None = None, shard: Any = None, **options: Any
+        self,
+        data: Dataset,
+        *,
+        device: torch.device | str | int | None = None,
+        loss_weight: WeighBy | None = None,
+        shard: Any = None,
+        **options: Any,
     ) -> None:
-        self._peers: list[int] | None = None
+        self._peers = Peers()
         if not (shard is None or isinstance(shard, Shard | tuple)):
             shard, self._peers = shard_in(shard)
+        if loss_weight is not None:
+            one_of("loss_weight", loss_weight, WeighBy)
+        self._weigh_by = loss_weight
         super().__init__(data, shard=shard, **options)
         self._device = torch.device("cpu" if device is None else device)
         if self._device.type == "cuda" and not torch.cuda.is_available():
@@ -40,8 +53,14 @@ class Loader(loader.Loader):
 
     def _open(self, schedule: Schedule) -> Feed:
         if not self._compared:
-            require_same_data(self._name, self._identity(), self.shard, self._peers)
+            require_same_data(self._name, self._identity() | self._mixture(), self.shard, self._peers.ranks)
             self._compared = True
+        feed = self._tensors(schedule)
+        if self._weigh_by is None:
+            return feed
+        return Weighted(feed, schedule, self._weigh_by, self._data._batch_maker(), self._peers.group_of(self.shard))
+
+    def _tensors(self, schedule: Schedule) -> Feed:
         if self._device.type == "cpu":
             return OnHost(super()._open(schedule))
         maker, normalization = defer_normalization(self._data._batch_maker())

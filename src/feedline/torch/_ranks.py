@@ -7,8 +7,10 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
@@ -21,8 +23,36 @@ _PATIENCE = 3.0  # Seconds to wait for other ranks' word. One that comes later s
 _built_at: Counter[int] = Counter()
 
 
-def shard_in(group: Any) -> tuple[Shard, list[int]]:
-    """This rank's shard in a process group or a mesh dimension, and the global ranks of that group."""
+@dataclass(frozen=True)
+class Peers:
+    """The ranks that hold the other shards; by default the world. A group does not pickle, so a copy goes without."""
+
+    ranks: list[int] | None = None
+    group: dist.ProcessGroup | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Peers, (self.ranks,)
+
+    def group_of(self, shard: Shard) -> dist.ProcessGroup | None:
+        """A group with one rank for each shard, if one is known."""
+        if shard.count == 1 or not (dist.is_available() and dist.is_initialized()):
+            return None
+        if self.ranks is None and shard == Shard(dist.get_rank(), dist.get_world_size()):
+            return dist.group.WORLD
+        return self.group
+
+
+def summed(values: torch.Tensor, group: dist.ProcessGroup) -> torch.Tensor:
+    """Over the group, on a device that its back end takes."""
+    if values.is_cpu and "gloo" not in dist.get_backend_config(group):
+        values = values.to(torch.device("cuda", torch.cuda.current_device()))
+    values = values.clone()
+    dist.all_reduce(values, group=group)
+    return values
+
+
+def shard_in(group: Any) -> tuple[Shard, Peers]:
+    """This rank's shard in a process group or a mesh dimension."""
     if isinstance(group, DeviceMesh):
         if group.ndim != 1:
             raise ValueError(
@@ -34,7 +64,7 @@ def shard_in(group: Any) -> tuple[Shard, list[int]]:
         raise TypeError(
             f"shard must be a feedline.Shard, a DeviceMesh dimension or a process group with this rank, not {group!r}."
         )
-    return Shard(dist.get_rank(group), dist.get_world_size(group)), dist.get_process_group_ranks(group)
+    return Shard(dist.get_rank(group), dist.get_world_size(group)), Peers(dist.get_process_group_ranks(group), group)
 
 
 def name_after_caller() -> str:

@@ -1,0 +1,192 @@
+"""Tokenising once, and batching what was tokenised, against the bare tokenizer and a hand-written loader.
+
+    python benchmarks/text.py path/to/text
+
+The folder's short JSONL records are repeated to `--records`. The tokenizer is GPT-2's, from the Hugging Face Hub.
+"""
+
+import argparse
+import itertools
+import json
+import multiprocessing
+import os
+import resource
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+os.environ["TOKENIZERS_PARALLELISM"] = "false"  # On one thread the bare tokenizer does most for a CPU-second.
+
+import numpy as np
+import psutil
+from tokenizers import Tokenizer
+
+import feedline as fl
+
+BATCH, PAD = 64, 50256
+
+
+def write_corpus(folder: Path, path: Path, records: int) -> list[str]:
+    rows = [json.loads(line) for file in sorted(folder.glob("gsm8k-*.jsonl")) for line in file.open()]
+    texts = list(itertools.islice(itertools.cycle(f"{row['question']}\n{row['answer']}" for row in rows), records))
+    with path.open("w") as file:
+        file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
+    return texts
+
+
+def cpu_seconds() -> float:
+    """Of this process and of the workers that have ended."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+
+
+def cpu_of(work: Callable[[], object]) -> float:
+    start = cpu_seconds()
+    work()
+    return cpu_seconds() - start
+
+
+def cached(path: Path, tokenizer: Tokenizer, version: object = "") -> fl.Dataset:
+    return fl.jsonl(path).map(fl.Tokenize(tokenizer)).cache(version=str(version))
+
+
+def report(name: str, ours: list[float], theirs: list[float], peer: str) -> None:
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    print(
+        f"{name}: {statistics.median(ours):,.0f} records a CPU-second, {peer} {statistics.median(theirs):,.0f}; "
+        f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+    )
+
+
+def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
+    def bare() -> None:
+        for start in range(0, len(texts), 1000):
+            for encoding in tokenizer.encode_batch_fast(texts[start : start + 1000]):
+                _ = encoding.ids
+
+    costs = [(cpu_of(lambda n=n: len(cached(path, tokenizer, n))), cpu_of(bare)) for n in range(rounds)]
+    report("Building", *([len(texts) / cost for cost in side] for side in zip(*costs, strict=True)), "bare tokenizer")
+    start = time.perf_counter()
+    cached(path, tokenizer, 0)[0]
+    print(f"Opened again and read from in {time.perf_counter() - start:.3f} s")
+
+
+class HandWritten:
+    """One memory-mapped array of tokens, and where each record starts."""
+
+    def __init__(self, tokens: fl.Dataset, path: Path) -> None:
+        rows = [np.array(record["input_ids"], np.uint16) for record in tokens]
+        np.concatenate(rows).tofile(path)
+        self.tokens = np.asarray(np.memmap(path, np.uint16, "r"))
+        self.starts = np.cumsum([0, *map(len, rows)]).tolist()
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.tokens[self.starts[index] : self.starts[index + 1]]
+
+    @staticmethod
+    def collate(rows: list[np.ndarray]) -> dict:
+        import torch
+
+        lengths = np.array([len(row) for row in rows])
+        ids = np.full((len(rows), lengths.max()), PAD, np.int64)
+        for place, row in enumerate(rows):
+            ids[place, : len(row)] = row
+        mask = (np.arange(ids.shape[1]) < lengths[:, None]).astype(np.int64)
+        return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}
+
+
+def batching(tokens: fl.Dataset, folder: Path, rounds: int) -> None:
+    import torch
+
+    from feedline.torch import Loader
+
+    def drain(loader: Iterable[dict]) -> None:
+        for _ in loader:
+            pass
+
+    torch.set_num_threads(1)
+    theirs = torch.utils.data.DataLoader(
+        HandWritten(tokens, folder / "tokens"), BATCH, True, collate_fn=HandWritten.collate
+    )
+    with Loader(tokens.shuffle().batch(BATCH, collate=fl.Pad(PAD))) as ours:
+        if {sum(int(b["attention_mask"].sum()) for b in side) for side in (ours, theirs)} != {tokens.count_tokens()}:
+            raise SystemExit("The loaders did not deliver the same tokens.")
+        rates = [
+            [len(tokens) / cpu_of(lambda side=side: drain(side)) for side in (ours, theirs)] for _ in range(rounds)
+        ]
+    report(f"Padded batches of {BATCH}", *zip(*rates, strict=True), "hand-written")
+
+
+def padding(tokens: fl.Dataset) -> None:
+    kinds = {
+        "batch(64)": tokens.shuffle().batch(BATCH, collate=fl.Pad(PAD)),
+        "batch_by_tokens(8192)": tokens.shuffle().batch_by_tokens(8192, collate=fl.Pad(PAD)),
+        'pack(2048, "whole")': tokens.shuffle().pack(2048, "whole").batch(8),
+        "pack(2048)": tokens.shuffle().pack(2048).batch(8),
+    }
+    for name, data in kinds.items():
+        start, size = cpu_seconds(), sum(batch["input_ids"].size for batch in fl.Loader(data))
+        rate = tokens.count_tokens() / (cpu_seconds() - start) / 1e6
+        print(f"{name}: {1 - tokens.count_tokens() / size:.2%} padding, {rate:.0f} million tokens a CPU-second")
+
+
+def rank(tokens: fl.Dataset, shard: fl.Shard, barrier, results) -> None:
+    start = cpu_seconds()
+    len(tokens)
+    built = cpu_seconds()
+    for _ in fl.Loader(tokens.shuffle().batch(BATCH * shard.count, collate=fl.Pad(PAD)), shard=shard):
+        pass
+    read = cpu_seconds()
+    barrier.wait(3600)
+    maps = psutil.Process().memory_maps()
+    private, share = sum(m.anonymous for m in maps), sum(m.pss for m in maps if m.path.endswith(".arrow"))
+    results.put((built - start, read - built, private, share))
+    barrier.wait(60)
+
+
+def on_ranks(path: Path, tokenizer: Tokenizer, records: int, ranks: int = 4) -> None:
+    """Fresh processes build a cold cache together, and read an epoch."""
+    context = multiprocessing.get_context("spawn")
+    barrier, results, folder = context.Barrier(ranks), context.Queue(), path.with_suffix(".cache")
+    tokens = fl.jsonl(path).map(fl.Tokenize(tokenizer)).cache(folder, workers=1)
+    for index in range(ranks):
+        context.Process(target=rank, args=(tokens, fl.Shard(index, ranks), barrier, results)).start()
+    build, read, private, share = np.array([results.get(timeout=3600) for _ in range(ranks)]).T
+    for process in context.active_children():
+        process.join(60)
+    stored = sum(file.stat().st_size for file in folder.glob("*/*.arrow"))
+    print(
+        f"{records:,} records on {ranks} ranks: built in {build.sum():.1f} CPU s, an epoch in {read.sum():.2f}; "
+        f"{private.max() / 1e6:.0f} MB private a rank; tokens: {share.sum() / 1e6:.0f} MB held, {stored / 1e6:.0f} stored"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--records", type=int, default=200_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=["building", "batching", "padding", "scaling"])
+    arguments = parser.parse_args()
+    tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ["FEEDLINE_CACHE"] = str(folder / "cache")
+        texts = write_corpus(arguments.folder, path := folder / "corpus.jsonl", arguments.records)
+        if arguments.only in (None, "building"):
+            building(path, texts, tokenizer, arguments.rounds)
+        if arguments.only in (None, "batching"):
+            batching(cached(path, tokenizer, 0), folder, 3 * arguments.rounds)
+        if arguments.only in (None, "padding"):
+            padding(cached(path, tokenizer, 0))
+        for records in (arguments.records, 10 * arguments.records) if arguments.only in (None, "scaling") else ():
+            write_corpus(arguments.folder, path := folder / f"{records}.jsonl", records)
+            on_ranks(path, tokenizer, records)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Passes over a dataset whose results are kept: caches, filters and lengths."""

@@ -1,0 +1,58 @@
+"""The file that stands for a finished folder of pieces."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from feedline._errors import printable
+from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.lock import locked
+
+SUMMARY = "summary.arrays"
+
+
+def open_summary(folder: Path) -> ArrayFile | None:
+    """None unless it and all its pieces are there. One of another size was damaged since, and is removed."""
+    summary = ArrayFile.open(folder / SUMMARY)
+    if summary is None:
+        return None
+    sizes = summary.metadata["pieces"]
+    damaged = [name for name, size in sizes.items() if _size(f"{folder}/{name}") != size]
+    for name in (SUMMARY, *damaged) if damaged else ():
+        (folder / os.path.basename(name)).unlink(missing_ok=True)
+    with suppress(OSError):
+        os.utime(folder)  # Marks it as in use: many mounts keep no access times.
+    return None if damaged else summary
+
+
+def reopen_summary(folder: Path) -> ArrayFile:
+    """For a worker, which builds nothing."""
+    if (summary := ArrayFile.open(folder / SUMMARY)) is None:
+        raise OSError(
+            f"{printable(str(folder))} is gone, or this machine cannot see it.\n"
+            "Keep caches on storage that all workers share and nothing clears, and make the dataset again."
+        )
+    return summary
+
+
+def write_summary(
+    folder: Path, pieces: Sequence[Path], about: str, build: Callable[[ArrayWriter], Metadata]
+) -> ArrayFile:
+    """One process writes it, so that all map the same pages."""
+    with locked(folder / "summary.lock", about):
+        if open_summary(folder) is None:
+            with ArrayWriter(folder / SUMMARY) as writer:
+                sizes = {piece.name: piece.stat().st_size for piece in pieces}
+                writer.publish({**build(writer), "about": about, "pieces": sizes})
+        summary = open_summary(folder)
+    if summary is None:
+        raise OSError(f"{printable(str(folder))} changed just after {about}.\nUse a folder that nothing else clears.")
+    return summary
+
+
+def _size(path: str) -> int | None:
+    try:
+        return os.stat(path).st_size
+    except FileNotFoundError:
+        return None

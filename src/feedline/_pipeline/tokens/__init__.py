@@ -1,0 +1,1 @@
+"""Tokenising, padding, packing and batching by tokens."""

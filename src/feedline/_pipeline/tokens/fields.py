@@ -1,0 +1,69 @@
+"""Finding the tokens in records, and the fields that run beside them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._pipeline.tokens.ragged import Ragged
+from feedline._sources.columns import Columns
+
+IGNORED = -100
+"""The label that torch's losses pass over."""
+
+Locate = Callable[[int], str]
+
+
+def columns_of(records: Sequence[Any], key: str, locate: Locate) -> Mapping[str, Any]:
+    """One column a field. A record that is no dict counts as the field `key`."""
+    if isinstance(records, Columns):
+        return records.columns
+    if not any(isinstance(record, Mapping) for record in records):
+        return {key: records}
+    names = [set(record) if isinstance(record, Mapping) else None for record in records]
+    if (odd := next((index for index, found in enumerate(names) if found != names[0]), None)) is not None:
+        raise DataError(
+            f"{locate(odd)}: the record has fields {names[odd]}, and {locate(0)} in its batch has {names[0]}.\n"
+            "Keep the common fields with select()."
+        )
+    return {name: [record[name] for record in records] for name in records[0]}
+
+
+def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> Any:
+    """One column, of records whose other fields may differ."""
+    if isinstance(records, Columns) and key in records.columns:
+        return records.columns[key]
+    for index, record in enumerate(records):
+        if isinstance(record, Mapping) and key not in record:
+            raise DataError(f"{locate(index)}: the record has no field {key!r}, only {list(record)}.\n{remedy}")
+    return [record[key] if isinstance(record, Mapping) else record for record in records]
+
+
+def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
+    remedy = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
+    column = field_of(records, key, locate, remedy)
+    if (tokens := Ragged.of(column)) is None:
+        index = next(index for index, row in enumerate(column) if Ragged.of([row]) is None)
+        found = f"of shape {tuple(row.shape)}" if hasattr(row := column[index], "shape") else type(row).__name__
+        raise DataError(f"{locate(index)}: {key!r} must be a flat list of integers, and this is {found}.\n{remedy}")
+    return tokens
+
+
+def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> dict[str, Ragged]:
+    """The fields with an integer for each token, which must be cut wherever the tokens are."""
+    if isinstance(records, Columns):
+        names = list(records.columns)
+    else:
+        names = list(dict.fromkeys(name for record in records if isinstance(record, Mapping) for name in record))
+    found = {}
+    for name in names:
+        if name != key and is_per_token(name):
+            column = Ragged.of(field_of(records, name, locate, "Give it to every record, or to none."))
+            if column is not None and np.array_equal(column.lengths, tokens.lengths):
+                found[name] = column
+    return found
+
+
+def is_per_token(name: object) -> bool:
+    return isinstance(name, str) and (name == "labels" or name.endswith(("_ids", "_mask", "_masks")))

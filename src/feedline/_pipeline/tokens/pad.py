@@ -1,0 +1,92 @@
+"""`Pad`: records of tokens as one rectangle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._errors import DataError
+from feedline._pipeline.arguments import whole_number
+from feedline._pipeline.collate import Collation, collate
+from feedline._pipeline.tokens.fields import IGNORED, Locate, columns_of, is_per_token, tokens_of
+from feedline._pipeline.tokens.ragged import Ragged
+from feedline._sources.columns import Columns
+from feedline._workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Pad(Collation):
+    """Collates tokens into int64 rows of one width, with an `attention_mask`.
+
+    Lists named `labels`, `*_ids` or `*_mask` are padded too, `labels` with -100. Other fields collate as usual.
+
+    Args:
+        pad_id: The token that fills the rows.
+        labels: "causal" adds labels: the tokens, with -100 on padding and on first tokens. Labels that the records
+            have, such as ones that mask a prompt, are kept and get the same.
+        multiple_of: What to round the width up to.
+        side: Where the padding goes.
+        key: The field of tokens.
+    """
+
+    pad_id: int
+    labels: Literal["causal"] | None = None
+    multiple_of: int = 1
+    side: Literal["right", "left"] = "right"
+    key: str = "input_ids"
+
+    def __post_init__(self) -> None:
+        if self.pad_id is None:
+            raise TypeError("pad_id is None: this tokenizer has no padding token.\nPass its eos_token_id, or 0.")
+        object.__setattr__(self, "pad_id", whole_number("pad_id", self.pad_id, least=None))
+        object.__setattr__(self, "multiple_of", whole_number("multiple_of", self.multiple_of))
+        if self.labels not in (None, "causal"):
+            raise ValueError(f'labels must be "causal" or None, not {self.labels!r}.')
+        if self.side not in ("right", "left"):
+            raise ValueError(f'side must be "right" or "left", not {self.side!r}.')
+
+    def _collate(self, records: Sequence[Any], locate: Locate, workspace: Workspace) -> dict[str, Any]:
+        tokens = tokens_of(records, self.key, locate)
+        is_token = self._places(tokens.lengths)
+        batch = {
+            self.key: _filled(tokens, is_token, self.pad_id, workspace),
+            "attention_mask": is_token.astype(np.int64),
+        }
+        for name, column in columns_of(records, self.key, locate).items():
+            if name != self.key:
+                batch[name] = self._other(name, column, locate, workspace)
+        if self.labels:
+            batch["labels"] = self._causal(batch, is_token, locate)
+        return batch
+
+    def _places(self, lengths: NDArray[Any]) -> NDArray[np.bool_]:
+        width = -(-max(1, int(lengths.max())) // self.multiple_of) * self.multiple_of
+        columns = np.arange(width, dtype=np.int32)
+        return (columns if self.side == "right" else columns[::-1]) < lengths.astype(np.int32)[:, None]
+
+    def _other(self, name: str, column: Any, locate: Locate, workspace: Workspace) -> Any:
+        if is_per_token(name) and (rows := Ragged.of(column)) is not None:
+            return _filled(rows, self._places(rows.lengths), IGNORED if name == "labels" else 0, workspace)
+        return collate(Columns({name: column}, len(column)), locate, workspace)[name]
+
+    def _causal(self, batch: dict[str, Any], is_token: NDArray[np.bool_], locate: Locate) -> NDArray[np.int64]:
+        labels = batch.get("labels", batch[self.key])
+        if np.shape(labels) != is_token.shape:
+            raise DataError(
+                f"{locate(0)}, or another of its batch: 'labels' is not one label a token.\n"
+                'Leave labels="causal" out to keep it, or drop it with select().'
+            )
+        labels = np.where(is_token & (batch["attention_mask"] != 0), labels, IGNORED)
+        labels[np.arange(len(labels)), is_token.argmax(axis=1)] = IGNORED
+        if "position_ids" in batch:
+            labels[batch["position_ids"] == 0] = IGNORED
+        return labels
+
+
+def _filled(rows: Ragged, is_value: NDArray[np.bool_], fill: int, workspace: Workspace) -> NDArray[np.int64]:
+    padded = workspace.empty(is_value.shape, np.int64)
+    padded.fill(fill)
+    padded[is_value] = rows.joined()
+    return padded

@@ -1,0 +1,82 @@
+"""`loss_weight`: each micro-batch's share of its step."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import torch
+import torch.distributed as dist
+
+from feedline._errors import DataError
+from feedline._loader.feed import Feed
+from feedline._pipeline.batching import BatchMaker, with_field
+from feedline._pipeline.run import Made
+from feedline._pipeline.tokens.fields import IGNORED
+from feedline._plan.schedule import Position, Schedule
+from feedline._workers.workspace import Workspace
+from feedline.torch._ranks import summed
+from feedline.torch._tensors import map_tensors
+
+WeighBy = Literal["labels", "records"]
+
+
+class Weighted(Feed):
+    """DDP averages over shards, so a micro-batch with `n` of the step's `total` weighs `n * shards / total`.
+
+    Records are counted in the plan. Labels are counted in this shard's batches and summed over `group`. With no group,
+    a rank makes the other shards' batches itself to count them. So it does in a loop's first step, since that may be a
+    peek by one rank alone, which a collective would hang.
+    """
+
+    def __init__(
+        self, feed: Feed, schedule: Schedule, by: WeighBy, maker: BatchMaker, group: dist.ProcessGroup | None
+    ) -> None:
+        self._feed, self._schedule, self._by, self._maker, self._group = feed, schedule, by, maker, group
+        self._shards = schedule.steps.parts // schedule.accumulate
+        self._step: dict[Position, Made] = {}
+        self._next_step: Position | None = None
+
+    def take(self, position: Position) -> Made:
+        if position not in self._step:
+            self._step = self._weigh(position)
+        return self._step.pop(position)
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def _weigh(self, position: Position) -> dict[Position, Made]:
+        """All of this shard's step, also where a resume starts inside it."""
+        schedule = self._schedule
+        step = {at: self._feed.take(at) for at in (position._replace(micro=n) for n in range(schedule.accumulate))}
+        if self._by == "records":
+            counts = torch.tensor([made.records for made in step.values()])
+            total = torch.tensor(sum(schedule.step_sizes(position)))
+        else:
+            counts = torch.stack([_count_labels(made.batch) for made in step.values()])
+            total = self._all_labels(counts.sum(), position).to(counts.device)
+        self._next_step = schedule.after(position._replace(micro=schedule.accumulate - 1))
+        weights = counts.float() * self._shards / total.clamp(min=1)
+        return {
+            at: made._replace(batch=with_field(made.batch, "loss_weight", weight))
+            for (at, made), weight in zip(step.items(), weights, strict=True)
+            if at.micro >= position.micro
+        }
+
+    def _all_labels(self, ours: torch.Tensor, position: Position) -> torch.Tensor:
+        if self._group is not None and position == self._next_step:
+            return summed(ours, self._group)
+        tasks = enumerate(self._schedule.step_tasks(position) if self._shards > 1 else ())
+        theirs = (task for part, task in tasks if part // self._schedule.accumulate != self._schedule.shard)
+        return ours + sum(int(_count_labels(map_tensors(self._maker(task, Workspace()).batch))) for task in theirs)
+
+
+def _count_labels(batch: Any) -> torch.Tensor:
+    """It first takes the labels off the copies that pad a step, so that they add nothing to the loss either."""
+    labels = batch.get("labels") if isinstance(batch, Mapping) else None
+    if not isinstance(labels, torch.Tensor):
+        raise DataError(
+            'loss_weight="labels" needs a tensor "labels" in each batch.\n'
+            'Collate with Pad(pad_id, labels="causal"), or pass loss_weight="records".'
+        )
+    if "valid" in batch and len(batch["valid"]) == len(labels):
+        labels.masked_fill_(~batch["valid"].view(-1, *[1] * (labels.ndim - 1)), IGNORED)
+    return (labels != IGNORED).sum()
