@@ -14,7 +14,7 @@ from feedline._storage.ranges import CHUNK_BYTES, Ranges
 from feedline._storage.unpacked import Shelved, Unpacker, for_one_pass
 
 _USUAL_HEAD_BYTES = 1 << 16
-_BINARY = re.compile(r"PAR1\x15|[^\n]{0,512}\0")
+_BINARY = re.compile(r"PAR1\x15|(?:[^\n\0]{0,512}\0){2}")  # Parquet, or two zero bytes early in the first line.
 
 # Bytes that do not decode become a lone surrogate, which is not valid UTF-8 either. So just their record fails.
 _MARK = "feedline.mark"

@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
 
 class Layout(NamedTuple):
     delimiter: str
+    """One character, and a space if those after it are padding."""
     names: tuple[str, ...]
     lines: int
     """How many come before the first record."""
@@ -52,7 +53,14 @@ def split_rows(lines: Iterable[str], delimiter: str, quote: str | None) -> Any:
     if csv.field_size_limit() < MAX_RECORD_BYTES:
         csv.field_size_limit(MAX_RECORD_BYTES)  # There is one for the process, and its 128 kB is less than a book.
     quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
-    return csv.reader(lines, delimiter=delimiter, quotechar=quote, quoting=quoting, strict=True)
+    return csv.reader(
+        lines,
+        delimiter=delimiter[0],
+        skipinitialspace=len(delimiter) > 1,
+        quotechar=quote,
+        quoting=quoting,
+        strict=True,
+    )
 
 
 def fits(cells: list[str], width: int) -> bool:
@@ -76,7 +84,7 @@ def find_layout(
     may_have_title = skip_lines is None and names is None
     readings = [
         _try(list(islice(_rows(lines, first, candidate, quote), _SAMPLED_ROWS)), candidate, may_have_title, names)
-        for candidate in delimiter or _DELIMITERS
+        for candidate in delimiter or [_with_padding(lines, first, each, quote) for each in _DELIMITERS]
     ]
     best = _choose(file, readings)
     if names is not None:
@@ -101,6 +109,13 @@ def _rows(lines: list[str], first: int, delimiter: str, quote: str | None) -> It
                 yield row
 
 
+def _with_padding(lines: list[str], first: int, delimiter: str, quote: str | None) -> str:
+    """Tells a table that was typed as `a, b, c` from its first row."""
+    top = next(_rows(lines, first, delimiter, quote), None)
+    rest = top.cells[1 : top.width] if top else []
+    return delimiter + " " * (bool(rest) and all(cell.startswith(" ") for cell in rest))
+
+
 def _try(rows: list[_Row], delimiter: str, may_have_title: bool, names: tuple[str, ...] | None) -> _Reading:
     """The header is the first row of several cells that half of the rows below it fit."""
 
@@ -118,9 +133,9 @@ def _choose(file: DataFile, readings: list[_Reading]) -> _Reading:
     most = max(reading.fitting for reading in readings)
     best = [reading for reading in readings if reading.fitting == most]
     if re.search(r"\.(tsv|tab)\b[^/]*$", file.path.lower()):
-        best = [reading for reading in best if reading.delimiter == "\t"] or best
+        best = [reading for reading in best if reading.delimiter[0] == "\t"] or best
     if most and len(best) > 1:
-        one, other = best[0].delimiter, best[1].delimiter
+        one, other = best[0].delimiter[0], best[1].delimiter[0]
         raise DataError(f"{file}: both {one!r} and {other!r} could be the delimiter.\nSay which with delimiter=.")
     return best[0]
 

@@ -1,0 +1,75 @@
+"""The file formats' lines of the contract. Each source has three files, of which one is gzip and one is zstd."""
+
+import gzip
+import io
+import json
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zstandard
+
+import feedline as fl
+
+
+def as_lines(ids):
+    return "".join(f"{number}\n" for number in ids).encode()
+
+
+def as_jsonl(ids):
+    return "".join(json.dumps({"id": number}) + "\n" for number in ids).encode()
+
+
+def as_csv(ids):
+    return ("id,text\n" + "".join(f'{number},"a,\nb"\n' for number in ids)).encode()
+
+
+def as_parquet(ids):
+    pq.write_table(pa.table({"id": pa.array(ids, pa.int64())}), file := io.BytesIO(), row_group_size=4)
+    return file.getvalue()
+
+
+def as_arrow(ids):
+    table = pa.table({"id": pa.array(ids, pa.int64())})
+    with pa.ipc.new_stream(file := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table, max_chunksize=4)
+    return file.getvalue()
+
+
+def as_tar(ids):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
+        for number in ids:
+            member = tarfile.TarInfo(f"{number}.text")
+            member.size = len(data := str(number).encode())
+            archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+def shards(folder, size, encode):
+    root = folder / f"{encode.__name__}-{size}"
+    if not root.exists():
+        root.mkdir()
+        for part, pack in enumerate([bytes, gzip.compress, zstandard.compress]):
+            (root / f"part-{part}").write_bytes(pack(encode(range(size * part // 3, size * (part + 1) // 3))))
+    return root
+
+
+def id_from_text(record):
+    return {"id": int(record["text"])}
+
+
+def hugging_face(size):
+    import datasets
+
+    return datasets.Dataset.from_dict({"id": range(size)})
+
+
+FILE_PIPELINES = {
+    "lines": lambda folder, size: fl.lines(shards(folder, size, as_lines)).map(id_from_text),
+    "jsonl": lambda folder, size: fl.jsonl(shards(folder, size, as_jsonl)).shuffle(seed=4),
+    "csv": lambda folder, size: fl.csv(shards(folder, size, as_csv), types={"id": int}).shuffle(),
+    "parquet": lambda folder, size: fl.parquet(shards(folder, size, as_parquet)).shuffle(),
+    "arrow": lambda folder, size: fl.arrow(shards(folder, size, as_arrow)).shuffle(),
+    "tar": lambda folder, size: fl.tar(shards(folder, size, as_tar)).shuffle().map(id_from_text),
+    "hugging face": lambda folder, size: fl.sequence(hugging_face(size)).shuffle(),
+}

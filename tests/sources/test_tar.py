@@ -1,0 +1,85 @@
+import gzip
+import io
+import tarfile
+
+import pytest
+import zstandard
+
+import feedline as fl
+from tests.sources.reading import assert_reads, written
+
+pytestmark = pytest.mark.usefixtures("settled")
+
+NAMES = ["v1.2/a.jpg", "v1.2/a.seg.png", "v1.2/README", "./b.JPG", "./b.cls", "__meta__/c.txt", "../up.txt"]
+NAMES += ["/root.txt", "é" * 80 + ".jpg", "é" * 80 + ".txt", "v1.2/a.txt"]
+
+
+def archive(names=NAMES, format=tarfile.PAX_FORMAT):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=format) as tar:
+        for name in names:
+            member = tarfile.TarInfo(name)
+            member.size = len(data := name.encode() * 20)
+            tar.addfile(member, io.BytesIO(data))
+            link = tarfile.TarInfo("link.jpg")
+            link.type, link.linkname = tarfile.SYMTYPE, name
+            tar.addfile(link)
+    return file.getvalue()
+
+
+def by_webdataset(path):
+    from webdataset.tariterators import group_by_keys, tar_file_expander
+
+    with path.open("rb") as stream:
+        samples = list(group_by_keys(tar_file_expander([{"url": "", "stream": stream}])))
+    return [{key: value for key, value in sample.items() if key != "__url__"} for sample in samples]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format", [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, zstandard.compress])
+def test_records_equal_webdatasets(tmp_path, format, pack):
+    expected = by_webdataset(written(tmp_path, archive(format=format), "plain"))
+    assert_reads(fl.tar(written(tmp_path, pack(archive(format=format)))), expected)
+
+
+@pytest.mark.slow
+def test_a_real_shard_equals_webdatasets(real_data):
+    assert_reads(fl.tar(real_data / "formats/tar"), by_webdataset(real_data / "formats/tar/sample.tgz"))
+
+
+def test_keys_and_places_and_nothing_is_extracted(tmp_path):
+    data = fl.tar(path := written(tmp_path, archive()))
+    assert [record["__key__"] for record in data] == ["v1.2/a", "./b", "../up", "/root", "é" * 80, "v1.2/a"]
+    assert list(data[0]) == ["__key__", "jpg", "seg.png"]
+    assert data.source.locate(4) == f"{path}, member {'é' * 80}.jpg"
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_joined_archives_are_whole_and_the_litter_of_macos_splits_no_record(tmp_path):
+    data = archive(["d/._a.jpg", "d/a.jpg", "d/._a.cls", "d/a.cls"]) + archive([]) + archive(["b.jpg"])
+    assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"], ["jpg"]]
+
+
+def test_a_member_twice_is_one_bad_record(tmp_path):
+    data = fl.tar(written(tmp_path, archive(["a.jpg", "a.JPG", "b.jpg"])))
+    with pytest.raises(fl.DataError, match=r"member a\.jpg: 'a\.JPG' is in the record twice"):
+        data[0]
+    assert [record["__key__"] for record in data.skip_errors()] == ["b", "b"]
+
+
+WHOLE = archive(["a.jpg", "b.jpg"])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"", b"text\n" * 200, WHOLE[:600], WHOLE[:1536], WHOLE[:1600], WHOLE[:1536] + b"x" + WHOLE[1537:]],
+    ids=["empty", "text", "in data", "between members", "in a header", "bad checksum"],
+)
+def test_damage_is_never_taken_for_the_end(tmp_path, data):
+    with pytest.raises(fl.DataError, match=r"data: (the file is empty|not a tar file|the tar file is damaged)"):
+        len(fl.tar(written(tmp_path, data)))
+
+
+def test_a_huge_header_is_refused_unread(tmp_path):
+    with pytest.raises(fl.DataError, match="a header is larger than the limit"):
+        len(fl.tar(written(tmp_path, archive(["a.jpg", "b" * (1 << 20)]))))
