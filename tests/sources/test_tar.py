@@ -60,6 +60,10 @@ def test_joined_archives_are_whole_and_the_litter_of_macos_splits_no_record(tmp_
     assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"], ["jpg"]]
 
 
+def test_an_archive_with_no_members_is_empty(tmp_path):
+    assert len(fl.tar(written(tmp_path, archive([])))) == 0
+
+
 def test_a_member_twice_is_one_bad_record(tmp_path):
     data = fl.tar(written(tmp_path, archive(["a.jpg", "a.JPG", "b.jpg"])))
     with pytest.raises(fl.DataError, match=r"member a\.jpg: 'a\.JPG' is in the record twice"):

@@ -117,7 +117,9 @@ class _Strict(tarfile.TarInfo):
         try:
             return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            stream.is_at_end_mark = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
-            if stream.is_at_end_mark or (may_end and isinstance(error, tarfile.EmptyHeaderError)):  # type: ignore[attr-defined]
+            is_zeros = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
+            is_nothing = isinstance(error, tarfile.EmptyHeaderError)  # type: ignore[attr-defined]
+            if is_zeros or (is_nothing and may_end):
+                stream.is_at_end_mark = True
                 raise
             raise tarfile.ReadError(f"{error} at byte {archive.offset}") from None
