@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(feedline LANGUAGES NONE)
 
-option(FEEDLINE_REQUIRE_NATIVE "Fail, instead of installing without the native image decoder" OFF)
+option(FEEDLINE_REQUIRE_NATIVE "Fail, instead of installing without the native code" OFF)
 
 macro(do_without missing)
   if(FEEDLINE_REQUIRE_NATIVE)
@@ -19,6 +19,15 @@ if(NOT UNIX OR NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(CXX)
 
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+  do_without("Python's headers")
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_rows NOMINSIZE native/rows.cpp)
+install(TARGETS _rows LIBRARY DESTINATION feedline/_pipeline/tokens)
+
 find_package(JPEG)
 if(JPEG_FOUND)
   # Other libjpegs cannot decode part of an image.
@@ -31,12 +40,6 @@ endif()
 if(NOT JPEG_FOUND OR NOT JPEG_IS_TURBO)
   do_without("libjpeg-turbo's headers")
 endif()
-
-find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
-  do_without("Python's headers")
-endif()
-find_package(nanobind CONFIG REQUIRED)
 
 # Free of Python, so that fuzzers and sanitizers can link it alone.
 add_library(feedline_core STATIC

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
+from time import perf_counter
 from typing import Any
 
 from feedline._pipeline.run import Made
@@ -11,6 +12,7 @@ from feedline._workers.pool import Function, Job, Pool
 from feedline._workers.workspace import Workspace
 
 _DEPTH_AT_FIRST = 2  # Until a batch has shown its size.
+_QUICK_SECONDS, _SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0005, 0.005, 4
 
 
 class Feed(ABC):
@@ -42,6 +44,31 @@ class Inline(Feed):
 
     def close(self) -> None:
         self._tasks = iter(())
+
+
+class InlineWhileQuick(Feed):
+    """For batches that are copied out of memory, which takes less than handing them over from a thread would.
+
+    When they turn out slow, because they are large or the disk is cold, it goes over to the feed that `ahead` makes.
+    """
+
+    def __init__(self, inline: Inline, ahead: Callable[[], Feed]) -> None:
+        self._feed: Feed = inline
+        self._ahead: Callable[[], Feed] | None = ahead
+        self._lost = 0.0
+
+    def take(self, position: Position) -> Made:
+        if self._ahead is None:
+            return self._feed.take(position)
+        start = perf_counter()
+        made = self._feed.take(position)
+        self._lost = max(0.0, self._lost + min(perf_counter() - start, _SLOW_SECONDS) - _QUICK_SECONDS)
+        if self._lost > _SLOW_IN_A_ROW * _SLOW_SECONDS:
+            self._feed, self._ahead = self._ahead(), None
+        return made
+
+    def close(self) -> None:
+        self._feed.close()
 
 
 class Prefetch(Feed):

@@ -2,8 +2,9 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
-from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.feed import Feed, Inline, InlineWhileQuick, Prefetch
 from feedline._loader.stats import Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import BatchMaker
@@ -34,6 +35,12 @@ class Staffing:
             raise ValueError(f"timeout must be a number of seconds above 0, or None, not {self.timeout!r}.")
 
     def feed(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
+        ahead = partial(self._with_workers, schedule, maker, buffers, tally)
+        if maker.only_copies and (self.workers, self.executor, self.prefetch) == (None, None, None):
+            return InlineWhileQuick(Inline(schedule, maker), ahead)
+        return ahead()
+
+    def _with_workers(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
         workers = worker_count(self.workers, self.executor)
         if workers == 0:
             return Inline(schedule, maker)

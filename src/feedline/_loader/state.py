@@ -1,8 +1,7 @@
 """The saved state: a position, and enough about the data to refuse a resume that would be wrong."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from feedline._errors import StateError, printable
 from feedline._pipeline.dataset import Dataset
@@ -16,8 +15,7 @@ _LARGEST = 1 << 62
 _OR_START_AGAIN = "or leave the state out to start again."
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     """What a shard has received."""
 
     position: Position

@@ -12,9 +12,11 @@ import numpy as np
 from feedline._errors import DataError
 from feedline._pipeline.arguments import require_callable
 from feedline._pipeline.collate import Collation, collate
+from feedline._pipeline.fields import FieldOperation
 from feedline._pipeline.maps import Collator
 from feedline._pipeline.reader import Chain
 from feedline._pipeline.run import Made, Run, size_of
+from feedline._pipeline.stored.cached import Stored
 from feedline._pipeline.work import RecordWork
 from feedline._plan.order import Order
 from feedline._plan.schedule import Task
@@ -97,6 +99,12 @@ class BatchMaker(RecordWork):
     @property
     def runs_users_code(self) -> bool:
         return any(part.runs_users_code for part in (self.reader, self.batching.collate, self.batching.chain))
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether it does no more than copy records out of a cache."""
+        operations = (*self.reader.chain.operations, *self.batching.collate.operations, *self.batching.chain.operations)
+        return isinstance(self.reader.source, Stored) and all(isinstance(step, FieldOperation) for step in operations)
 
     def __call__(self, task: Task, workspace: Workspace) -> Made:
         run = Run(workspace, range(len(task.picks)), task.condemned)

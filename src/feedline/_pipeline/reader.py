@@ -67,22 +67,24 @@ class Reader:
 
     @property
     def runs_users_code(self) -> bool:
-        if isinstance(self.source, Composite) and self.source.runs_users_code:
+        if self._composite is not None and self._composite.runs_users_code:
             return True
         return self.chain.runs_users_code or not type(self.source).__module__.startswith("feedline.")
 
     @property
     def skip_limit(self) -> int:
-        inner = self.source.skip_limit if isinstance(self.source, Composite) else 0
+        inner = 0 if self._composite is None else self._composite.skip_limit
         return max((guard.limit for guard in self._guards.values()), default=inner)
 
     def read(self, picks: Picks, run: Run, order: Order) -> Sequence[Any]:
         """`order` is where stand-ins come from."""
+        if not self.chain.operations:
+            return self._stored(picks, run)
         return self._read(len(self.chain.operations), order, picks, run)
 
     def locate(self, picks: Picks, index: int) -> str:
-        if isinstance(self.source, Composite):
-            return printable(self.source.locate_pick(picks[index : index + 1]))
+        if self._composite is not None:
+            return printable(self._composite.locate_pick(picks[index : index + 1]))
         return printable(self.source.locate(int(picks.ids[index])))
 
     @cached_property
@@ -92,12 +94,8 @@ class Reader:
     def _read(self, stop: int, order: Order, picks: Picks, run: Run, guarded: bool = False) -> Sequence[Any]:
         """The records after `stop` operations. If `guarded`, the last of those is the guard that asks."""
         last = max((place for place in self._guards if place < stop - guarded), default=-1)
-        if last < 0 and isinstance(self.source, Composite):
-            records = self.source.read_picks(picks, run)
-        elif last < 0:
-            start = perf_counter()
-            records = self._from_source(picks)
-            run.charge("read", start)
+        if last < 0:
+            records = self._stored(picks, run)
         else:
             read = partial(self._read, last + 1, order, guarded=True)
             records, picks = Guard(read, self.locate, order, self._guards[last].limit)(picks, run)
@@ -107,6 +105,18 @@ class Reader:
             if last >= 0 and not guarded:
                 error.add_note("skip_errors() guards only the operations before it, and this one comes after.")
             raise
+
+    @cached_property
+    def _composite(self) -> Composite | None:
+        return self.source if isinstance(self.source, Composite) else None  # A protocol's `isinstance` is slow.
+
+    def _stored(self, picks: Picks, run: Run) -> Sequence[Any]:
+        if self._composite is not None:
+            return self._composite.read_picks(picks, run)
+        start = perf_counter()
+        records = self._from_source(picks)
+        run.charge("read", start)
+        return records
 
     def _from_source(self, picks: Picks) -> Sequence[Any]:
         try:

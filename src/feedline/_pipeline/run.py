@@ -53,6 +53,8 @@ class Run:
 
 def size_of(value: Any) -> int:
     """About how many bytes a batch holds."""
+    if type(value) is dict:
+        return sum(map(size_of, value.values()))
     if (size := getattr(value, "nbytes", None)) is not None:
         return int(size)
     if isinstance(value, str | bytes):

@@ -20,7 +20,7 @@ class OnHost(Feed):
 
     def take(self, position: Position) -> Made:
         made = self._arrays.take(position)
-        return made._replace(batch=map_tensors(made.batch))
+        return Made(map_tensors(made.batch), *made[1:])
 
     def close(self) -> None:
         self._arrays.close()

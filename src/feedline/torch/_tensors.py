@@ -8,10 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+_SHAREABLE = frozenset(map(np.dtype, ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")))
+
 
 def map_tensors(batch: Any, function: Callable[[torch.Tensor], torch.Tensor] = lambda tensor: tensor) -> Any:
     """The batch with `function` applied to each array or tensor. Arrays become tensors that share their memory."""
+    if type(batch) is dict:
+        return {key: map_tensors(value, function) for key, value in batch.items()}
     if isinstance(batch, np.ndarray):
+        if batch.dtype in _SHAREABLE and batch.flags.carray:
+            return function(torch.from_numpy(batch))
         return batch if batch.dtype.kind in "OSUMm" or batch.dtype.names else function(_tensor(batch))
     if isinstance(batch, torch.Tensor):
         return function(batch)

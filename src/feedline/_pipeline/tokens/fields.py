@@ -41,6 +41,8 @@ def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> A
 
 
 def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
+    if type(records) is Columns and type(tokens := records.columns.get(key)) is Ragged:
+        return tokens
     remedy = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
     column = field_of(records, key, locate, remedy)
     if (tokens := Ragged.of(column)) is None:

@@ -48,45 +48,51 @@ class Pad(Collation):
             raise ValueError(f'side must be "right" or "left", not {self.side!r}.')
 
     def _collate(self, records: Sequence[Any], locate: Locate, workspace: Workspace) -> dict[str, Any]:
-        tokens = tokens_of(records, self.key, locate)
-        is_token = self._places(tokens.lengths)
-        batch = {
-            self.key: _filled(tokens, is_token, self.pad_id, workspace),
-            "attention_mask": is_token.astype(np.int64),
-        }
+        padded, is_token = self._padded(tokens_of(records, self.key, locate), self.pad_id, workspace)
+        batch = {self.key: padded, "attention_mask": is_token}
         for name, column in columns_of(records, self.key, locate).items():
             if name != self.key:
                 batch[name] = self._other(name, column, locate, workspace)
         if self.labels:
-            batch["labels"] = self._causal(batch, is_token, locate)
+            batch["labels"] = self._causal(batch, locate)
         return batch
 
-    def _places(self, lengths: NDArray[Any]) -> NDArray[np.bool_]:
-        width = -(-max(1, int(lengths.max())) // self.multiple_of) * self.multiple_of
-        columns = np.arange(width, dtype=np.int32)
-        return (columns if self.side == "right" else columns[::-1]) < lengths.astype(np.int32)[:, None]
+    def _padded(self, rows: Ragged, fill: int, workspace: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The rows, and a mask of where their values lie."""
+        shape = len(rows), -(-max(1, *rows.lengths.tolist()) // self.multiple_of) * self.multiple_of
+        padded, mask = workspace.empty(shape, np.int64), workspace.empty(shape, np.int64)
+        pad(rows, fill, self.side == "left", padded, mask)
+        return padded, mask
 
     def _other(self, name: str, column: Any, locate: Locate, workspace: Workspace) -> Any:
         if is_per_token(name) and (rows := Ragged.of(column)) is not None:
-            return _filled(rows, self._places(rows.lengths), IGNORED if name == "labels" else 0, workspace)
+            return self._padded(rows, IGNORED if name == "labels" else 0, workspace)[0]
         return collate(Columns({name: column}, len(column)), locate, workspace)[name]
 
-    def _causal(self, batch: dict[str, Any], is_token: NDArray[np.bool_], locate: Locate) -> NDArray[np.int64]:
-        labels = batch.get("labels", batch[self.key])
-        if np.shape(labels) != is_token.shape:
+    def _causal(self, batch: dict[str, Any], locate: Locate) -> NDArray[np.int64]:
+        labels, mask = batch.get("labels", batch[self.key]), batch["attention_mask"]
+        if np.shape(labels) != mask.shape:
             raise DataError(
                 f"{locate(0)}, or another of its batch: 'labels' is not one label a token.\n"
                 'Leave labels="causal" out to keep it, or drop it with select().'
             )
-        labels = np.where(is_token & (batch["attention_mask"] != 0), labels, IGNORED)
+        is_token = mask != 0
+        labels = np.where(is_token, labels, IGNORED)
         labels[np.arange(len(labels)), is_token.argmax(axis=1)] = IGNORED
         if "position_ids" in batch:
             labels[batch["position_ids"] == 0] = IGNORED
         return labels
 
 
-def _filled(rows: Ragged, is_value: NDArray[np.bool_], fill: int, workspace: Workspace) -> NDArray[np.int64]:
-    padded = workspace.empty(is_value.shape, np.int64)
+def pad_with_numpy(rows: Ragged, fill: int, left: bool, padded: NDArray[np.int64], mask: NDArray[np.int64], /) -> None:
+    """The native `pad`, for an installation without a compiler."""
+    columns = np.arange(padded.shape[1])
+    mask[:] = is_value = (columns[::-1] if left else columns) < rows.lengths[:, None]
     padded.fill(fill)
     padded[is_value] = rows.joined()
-    return padded
+
+
+try:
+    from feedline._pipeline.tokens._rows import pad
+except ImportError:
+    pad = pad_with_numpy

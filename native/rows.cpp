@@ -1,0 +1,109 @@
+// The module feedline._pipeline.tokens._rows, documented in _rows.pyi. It needs no libjpeg.
+#include <nanobind/nanobind.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <vector>
+
+namespace nb = nanobind;
+
+namespace {
+
+// The buffer protocol itself: nanobind's arrays cost more to open than a short row does to copy.
+class Buffer {
+ public:
+  explicit Buffer(nb::handle object, int flags = 0) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | flags)) throw nb::python_error();
+    const char* format = view_.format + (view_.format[0] == '<' || view_.format[0] == '=');
+    if (!format[0] || format[1] || !std::strchr("bBhHiIlLqQ", format[0])) {
+      PyBuffer_Release(&view_);
+      throw nb::type_error("not an array of native integers");
+    }
+    is_signed_ = format[0] >= 'a';
+  }
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { PyBuffer_Release(&view_); }
+
+  int64_t size() const { return view_.len / view_.itemsize; }
+  const void* address(int64_t index) const { return static_cast<char*>(view_.buf) + index * view_.itemsize; }
+
+  int64_t operator[](int64_t index) const {
+    int64_t value;
+    copy(index, 1, &value);
+    return value;
+  }
+
+  int64_t* wide() const {
+    if (view_.itemsize != sizeof(int64_t)) throw nb::type_error("not an array of int64");
+    return static_cast<int64_t*>(view_.buf);
+  }
+
+  void copy(int64_t start, int64_t count, int64_t* out) const {
+    switch (view_.itemsize) {
+      case 1: return is_signed_ ? widen<int8_t>(start, count, out) : widen<uint8_t>(start, count, out);
+      case 2: return is_signed_ ? widen<int16_t>(start, count, out) : widen<uint16_t>(start, count, out);
+      case 4: return is_signed_ ? widen<int32_t>(start, count, out) : widen<uint32_t>(start, count, out);
+      default: return widen<int64_t>(start, count, out);
+    }
+  }
+
+ private:
+  template <typename T>
+  void widen(int64_t start, int64_t count, int64_t* __restrict out) const {
+    const T* __restrict values = static_cast<const T*>(address(start));
+    for (int64_t i = 0; i < count; ++i) out[i] = values[i];
+  }
+
+  Py_buffer view_;
+  bool is_signed_;
+};
+
+struct Row {
+  const Buffer* values;
+  int64_t start, length;
+};
+
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+__attribute__((target_clones("avx2", "default"), flatten))
+#endif
+void write_rows(const std::vector<Row>& rows, int64_t width, int64_t fill, bool left, int64_t* out, int64_t* mask) {
+  for (const Row& row : rows) {
+    const int64_t spare = width - row.length, values_at = left ? spare : 0, spare_at = left ? 0 : row.length;
+    row.values->copy(row.start, row.length, out + values_at);
+    std::fill_n(out + spare_at, spare, fill);
+    std::fill_n(mask + values_at, row.length, 1);
+    std::fill_n(mask + spare_at, spare, 0);
+    out += width;
+    mask += width;
+  }
+}
+
+void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::handle mask) {
+  const Buffer which(ragged.attr("which")), starts(ragged.attr("starts")), lengths(ragged.attr("lengths"));
+  const Buffer out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
+  const int64_t count = lengths.size(), width = count ? out.size() / count : 0;
+  if (which.size() != count || starts.size() != count || is_value.size() != out.size()) {
+    throw nb::value_error("the arrays differ in size");
+  }
+  const nb::object arrays = ragged.attr("arrays");
+  std::deque<Buffer> opened;
+  std::vector<Row> rows;
+  rows.reserve(count);
+  for (int64_t i = 0; i < count; ++i) {
+    if (i == 0 || which[i] != which[i - 1]) opened.emplace_back(nb::object(arrays[nb::int_(which[i])]));
+    const Row& row = rows.emplace_back(Row{&opened.back(), starts[i], lengths[i]});
+    if (row.start < 0 || row.length < 0 || row.length > width || row.start > row.values->size() - row.length) {
+      throw nb::value_error("a row lies outside its array, or is wider than the batch");
+    }
+    __builtin_prefetch(row.values->address(row.start));
+  }
+  int64_t *values = out.wide(), *ones = is_value.wide();
+  nb::gil_scoped_release released;  // The tokens may have to come from the disk.
+  write_rows(rows, width, fill, left, values, ones);
+}
+
+}  // namespace
+
+NB_MODULE(_rows, module) { module.def("pad", &pad); }
