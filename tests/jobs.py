@@ -19,7 +19,6 @@ class Job(contextlib.ExitStack):
     def __init__(self, data, shards=1, accumulate=1, state=None, workers=0, executor="thread", **options):
         super().__init__()
         options["executor"] = executor
-        self.accumulate = accumulate
         self.loaders = [
             self.enter_context(
                 fl.Loader(data, shard=fl.Shard(index, shards), accumulate=accumulate, workers=workers, **options)
@@ -32,7 +31,7 @@ class Job(contextlib.ExitStack):
     def steps(self, until_epoch):
         """Each step's records over all shards. Fails if one shard ends an epoch before another."""
         while self.loaders[0].epoch < until_epoch:
-            iterators = [iterator for iterator in map(iter, self.loaders) for _ in range(self.accumulate)]
+            iterators = [iterator for iterator in map(iter, self.loaders) for _ in range(self.loaders[0].accumulate)]
             while True:
                 parts = [next(iterator, None) for iterator in iterators]
                 if any(part is None for part in parts):

@@ -5,6 +5,8 @@ from PIL import Image
 
 import feedline as fl
 from feedline.vision import IMAGENET, Decode
+from tests.contract.file_pipelines import FILE_PIPELINES
+from tests.tokens import word_tokenizer
 
 
 class Squares(fl.Source):
@@ -58,6 +60,19 @@ def id_from_path(record):
     return {"id": int(record["path"][:3]), "data": record["data"]}
 
 
+def one_token_each(size):
+    """The token of record `n` is `n + 2`."""
+    return fl.sequence([f"w{number + 2}" for number in range(size)]).map(fl.Tokenize(word_tokenizer()))
+
+
+def id_from_token(record):
+    return {"id": int(record["input_ids"][0]) - 2}
+
+
+def halves(size):
+    return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
+
+
 AUGMENT = Decode(8, crop="random", flip=True, normalize=IMAGENET)
 
 # Each gives the records with "id" 0 to size - 1, once an epoch.
@@ -73,4 +88,13 @@ PIPELINES = {
     "files": lambda folder, size: fl.files(photos(folder, size)).shuffle().map(id_from_path),
     "image_folder": lambda folder, size: fl.image_folder(photos(folder, size)).map(AUGMENT).rename(label="id"),
     "file_list": lambda folder, size: listed(folder, size).shuffle(seed=2).map(AUGMENT).rename(label="id"),
+    "batched map": lambda folder, size: numbered(size).shuffle().map(list, batched=True),
+    "filter": lambda folder, size: numbered(size + 9).shuffle().filter(lambda record: record["id"] < size),
+    "cache": lambda folder, size: numbered(size).cache(version="contract").shuffle().random_map(add_noise),
+    "shared": lambda folder, size: fl.shared(lambda: Items(size), "contract").shuffle(),
+    "Tokenize": lambda folder, size: one_token_each(size).shuffle().map(id_from_token),
+    "pack": lambda folder, size: one_token_each(size).shuffle().pack(1).map(id_from_token),
+    "pack whole": lambda folder, size: one_token_each(size).shuffle().pack(1, "whole").map(id_from_token),
+    "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
+    **FILE_PIPELINES,
 }

@@ -14,7 +14,7 @@ from feedline.testing import check
 from tests.contract.pipelines import PIPELINES
 from tests.jobs import Job, flat, rows, run
 
-pytestmark = pytest.mark.filterwarnings("ignore:Every epoch is empty")
+pytestmark = pytest.mark.filterwarnings("ignore:Every epoch is empty", "ignore:.*a full shuffle")
 
 splits = st.fixed_dictionaries(
     {"shards": st.integers(1, 4), "accumulate": st.integers(1, 2), "workers": st.integers(0, 2)}
@@ -23,9 +23,12 @@ sizes = st.sampled_from([8, 16, 17, 37])
 policies = st.sampled_from(["keep", "drop", "pad"])
 few = settings(max_examples=12)
 STEP = 16
+QUICK = ("shuffle", "slice", "file_list", "cache", "mix", "jsonl")
 
 
-@pytest.fixture(scope="module", params=PIPELINES)
+@pytest.fixture(
+    scope="module", params=[name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in PIPELINES]
+)
 def build(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("contract")
     return lambda size: PIPELINES[request.param](folder, size)

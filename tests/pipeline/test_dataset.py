@@ -152,3 +152,17 @@ def test_a_dataset_pickles():
 def test_misuse_is_refused_with_the_remedy(misuse, message):
     with pytest.raises((TypeError, ValueError), match=message):
         misuse(fl.sequence(range(5)))
+
+
+def test_a_batched_map_gets_lists_and_must_return_as_many():
+    assert list(fl.sequence(range(5)).map(lambda numbers: [len(numbers)] * len(numbers), batched=True)) == [5] * 5
+    with pytest.raises(TypeError, match="gave 0 records for 1"):
+        list(fl.sequence(range(5)).map(lambda numbers: numbers[1:], batched=True))
+    with pytest.raises(ZeroDivisionError, match="record 3"):
+        list(fl.sequence(range(5)).map(lambda numbers: [1 / (n - 3) for n in numbers], batched=True))
+
+
+def test_a_batched_map_that_draws_does_not_depend_on_its_batch():
+    data = fl.sequence(range(12)).map(lambda numbers: np.random.rand(len(numbers)), batched=True).batch(12)
+    assert run(data, shards=3) == run(data)
+    assert len(set(data[0])) == 12

@@ -45,3 +45,13 @@ def test_a_state_of_version_1_resumes():
     loader = fl.Loader(records(20).shuffle(4).batch(6), accumulate=2)
     loader.load_state_dict(fixture["state"])
     assert [batch.tolist() for batch in loader] == fixture["rest of the epoch"]
+
+
+def test_token_batches_packs_and_mixes_are_frozen():
+    documents = records(5000).map(lambda number: [number] * (1 + number * number % 37)).cache(version="1").shuffle(1)
+    found = [
+        documents.batch_by_tokens(100)[7]["input_ids"][:3, 0].tolist(),
+        *(list(dict.fromkeys(documents.pack(50, mode)[7]["input_ids"].tolist())) for mode in ("split", "whole")),
+        list(fl.mix({"a": records(9), "b": records(9)[5:], "c": records(9)[8:]}, {"a": 5, "b": 3, "c": 1}, 9)),
+    ]
+    assert found == [[1392, 1420, 3603], [1448, 3465, 4375], [1361, 1356], [0, 5, 1, 6, 2, 8, 3, 7, 4]]

@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,11 +45,11 @@ class _Borrowed:
     def __init__(self) -> None:
         self._key = 0
         self._states = random.getstate(), np.random.get_state()
-        self._torch: Any = None
-        self._torch_state: Any = None
-        self._look_for_torch()
+        self._torch: Any = getattr(sys.modules.get("torch"), "default_generator", None)
         if self._torch is None:
             _imports.watch(self._look_for_torch)
+        else:
+            self._restore_torch = partial(self._torch.set_state, self._torch.get_state())
 
     def seed(self, key: int) -> None:
         self._key = key
@@ -71,11 +72,12 @@ class _Borrowed:
         random.setstate(self._states[0])
         np.random.set_state(self._states[1])
         if self._torch is not None:
-            self._torch.set_state(self._torch_state)
+            self._restore_torch()
 
     def _look_for_torch(self) -> None:
         if self._torch is None and (generator := getattr(sys.modules.get("torch._C"), "default_generator", None)):
-            self._torch, self._torch_state = generator, generator.get_state()
+            # It is new, so its seed is its state. Asking for the state itself crashes a half-imported torch.
+            self._torch, self._restore_torch = generator, partial(generator.manual_seed, generator.initial_seed())
             generator.manual_seed(self._key)
 
 
