@@ -35,6 +35,7 @@ def slowly(record):
 
 
 def job(folder):
+    dist.init_process_group("gloo")
     impatient = dist.new_group(timeout=timedelta(seconds=4))
     tokens = fl.jsonl(f"{folder}/*.jsonl").map(slowly).map(fl.Tokenize(word_tokenizer())).cache(workers=1)
     loader, records = Loader(tokens.shuffle().batch_by_tokens(100), shard=impatient), []
