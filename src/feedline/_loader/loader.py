@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 import weakref
@@ -114,6 +115,10 @@ class Loader:
             progress = state.Progress(self._schedule(self.shard).at(self.epoch) if self.epoch else Position(0, 0, 0, 0))
         return state.save(progress, self._identity()) | self._mixture()
 
+    def gather_state(self) -> dict[str, Any]:
+        """The state to put in a checkpoint. Call it on every rank: for a stream it collects all ranks' cursors."""
+        return self.state_dict()
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop go on from a saved position, or raises `StateError` naming what does not fit."""
         progress = state.load(state_dict, self._identity())
@@ -154,6 +159,32 @@ class Loader:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None}
+
+    @property
+    def _steps_per_epoch(self) -> int | None:
+        return self._schedule(self._shard_if_needed()).steps_per_epoch
+
+    @property
+    def _records_per_step(self) -> int | None:
+        """On average, over all ranks. None where only reading would tell."""
+        return self._schedule(self.shard).steps.usual_size
+
+    def _copy(self) -> Self:
+        """A loader of the same data and options at its start, which an adapter may change."""
+        twin = copy.copy(self)
+        twin._cursor = Cursor()
+        return twin
+
+    def _accumulate_as(self, count: int, setting: str) -> None:
+        """Takes over a framework's accumulation, unless that would split a step otherwise than the user has said."""
+        assert self._data._batching is not None
+        ours = self._data._batching.grouping.accumulate(self.shard.count, self._accumulate, default=count)
+        if ours != count:
+            raise ValueError(
+                f"The loader makes {ours} micro-batches a step on each rank, and {setting} is {count}.\n"
+                f"Set {setting} to {ours}, or leave accumulate= and per_step= out."
+            )
+        self._accumulate = count
 
     def _identity(self) -> dict[str, Any]:
         return state.identity(self._data, self._steps)

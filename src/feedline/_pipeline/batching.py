@@ -43,9 +43,9 @@ class Grouping(ABC):
     def pads(self) -> bool:
         return self.last == "pad"
 
-    def accumulate(self, shards: int, asked: int | None) -> int:
+    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
         """Micro-batches in a shard's part of a step."""
-        return asked or 1
+        return asked or default
 
     @property
     def grows_with_shards(self) -> bool:

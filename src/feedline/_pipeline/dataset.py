@@ -16,6 +16,7 @@ from feedline._pipeline.arguments import one_of, require_callable, whole_number
 from feedline._pipeline.batching import Batching, BatchMaker, ByCount, Collate
 from feedline._pipeline.fields import Rename, Select
 from feedline._pipeline.maps import BatchedMap, Map, RandomMap, Verdict
+from feedline._pipeline.mixing import Mix
 from feedline._pipeline.operation import Operation
 from feedline._pipeline.reader import Reader
 from feedline._pipeline.run import Run
@@ -265,6 +266,11 @@ class Dataset:
     @property
     def _length(self) -> int | None:
         return self._order.length if self._batching is None else self._schedule().steps_per_epoch
+
+    @property
+    def _needs_shuffle(self) -> bool:
+        """Whether a framework that shuffles by default should. A mix leaves that to its sources."""
+        return self._order.seed is None and not self._is_endless and not isinstance(self.source, Mix)
 
     @property
     def _is_endless(self) -> bool:

@@ -113,6 +113,13 @@ class TokenSteps(Steps):
         members = self.layout.members(lap, self.layout.slots(lap, place)[start:stop])
         return members, len(members)
 
+    @property
+    def usual_size(self) -> int:
+        return max(1, self.records(1))
+
+    def records(self, steps: int) -> int:
+        return self.layout.records * min(steps * self.parts, self.layout.batches) // max(1, self.layout.batches)
+
     def size_of(self, lap: int, offset: int, part: int) -> int:
         place, start, stop = self._piece(lap, offset, part)
         return len(self.layout.slots(lap, place)[start:stop]) if place < self.layout.batches else 0

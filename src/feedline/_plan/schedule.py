@@ -110,6 +110,20 @@ class Schedule:
         """The records in each micro-batch of one step over all shards, padding aside."""
         return [self.steps.size_of(position.lap, position.offset, part) for part in range(self.steps.parts)]
 
+    def records_per_epoch(self) -> int:
+        """Over all shards, in epoch 0, which must have an end."""
+        steps, per_lap = self.steps_per_epoch or 0, self.steps.count()
+        laps, rest = divmod(steps, per_lap) if per_lap else (0, steps)
+        return laps * self.steps.records(per_lap or 0) + self.steps.records(rest)
+
+    def delivered(self, position: Position) -> Iterator[Ids]:
+        """To the epoch's end, each real record's place in its laps, in the order of one gather a micro-batch."""
+        while not self.is_end(position):
+            for part in range(position.micro, self.steps.parts, self.accumulate):
+                places, real = self.steps.micro_batch(position.lap, position.offset, part)
+                yield places[:real] + position.lap * (self.order.length or 0)
+            position = self.after(position)
+
     def _first_lap(self, epoch: int) -> int:
         return epoch * (self.laps or _ENDLESS_LAPS)
 

@@ -41,6 +41,15 @@ class Steps(ABC):
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
         """Positions in one part of the step at `offset`, and how many of them, from the front, are not padding."""
 
+    @property
+    @abstractmethod
+    def usual_size(self) -> int:
+        """The records in a step, on average where that varies."""
+
+    @abstractmethod
+    def records(self, steps: int) -> int:
+        """In this many steps from a pass's start, padding aside. An estimate where each pass has its own sizes."""
+
     def size_of(self, lap: int, offset: int, part: int) -> int:
         return self.micro_batch(lap, offset, part)[1]
 
@@ -81,6 +90,13 @@ class FixedSteps(Steps):
         if places.stop <= real:
             return np.arange(offset + places.start, offset + places.stop), len(places)
         return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
+
+    @property
+    def usual_size(self) -> int:
+        return self.size
+
+    def records(self, steps: int) -> int:
+        return self.start(0, 0, steps)
 
     def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
         if self.last == "pad":

@@ -44,12 +44,26 @@ class Loader(loader.Loader):
         if loss_weight is not None:
             one_of("loss_weight", loss_weight, WeighBy)
         self._weigh_by = loss_weight
+        self._loss_divisor = 1
         super().__init__(data, shard=shard, **options)
         self._device = torch.device("cpu" if device is None else device)
         if self._device.type == "cuda" and not torch.cuda.is_available():
             raise ValueError(f"device is {str(self._device)!r}, and torch finds no GPU.\nLeave device out.")
         self._name = name_after_caller()
         self._compared = False
+
+    def _adopt(self, accumulate: int, setting: str) -> None:
+        """Steps with a framework that accumulates this many micro-batches, and divides each one's loss by that."""
+        self._accumulate_as(accumulate, setting)
+        if self._loss_divisor != accumulate:
+            self._loss_divisor = accumulate
+            self.close()
+
+    def _deliver_to(self, device: torch.device) -> None:
+        """Takes a framework's device, unless the user has named one."""
+        if self._device.type == "cpu" and device.type != "cpu":
+            self._device = device
+            self.close()
 
     def _open(self, schedule: Schedule) -> Feed:
         if not self._compared:
@@ -58,7 +72,8 @@ class Loader(loader.Loader):
         feed = self._tensors(schedule)
         if self._weigh_by is None:
             return feed
-        return Weighted(feed, schedule, self._weigh_by, self._data._batch_maker(), self._peers.group_of(self.shard))
+        maker, group = self._data._batch_maker(), self._peers.group_of(self.shard)
+        return Weighted(feed, schedule, self._weigh_by, maker, group, self._loss_divisor)
 
     def _tensors(self, schedule: Schedule) -> Feed:
         if self._device.type == "cpu":

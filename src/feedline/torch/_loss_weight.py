@@ -28,8 +28,16 @@ class Weighted(Feed):
     """
 
     def __init__(
-        self, feed: Feed, schedule: Schedule, by: WeighBy, maker: BatchMaker, group: dist.ProcessGroup | None
+        self,
+        feed: Feed,
+        schedule: Schedule,
+        by: WeighBy,
+        maker: BatchMaker,
+        group: dist.ProcessGroup | None,
+        divisor: int,
     ) -> None:
+        """`divisor` is what a framework divides each loss by, which the weights undo."""
+        self._divisor = divisor
         self._feed, self._schedule, self._by, self._maker, self._group = feed, schedule, by, maker, group
         self._shards = schedule.steps.parts // schedule.accumulate
         self._step: dict[Position, Made] = {}
@@ -54,7 +62,7 @@ class Weighted(Feed):
             counts = torch.stack([_count_labels(made.batch) for made in step.values()])
             total = self._all_labels(counts.sum(), position).to(counts.device)
         self._next_step = schedule.after(position._replace(micro=schedule.accumulate - 1))
-        weights = counts.float() * self._shards / total.clamp(min=1)
+        weights = counts.float() * (self._shards * self._divisor) / total.clamp(min=1)
         return {
             at: made._replace(batch=with_field(made.batch, "loss_weight", weight))
             for (at, made), weight in zip(step.items(), weights, strict=True)

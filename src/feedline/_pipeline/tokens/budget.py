@@ -77,8 +77,8 @@ class ByTokens(Grouping):
     def signature(self) -> str:
         return f"{self.budget} of lengths {self.lengths.digest[:8]}"
 
-    def accumulate(self, shards: int, asked: int | None) -> int:
-        return accumulate_for(self.per_step, shards, asked)
+    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
+        return (asked or default) if self.per_step is None else accumulate_for(self.per_step, shards, asked)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
@@ -105,9 +105,7 @@ class ByTokens(Grouping):
         return {"widths": widest}
 
 
-def accumulate_for(per_step: int | None, shards: int, asked: int | None) -> int:
-    if per_step is None:
-        return asked or 1
+def accumulate_for(per_step: int, shards: int, asked: int | None) -> int:
     if per_step % shards:
         raise ValueError(
             f"per_step={per_step} cannot be shared evenly by {shards} shards.\nUse a multiple of {shards}."

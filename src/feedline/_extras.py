@@ -1,0 +1,31 @@
+"""Optional packages: whether they are installed, and in a version that the adapters were written for."""
+
+import re
+from importlib import metadata
+from importlib.util import find_spec
+from itertools import takewhile
+
+SUPPORTED = {
+    "torch": ("2.4", None),
+    "transformers": ("5.27", "6"),
+    "accelerate": ("1.16", "2"),
+}
+"""The first version that works, and the first that is not known to: adapters lean on a few private names."""
+
+
+def require(module: str, extra: str, distribution: str | None = None) -> None:
+    """Raises `ImportError` with the remedy unless `module`, of this distribution, can be used."""
+    if find_spec(module) is None:
+        raise ImportError(f"This part of feedline needs {module}.\nInstall it, or feedline with its `{extra}` extra.")
+    first, beyond = SUPPORTED[name := distribution or module]
+    try:
+        found = metadata.version(name)
+    except metadata.PackageNotFoundError:  # A checkout on the path, or a vendor's build under another name.
+        return
+    if _numbers(found) < _numbers(first) or (beyond and _numbers(found) >= _numbers(beyond)):
+        wanted = f"{name}>={first}" + (f",<{beyond}" if beyond else "")
+        raise ImportError(f'feedline supports {wanted}, and {found} is installed.\nRun: pip install "{wanted}"')
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in takewhile(str.isdecimal, re.split(r"[.+a-z]", version))]

@@ -1,0 +1,83 @@
+"""feedline for Hugging Face Accelerate."""
+
+from feedline._extras import require
+
+require("accelerate", "hf")
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import gather_object, recursively_apply
+
+from feedline._pipeline.dataset import Dataset
+from feedline.torch import Loader
+from feedline.torch._accelerator import Replicas, active, standing_in
+from feedline.torch._gather import rows_in
+
+__all__ = ["prepare"]
+
+
+def prepare(accelerator: Accelerator, loader: Loader | Dataset) -> "_Prepared":
+    """Ties a loader, or a batched dataset, to `save_state`, `accumulate`, `gather_for_metrics` and the device.
+
+    Use the result in place of the loader, whose methods it has. Do not pass it to `accelerator.prepare`.
+    """
+    if isinstance(loader, _Prepared):
+        return loader
+    if isinstance(loader, Dataset):
+        loader = Loader(loader)
+    if not isinstance(loader, Loader):
+        raise TypeError(
+            f"prepare takes a feedline.torch.Loader or a batched dataset, not a {type(loader).__name__}.\n"
+            "Pass models, optimisers and other loaders to accelerator.prepare."
+        )
+    config = accelerator.parallelism_config
+    replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
+    replicas.claim(loader)
+    loader._adopt(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
+    if accelerator.device_placement:
+        loader._deliver_to(accelerator.device)
+    prepared = _Prepared(replicas, loader)
+    accelerator.register_for_checkpointing(prepared)
+    return prepared
+
+
+class _Prepared:
+    """A loader that tells its accelerator when the epoch ends, and which rows are real."""
+
+    remainder = -1
+
+    def __init__(self, replicas: Replicas, loader: Loader) -> None:
+        self._replicas = replicas
+        self._loader = loader
+        self.end_of_dataloader = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        accelerator, epoch = self._replicas.accelerator, self._loader.epoch
+        with active(accelerator, self), standing_in(accelerator, "gather_for_metrics"):
+            for batch in self._loader:
+                self.end_of_dataloader = self._loader.epoch != epoch
+                valid = batch.get("valid") if isinstance(batch, Mapping) else None
+                valid = torch.ones(rows_in(batch), dtype=torch.bool) if valid is None else valid
+                accelerator.gather_for_metrics = partial(self._gather_for_metrics, valid)
+                yield batch
+
+    def _gather_for_metrics(self, valid: torch.Tensor, input_data: Any, use_gather_object: bool = False) -> Any:
+        try:
+            recursively_apply(lambda tensor: tensor, input_data, error_on_other_type=True)
+        except TypeError:
+            use_gather_object = True
+        if not use_gather_object:
+            return self._replicas.gather(input_data, valid)
+        items = list(compress(input_data, valid.tolist()) if len(input_data) == len(valid) else input_data)
+        return gather_object(items if self._replicas.speaks else [])

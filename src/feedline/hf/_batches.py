@@ -1,0 +1,105 @@
+"""What Trainer's loops iterate over."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+from feedline._errors import StateError
+from feedline._plan.keys import Ids
+from feedline.hf._inputs import Fields, real_inputs
+from feedline.torch import Loader
+from feedline.torch._accelerator import Replicas, active
+from feedline.torch._foreign import ForeignBatches
+from feedline.torch._gather import rows_in
+
+_OR_START_THE_EPOCH = "or set ignore_data_skip=True to start the epoch again."
+
+
+class Inputs(dict[str, Any]):
+    """A model's arguments."""
+
+    rows = 0
+    """How many records they hold. With 0 they are filler."""
+    weight: torch.Tensor | float = 1.0
+    """What their loss is multiplied by in training."""
+
+
+class Batches:
+    """One rank's model inputs. It is no `DataLoader`, so Accelerate leaves it unsharded."""
+
+    remainder = -1
+    end_of_dataloader = False
+
+    def __init__(self, loader: Loader | ForeignBatches, fields: Fields, replicas: Replicas) -> None:
+        self.loader, self.fields, self.replicas = loader, fields, replicas
+        self.planned = loader if isinstance(loader, Loader) else None
+        self.skipped = 0
+        """Batches to read past in the next loop, where there is no plan to seek in."""
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Inputs]:
+        start, self.skipped = self.skipped, 0
+        epoch = self.planned and self.planned.epoch
+        with active(self.replicas.accelerator, self):
+            for count, batch in enumerate(islice(self.loader, start, None), start + 1):
+                self.end_of_dataloader = count == len(self) if self.planned is None else self.planned.epoch != epoch
+                arguments, is_real = real_inputs(batch, self.fields)
+                inputs = Inputs(arguments)
+                inputs.rows = rows_in(arguments) * is_real
+                yield inputs
+
+    def set_epoch(self, epoch: int) -> None:
+        if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.
+            self.planned.set_epoch(epoch)
+
+    def close(self) -> None:
+        if self.planned is not None:
+            self.planned.close()
+
+    def records(self) -> int:
+        """In an epoch over all ranks."""
+        assert self.planned is not None
+        return self.planned._schedule(self.planned.shard).records_per_epoch()
+
+    def stored_order(self) -> Ids | None:
+        """What sorts an epoch's gathered results into the order of the records, if they do not come in it."""
+        if self.planned is None or self._steps is None:
+            return None
+        schedule = self.planned._schedule(self.planned.shard)
+        positions = np.concatenate([np.empty(0, np.int64), *schedule.delivered(schedule.at(0))])
+        return None if (np.diff(positions) > 0).all() else np.argsort(positions, kind="stable")
+
+    def state(self) -> dict[str, Any] | None:
+        return None if self.planned is None else {"loader": self.planned.gather_state(), "steps": self._steps}
+
+    def resume(self, saved: Mapping[str, Any] | None, global_step: int) -> None:
+        """Trainer works out its epoch from `global_step`, which is right only while an epoch has as many steps."""
+        if self.planned is None:
+            return
+        if saved is None:
+            raise StateError(f"This checkpoint holds no position of feedline's.\nUse another, {_OR_START_THE_EPOCH}")
+        if saved["steps"] != self._steps:
+            raise StateError(
+                f"This checkpoint has epochs of {saved['steps']} steps, and they now have {self._steps}.\nKeep the "
+                "data, and the product of ranks, per_device_train_batch_size and gradient_accumulation_steps, as they "
+                f"were, {_OR_START_THE_EPOCH}"
+            )
+        self.planned.load_state_dict(state := saved["loader"])
+        if self._steps and state["epoch"] * self._steps + state["step"] != global_step:
+            warnings.warn(
+                f"This checkpoint's data is at step {state['step']} of epoch {state['epoch']}, which is not where "
+                f"Trainer's step {global_step} lies: an epoch was cut short or begun again. Trainer's count decides "
+                "where this one ends.",
+                stacklevel=1,
+            )
+
+    @property
+    def _steps(self) -> int | None:
+        assert self.planned is not None
+        return self.planned._steps_per_epoch

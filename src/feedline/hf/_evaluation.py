@@ -1,0 +1,85 @@
+"""Exact results from Trainer's evaluation loop, where ranks hold different numbers of records."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import recursively_apply
+from transformers import EvalPrediction
+
+from feedline.hf._batches import Batches, Inputs
+from feedline.hf._inputs import count_labels
+from feedline.hf._private import shifts_labels
+from feedline.torch._gather import rows_in
+
+
+class Evaluation:
+    """Stands in for four of a trainer's functions during one loop. They are wrapped whole, a subclass's included."""
+
+    def __init__(self, trainer: Any, batches: Batches) -> None:
+        self._trainer, self._replicas = trainer, batches.replicas
+        self._step, self._loss, self._metrics = trainer.prediction_step, trainer.compute_loss, trainer.compute_metrics
+        # Without concatenation, or metric by batch, results stay in the batches that they came in.
+        is_whole = trainer.args.eval_do_concat_batches and not trainer.args.batch_eval_metrics
+        self._order = batches.stored_order() if is_whole else None
+        self._valid = torch.ones(0, dtype=torch.bool)
+        self._labels = torch.zeros(())
+        self._sums = torch.zeros(3, dtype=torch.float64, device=trainer.args.device)
+        """Of the loss, the labels and the records."""
+        self.steps = 0
+
+    def stand_ins(self) -> dict[str, Callable[..., Any] | None]:
+        return {
+            "prediction_step": self._prediction_step,
+            "compute_loss": self._compute_loss,
+            "gather_function": self._gather,
+            "compute_metrics": self._metrics and self._compute_metrics,
+        }
+
+    def corrected(self, output: Any, loss_key: str) -> Any:
+        sums = self._replicas.accelerator.reduce(self._sums * self._replicas.speaks, "sum")
+        loss, labels, records = sums.tolist()
+        if loss_key in output.metrics and labels:
+            output.metrics[loss_key] = loss / labels
+        predictions, label_ids = self._sorted(output.predictions), self._sorted(output.label_ids)
+        return output._replace(predictions=predictions, label_ids=label_ids, num_samples=round(records))
+
+    def _prediction_step(self, model: Any, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
+        self.steps += 1
+        self._valid = torch.full((rows_in(inputs),), inputs.rows > 0)
+        self._labels = count_labels(inputs, len(self._valid), shifts_labels(self._trainer)).to(self._sums.device)
+        self._sums[2] += inputs.rows
+        loss, *results = self._step(model, inputs, *args, **kwargs)
+        if loss is not None and inputs.rows:
+            self._sums[0] += torch.where(self._labels > 0, loss.to(self._sums) * self._labels, 0)
+            self._sums[1] += self._labels
+        return loss, *results
+
+    def _compute_loss(self, *args: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
+        """The mean over this rank's own labels. Trainer would scale it by all ranks' count."""
+        trainer, count = self._trainer, None
+        if trainer.compute_loss_func is not None and num_items_in_batch is not None:
+            scale = trainer.accelerator.num_processes // trainer.get_tp_size()
+            count = self._labels * (scale if trainer.args.average_tokens_across_devices else 1)
+        return self._loss(*args, num_items_in_batch=count, **kwargs)
+
+    def _gather(self, results: Any) -> Any:
+        if getattr(results, "shape", None) == (self._trainer.args.eval_batch_size,) != self._valid.shape:
+            results = results[:1].repeat(len(self._valid))  # The loss, which Trainer repeats for its own batch size.
+        return self._replicas.gather(results, self._valid)
+
+    def _compute_metrics(self, results: EvalPrediction, **kwargs: Any) -> Any:
+        if self._order is not None:
+            parts = {name: getattr(results, name) for name in ("predictions", "label_ids", "inputs", "losses")}
+            results = EvalPrediction(**{name: self._sorted(part) for name, part in parts.items()})
+        return self._metrics(results, **kwargs)
+
+    def _sorted(self, results: Any) -> Any:
+        if (order := self._order) is None:
+            return results
+        return recursively_apply(
+            lambda array: array[order] if len(array) == len(order) else array,
+            results,
+            test_type=lambda value: isinstance(value, np.ndarray),
+        )

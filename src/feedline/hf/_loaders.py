@@ -1,0 +1,92 @@
+"""The loader for whatever feedline data a Trainer was given."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from transformers import default_data_collator
+
+from feedline._loader import loader as numpy_loader
+from feedline._pipeline.batching import ByCount
+from feedline._pipeline.collate import Collation
+from feedline._pipeline.dataset import Dataset
+from feedline.hf._inputs import Fields, WithCollator
+from feedline.hf._private import model_inputs
+from feedline.torch import Loader
+from feedline.torch._accelerator import Replicas
+from feedline.torch._foreign import ForeignBatches
+
+_DEFAULT_BATCH_SIZE = 8
+
+
+def is_ours(data: object) -> bool:
+    return isinstance(data, Dataset | numpy_loader.Loader | ForeignBatches)
+
+
+def replicas_of(trainer: Any) -> Replicas:
+    if trainer.get_sp_size() > 1:
+        raise ValueError("DeepSpeed's sequence parallelism re-shards a DataLoader.\nUse context parallelism instead.")
+    return Replicas(trainer.accelerator, trainer.get_tp_size() * trainer.get_cp_size())
+
+
+def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> tuple[Loader | ForeignBatches, Fields]:
+    """The loader, and what to make of its batches' fields."""
+    args = trainer.args
+    fields = Fields(model_inputs(trainer), args.remove_unused_columns)
+    if isinstance(data, ForeignBatches):
+        return data, fields
+    if isinstance(data, Loader):
+        loader = data._copy()
+    elif isinstance(data, numpy_loader.Loader):
+        raise TypeError("Trainer needs tensors, and this loader yields NumPy arrays.\nUse feedline.torch.Loader.")
+    else:
+        if data._batching is None:
+            data, fields = _batched(trainer, data, fields, replicas.shard.count, training)
+        loader = Loader(data, workers=args.dataloader_num_workers or None)
+    replicas.claim(loader)
+    loader._deliver_to(args.device)
+    if training:
+        loader._accumulate_as(args.gradient_accumulation_steps, "gradient_accumulation_steps")
+        _warn_of_another_size(loader, args)
+    _pad_if_needed(loader)
+    return loader, fields
+
+
+def _batched(trainer: Any, data: Dataset, fields: Fields, shards: int, training: bool) -> tuple[Dataset, Fields]:
+    args, collator = trainer.args, trainer.data_collator
+    if training and args.train_sampling_strategy not in ("random", "sequential"):
+        raise ValueError(
+            f"train_sampling_strategy={args.train_sampling_strategy!r} needs Trainer's own sampler.\n"
+            "Leave it out, and group records by length with batch_by_tokens()."
+        )
+    if training and args.train_sampling_strategy == "random" and data._needs_shuffle:
+        data = data.shuffle(args.seed if args.data_seed is None else args.data_seed)
+    if collator is default_data_collator:  # feedline's own does the same, and needs no worker process.
+        data, collator = data._then(fields) if fields.drops else data, None
+    elif not isinstance(collator, Collation):
+        collator, fields = WithCollator(collator, fields), replace(fields, drops=False)
+    size = (args.train_batch_size * args.gradient_accumulation_steps if training else args.eval_batch_size) * shards
+    return data.batch(size, "drop" if training and args.dataloader_drop_last else "keep", collator), fields
+
+
+def _pad_if_needed(loader: Loader) -> None:
+    """Trainer takes the copies out again, so padding serves wherever the last step cannot give every rank a record."""
+    batching = loader._data._batching
+    assert batching is not None
+    if loader._schedule(loader.shard).steps.obstacle():
+        padded = replace(batching, grouping=replace(batching.grouping, last="pad"))  # type: ignore[type-var]
+        loader._data = loader._data._with(_batching=padded)
+
+
+def _warn_of_another_size(loader: Loader, args: Any) -> None:
+    assert loader._data._batching is not None
+    grouping, parts = loader._data._batching.grouping, loader.shard.count * loader.accumulate
+    if isinstance(grouping, ByCount) and args.per_device_train_batch_size != _DEFAULT_BATCH_SIZE:
+        ours, theirs = grouping.size * (parts if grouping.per_shard else 1), args.train_batch_size * parts
+        if ours != theirs:
+            warnings.warn(
+                f"The data is batched in steps of {ours} records over all ranks, which is what is trained on. "
+                f"per_device_train_batch_size={args.per_device_train_batch_size} would make {theirs}: leave it out, "
+                "or leave the data unbatched.",
+                stacklevel=1,
+            )

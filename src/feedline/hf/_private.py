@@ -1,0 +1,37 @@
+"""Every use of Trainer's private names."""
+
+from typing import Any
+
+STATE_KEY = "feedline"
+
+
+class CheckpointHooks:
+    """Keeps an entry in trainer_state.json. A callback would be rebuilt on loading, and only if the user opts in."""
+
+    state: Any
+
+    def _feedline_state(self) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def _feedline_resume(self, saved: dict[str, Any] | None) -> None:
+        raise NotImplementedError
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
+        if (saved := self._feedline_state()) is not None:
+            self.state.stateful_callbacks[STATE_KEY] = saved
+        return super()._save_checkpoint(*args, **kwargs)  # type: ignore[misc]
+
+    def _load_callback_state(self) -> None:
+        self._feedline_resume(self.state.stateful_callbacks.pop(STATE_KEY, None))
+        super()._load_callback_state()  # type: ignore[misc]
+
+
+def model_inputs(trainer: Any) -> frozenset[str]:
+    """The columns that Trainer keeps for this model. Subclasses such as TRL's add their own."""
+    trainer._set_signature_columns_if_needed()
+    return frozenset(trainer._signature_columns)
+
+
+def shifts_labels(trainer: Any) -> bool:
+    """Whether the model's loss leaves out each row's first label."""
+    return bool(trainer._loss_shifts_labels)

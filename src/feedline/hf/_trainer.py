@@ -1,0 +1,175 @@
+"""The Trainer that takes feedline's data."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import torch
+import transformers
+
+from feedline.hf._batches import Batches, Inputs
+from feedline.hf._evaluation import Evaluation
+from feedline.hf._inputs import count_labels, without_labels
+from feedline.hf._loaders import is_ours, loader_for, replicas_of
+from feedline.hf._private import CheckpointHooks, shifts_labels
+from feedline.torch._accelerator import standing_in
+
+if TYPE_CHECKING:
+    _Base = transformers.Trainer
+else:
+    _Base = object
+
+
+class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
+    """Lets a `Trainer` take a feedline dataset, stream or loader wherever it takes a dataset. List it first:
+
+        class Seq2SeqTrainer(feedline.hf.TrainerMixin, transformers.Seq2SeqTrainer): ...
+
+    Other data is handled as before.
+    """
+
+    _feedline_batches: Batches | None = None
+    _feedline_records: Any = 0
+    """Trained on in this call of `train`, over all ranks."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
+            raise TypeError(
+                f"{cls.__name__} lists TrainerMixin after the Trainer, where it does nothing.\nList it first."
+            )
+
+    def get_train_dataloader(self) -> Any:
+        if not is_ours(self.train_dataset):
+            return super().get_train_dataloader()
+        return self._feedline_open(self.train_dataset, training=True)
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        data = self.eval_dataset if eval_dataset is None else eval_dataset
+        data = self.eval_dataset[data] if isinstance(data, str) else data
+        return self._feedline_open(data) if is_ours(data) else super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        return self._feedline_open(test_dataset) if is_ours(test_dataset) else super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if not isinstance(dataloader, Batches):
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        if dataloader.planned is None:  # A loader has its position from the checkpoint already.
+            dataloader.skipped = num_batches
+        return dataloader
+
+    def num_examples(self, dataloader: Any) -> Any:
+        if not isinstance(dataloader, Batches):
+            return super().num_examples(dataloader)
+        if dataloader.planned is None:
+            return len(dataloader) * self.args.per_device_train_batch_size * dataloader.replicas.shard.count
+        return dataloader.records()
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        self._feedline_batches = dataloader if isinstance(dataloader, Batches) else None
+        self._feedline_records = 0
+        return super().set_initial_training_values(args, dataloader)
+
+    def get_total_train_batch_size(self, args: Any) -> Any:
+        batches = self._feedline_batches
+        if batches is None or batches.planned is None or (size := batches.planned._records_per_step) is None:
+            return super().get_total_train_batch_size(args)
+        return size
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().train(*args, **kwargs)
+        finally:
+            if self._feedline_batches is not None:
+                self._feedline_batches.close()
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
+        """Also works out each micro-batch's share of the step, wherever Trainer would weigh them all alike."""
+        if self._feedline_batches is None:
+            return super().get_batch_samples(epoch_iterator, num_batches, device)
+        samples: list[Inputs] = list(islice(epoch_iterator, num_batches))
+        counted = (inputs if inputs.rows else without_labels(inputs) for inputs in samples)
+        _, items = super().get_batch_samples(counted, num_batches, device)
+        if not samples:
+            return samples, items
+        labels = [
+            count_labels(inputs, inputs.rows, shifts_labels(self)).to(device) * bool(inputs.rows) for inputs in samples
+        ]
+        ours = torch.stack(
+            [torch.stack(labels).sum(), torch.tensor(sum(inputs.rows for inputs in samples), device=device)]
+        )
+        replicas = self._feedline_batches.replicas
+        total, records = self.accelerator.reduce(ours * replicas.speaks, "sum")
+        self._feedline_records += records
+        # Many classifiers accept a count of labels and ignore it, which would scale their loss by the ranks.
+        is_classifier = getattr(samples[0].get("labels"), "ndim", 0) == 1
+        if is_classifier and self.compute_loss_func is None and self.loss_is_scaled_for_ga is None:
+            items = None
+        for inputs, count in zip(samples, labels, strict=True):
+            share = count * (len(samples) * replicas.shard.count) / total.clamp(min=1)
+            inputs.weight = share if items is None else float(inputs.rows > 0)
+        return samples, items
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(inputs, Inputs):
+            return super().training_step(model, inputs, *args, **kwargs)
+        compute_loss = self.compute_loss  # type: ignore[has-type]
+        with standing_in(self, "compute_loss"):  # Around a subclass's too, which an override here would not be.
+            self.compute_loss = lambda *args, **kwargs: compute_loss(*args, **kwargs) * inputs.weight
+            return super().training_step(model, inputs, *args, **kwargs)
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+        if not isinstance(dataloader, Batches):
+            return super().evaluation_loop(*arguments)
+        evaluation = Evaluation(self, dataloader)
+        with ExitStack() as stack:
+            stack.callback(dataloader.close)
+            for name, function in evaluation.stand_ins().items():
+                stack.enter_context(standing_in(self, name))
+                setattr(self, name, function)
+            output = super().evaluation_loop(*arguments)
+        self._feedline_evaluated = metric_key_prefix, evaluation.steps
+        return evaluation.corrected(output, f"{metric_key_prefix}_loss")
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().predict(*args, **kwargs)
+        self._feedline_correct_rates(output.metrics)
+        return output
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        self._feedline_correct_rates(logs)
+        super().log(logs, *args, **kwargs)
+
+    def _feedline_correct_rates(self, metrics: dict[str, float]) -> None:
+        """Trainer's come from its own batch size, and these from what was delivered."""
+        if self._feedline_batches is not None and metrics.get("train_runtime"):
+            metrics["train_samples_per_second"] = round(int(self._feedline_records) / metrics["train_runtime"], 3)
+        prefix, steps = vars(self).get("_feedline_evaluated", ("", 0))
+        if seconds := metrics.get(f"{prefix}_runtime"):
+            metrics[f"{prefix}_steps_per_second"] = round(steps / seconds, 3)
+            del self._feedline_evaluated
+
+    def _feedline_open(self, data: Any, training: bool = False) -> Batches:
+        replicas = replicas_of(self)
+        return Batches(*loader_for(self, data, replicas, training), replicas)
+
+    def _feedline_state(self) -> dict[str, Any] | None:
+        return None if self._feedline_batches is None else self._feedline_batches.state()
+
+    def _feedline_resume(self, saved: dict[str, Any] | None) -> None:
+        if self._feedline_batches is not None and not self.args.ignore_data_skip:
+            self._feedline_batches.resume(saved, self.state.global_step)
+
+
+class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
+    """`transformers.Trainer`, which also takes a feedline dataset, stream or loader wherever it takes a dataset."""

@@ -1,0 +1,65 @@
+"""What the adapters for Accelerate and for Trainer, which runs on it, share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import recursively_apply
+
+from feedline._loader.shard import Shard
+from feedline.torch._gather import gather_rows
+from feedline.torch._loader import Loader
+
+
+class Replicas:
+    """The data-parallel replicas among an accelerator's processes. Each `peers` in a row share their batches."""
+
+    def __init__(self, accelerator: Accelerator, peers: int) -> None:
+        self.accelerator = accelerator
+        self.shard = Shard(accelerator.process_index // peers, accelerator.num_processes // peers)
+        self.speaks = accelerator.process_index % peers == 0
+        """Whether this process is the one that reports its replica's results."""
+
+    def claim(self, loader: Loader) -> None:
+        if loader._shard is not None and loader._shard.count != self.shard.count:
+            raise ValueError(
+                f"The loader reads one shard of {loader._shard.count}, and there are {self.shard.count} data-parallel "
+                "replicas, so records would be lost or repeated.\nLeave shard= out."
+            )
+        loader._shard = loader._shard or self.shard
+
+    def gather(self, results: Any, valid: torch.Tensor) -> Any:
+        """The valid rows of every replica's tensors. A tensor with no row for each record is gathered whole."""
+
+        def one(tensor: torch.Tensor) -> torch.Tensor:
+            rows = torch.atleast_1d(tensor)  # type: ignore[no-untyped-call]
+            if tensor.ndim and len(rows) == len(valid):
+                rows = rows[valid.to(rows.device)]
+            return gather_rows(rows if self.speaks else rows[:0], self.accelerator.gather)
+
+        return recursively_apply(one, results, error_on_other_type=True)
+
+
+@contextmanager
+def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
+    """Has Accelerate read `end_of_dataloader` from this loader. The only use of its private names."""
+    loader.end_of_dataloader = False
+    accelerator.gradient_state._add_dataloader(loader)
+    try:
+        yield
+    finally:
+        accelerator.gradient_state._remove_dataloader(loader)
+
+
+@contextmanager
+def standing_in(owner: object, name: str) -> Iterator[None]:
+    """Whatever the block sets as this attribute of the one object lasts no longer than the block."""
+    before = vars(owner).get(name, standing_in)
+    try:
+        yield
+    finally:
+        vars(owner).pop(name, None)
+        if before is not standing_in:
+            vars(owner)[name] = before

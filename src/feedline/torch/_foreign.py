@@ -1,0 +1,15 @@
+"""What the adapters need of batches that feedline does not plan."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+
+class ForeignBatches(ABC):
+    """Dicts of tensors that are sharded already, as many on each rank and in each epoch. It cannot seek."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[dict[str, Any]]: ...
+
+    @abstractmethod
+    def __len__(self) -> int: ...
