@@ -9,6 +9,7 @@ SUPPORTED = {
     "torch": ("2.4", None),
     "transformers": ("5.27", "6"),
     "accelerate": ("1.16", "2"),
+    "deepspeed": ("0.20", "1"),
 }
 """The first version that works, and the first that is not known to: adapters lean on a few private names."""
 

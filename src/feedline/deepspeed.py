@@ -1,0 +1,59 @@
+"""feedline for DeepSpeed's own engine. Under Trainer, `feedline.hf` is all that it takes."""
+
+from feedline._extras import require
+
+require("deepspeed", "deepspeed")
+
+from typing import Any
+
+from feedline._pipeline.batching import ByCount
+from feedline._pipeline.dataset import Dataset
+from feedline.torch import Loader
+from feedline.torch._ranks import shard_in
+
+__all__ = ["prepare"]
+
+
+def prepare(engine: Any, loader: Loader | Dataset) -> Loader:
+    """Gives a training loader, or a batched dataset, the engine's data-parallel shard, accumulation and device.
+
+    Raises `ValueError` where the two disagree. `loss_weight` then allows for the division in `engine.backward`.
+    """
+    if isinstance(loader, Dataset):
+        loader = Loader(loader)
+    if not isinstance(loader, Loader):
+        raise TypeError(
+            f"prepare takes a feedline.torch.Loader or a batched dataset, not a {type(loader).__name__}.\n"
+            "Import Loader from feedline.torch, and pass the engine first."
+        )
+    if engine.data_parallel_group is None:
+        raise ValueError(
+            "This engine names no data-parallel group, as under Ulysses sequence parallelism.\n"
+            "Leave prepare out, and give the loader shard= and accumulate= yourself."
+        )
+    shard, peers = shard_in(engine.data_parallel_group)
+    if loader._shard not in (None, shard):
+        raise ValueError(
+            f"The loader reads {loader._shard}, and this rank is {shard} among the engine's data-parallel replicas, "
+            "so records could be lost or repeated.\nLeave shard= out."
+        )
+    loader._shard, loader._peers = shard, peers
+    loader._adopt(engine.gradient_accumulation_steps(), "gradient_accumulation_steps")
+    _require_same_size(loader, engine.train_micro_batch_size_per_gpu())
+    loader._deliver_to(engine.device)
+    return loader
+
+
+def _require_same_size(loader: Loader, theirs: int) -> None:
+    """Of the largest micro-batch, since DeepSpeed has no way to state a step that does not divide evenly."""
+    assert loader._data._batching is not None
+    grouping, parts = loader._data._batching.grouping, loader.shard.count * loader.accumulate
+    if not isinstance(grouping, ByCount):  # Token batches have no number of records.
+        return
+    ours = grouping.size if grouping.per_shard else -(-grouping.size // parts)
+    if ours != theirs:
+        raise ValueError(
+            f"The loader's micro-batches hold up to {ours} records, and train_micro_batch_size_per_gpu is {theirs}.\n"
+            f"Set it to {ours} and leave train_batch_size out, or use batch({theirs * parts}), which counts the "
+            "records of a step over all ranks and accumulation."
+        )
