@@ -10,13 +10,14 @@ SUPPORTED = {
     "transformers": ("5.27", "6"),
     "accelerate": ("1.16", "2"),
     "deepspeed": ("0.20", "1"),
+    "nvidia-dali-cuda130": ("2.4", "3"),
 }
 """The first version that works, and the first that is not known to: adapters lean on a few private names."""
 
 
 def require(module: str, extra: str, distribution: str | None = None) -> None:
     """Raises `ImportError` with the remedy unless `module`, of this distribution, can be used."""
-    if find_spec(module) is None:
+    if find_spec(module.partition(".")[0]) is None or find_spec(module) is None:
         raise ImportError(f"This part of feedline needs {module}.\nInstall it, or feedline with its `{extra}` extra.")
     first, beyond = SUPPORTED[name := distribution or module]
     try:
