@@ -12,6 +12,7 @@ from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.threads import Threads
+from feedline.torch._batch_sampler import BatchSampler
 from feedline.torch._device import OnDevice, OnHost, Upload, buffers_for
 from feedline.torch._loss_weight import WeighBy, Weighted
 from feedline.torch._normalize import defer_normalization
@@ -51,6 +52,11 @@ class Loader(loader.Loader):
             raise ValueError(f"device is {str(self._device)!r}, and torch finds no GPU.\nLeave device out.")
         self._name = name_after_caller()
         self._compared = False
+
+    @property
+    def batch_sampler(self) -> BatchSampler:
+        """For frameworks that expect a `DataLoader`'s: it has `batch_size` and `sampler.set_epoch`."""
+        return BatchSampler(self)
 
     def _adopt(self, accumulate: int, setting: str) -> None:
         """Steps with a framework that accumulates this many micro-batches, and divides each one's loss by that."""
