@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._errors import DataError, printable
 from feedline._pipeline.operation import Context, Operation
@@ -16,7 +17,7 @@ from feedline._workers.workspace import Workspace
 from feedline.vision import _arguments
 from feedline.vision._faults import BadImage
 from feedline.vision._format import Format
-from feedline.vision._geometry import Crop, Framing
+from feedline.vision._geometry import DRAWS, Crop, Framing
 from feedline.vision._inputs import Input, as_input
 from feedline.vision._task import Task
 
@@ -114,14 +115,20 @@ class Decode(Operation):
         if isinstance(records, Columns) and self.key in records.columns:
             column = records.columns[self.key]
             images = column.paths if isinstance(column, FileBytes) else _inputs(column, context)
-            return Columns({**records.columns, self.key: Task(self, images, context).run()}, len(records))
+            return Columns({**records.columns, self.key: self._decode(images, context)}, len(records))
 
         cells = [self._image_of(record, index, context) for index, record in enumerate(records)]
-        pixels = Task(self, _inputs(cells, context), context).run()
+        pixels = self._decode(_inputs(cells, context), context)
         if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
             columns: dict[str, Column] = {name: [record[name] for record in records] for name in records[0]}
             return Columns({**columns, self.key: pixels}, len(records))
         return [{**r, self.key: p} if isinstance(r, Mapping) else p for r, p in zip(records, pixels, strict=True)]
+
+    def _decode(self, images: Sequence[Input], context: Context) -> Column:
+        return Task(self, images, context).run()
+
+    def _draws(self, count: int, context: Context) -> NDArray[np.float64]:
+        return self._framing.draw(context.keys()) if self._is_random else np.zeros((count, DRAWS))
 
     def _image_of(self, record: object, index: int, context: Context) -> object:
         if not isinstance(record, Mapping):

@@ -43,7 +43,7 @@ class Decoder:
                     return self._frame(image, draws, may_shrink=False)  # Shrinking would change the user's object.
             if isinstance(image, np.ndarray) and image.ndim == 3:
                 return self._frame(Image.fromarray(image), draws, may_shrink=False)
-            with _open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
+            with open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
                 return self._frame(_identify(file), draws, may_shrink=self.dct_scaling)
         except (BadImage, MemoryError):
             raise
@@ -59,7 +59,7 @@ class Decoder:
         self._check_size(*image.size)
         if image.format == "PNG":
             image.load()  # Its EXIF block may follow the pixels.
-        placement = self.framing.place(draws, *image.size, _orientation(image) if self.exif else 1)
+        placement = self.framing.place(draws, *image.size, orientation(image.info.get("exif")) if self.exif else 1)
         x, y, transposed = placement
         if self.framing.crop is None:
             self._check_size(*((y.size, x.size) if transposed else (x.size, y.size)))
@@ -75,7 +75,7 @@ class Decoder:
             raise oversized(width, height, self.max_pixels)
 
 
-def _open_file(path: str) -> IO[bytes]:
+def open_file(path: str) -> IO[bytes]:
     if "\0" in path:
         raise unreadable(errno.ENOENT, path)
     mode = os.stat(path).st_mode
@@ -96,12 +96,12 @@ def _identify(file: IO[bytes]) -> Image.Image:
     raise BadImage(f"not an image in a known format, or its header is damaged (it starts with {prefix!r})")
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation(block: bytes | None) -> int:
     """From the EXIF block alone, as in the native back end; `getexif` would also heed XMP."""
-    if "exif" in image.info:
+    if block:
         with suppress(Exception):  # Broken metadata means upright.
             exif = Image.Exif()
-            exif.load(image.info["exif"])
+            exif.load(block)
             if exif.get(ExifTags.Base.Orientation) in range(1, 9):
                 return int(exif[ExifTags.Base.Orientation])
     return 1

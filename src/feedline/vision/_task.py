@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from feedline._pipeline.operation import Context
 from feedline.vision._backend import backend
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
-from feedline.vision._geometry import DRAWS
 from feedline.vision._inputs import Input
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ class Task:
         self._decode, self._images, self._context = decode, images, context
         self._faults: dict[int, Exception] = {}
         framing, count = decode._framing, len(images)
-        self._draws = framing.draw(context.keys()) if decode._is_random else np.zeros((count, DRAWS))
+        self._draws = decode._draws(count, context)
         self._out: NDArray[Any] | list[Any] = (
             context.workspace.empty((count, 3, framing.height, framing.width), decode._format.dtype)
             if framing.crop

@@ -1,0 +1,118 @@
+"""DALI's half of `Decode`."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import fn, types
+
+from feedline import vision
+from feedline._pipeline.batching import BatchMaker
+from feedline._pipeline.fields import FieldOperation
+from feedline._pipeline.reader import Chain
+from feedline._pipeline.skipping import SkipErrors
+from feedline.dali._graph import Graph, Hardware, Inputs, Rejected
+from feedline.vision._faults import BadImage
+from feedline.vision._framed import Decode, Framed
+from feedline.vision._geometry import Axis
+from feedline.vision._pillow import Decoder
+
+_DTYPES = {"uint8": types.UINT8, "float16": types.FLOAT16, "float32": types.FLOAT, "bfloat16": types.FLOAT}
+
+
+def split_at_decode(maker: BatchMaker) -> tuple[BatchMaker, Decode, bool]:
+    """A maker that stops at `Framed` images, its last `Decode`, and whether `skip_errors` guards that."""
+    operations = maker.reader.chain.operations
+    decodes = [(n, operation) for n, operation in enumerate(operations) if isinstance(operation, vision.Decode)]
+    if not decodes:
+        raise ValueError(
+            "DALI has nothing to do: this data has no Decode of its own.\n"
+            "Add .map(feedline.vision.Decode(...)) after any mix() or cache(), or pass your graph as pipeline=."
+        )
+    place, decode = decodes[-1][0], Decode.of(decodes[-1][1])
+    after = operations[place + 1 :]
+    for operation in (*after, *maker.batching.collate.operations, *maker.batching.chain.operations):
+        if not isinstance(operation, FieldOperation | SkipErrors):
+            raise ValueError(
+                f"{operation._name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
+                "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
+            )
+    reader = replace(maker.reader, chain=Chain((*operations[:place], decode, *after)))
+    return replace(maker, reader=reader), decode, any(isinstance(operation, SkipErrors) for operation in after)
+
+
+class DecodeGraph(Graph):
+    """Turns the `Framed` images in a batch into pixels. It has no random operator: every choice is an input."""
+
+    def __init__(self, decode: Decode, hardware: Hardware) -> None:
+        super().__init__(hardware)
+        self._format = decode._format
+        self._pillow = Decoder(decode._framing, decode.exif, decode.dct_scaling, decode.max_pixels)
+
+    def __call__(self, batch: Any, seed: int) -> Any:
+        if isinstance(batch, Mapping):
+            return {key: self(value, seed) for key, value in batch.items()}
+        if not (isinstance(batch, list) and batch and isinstance(batch[0], Framed)):
+            return batch
+        try:
+            pixels = self._run(_inputs(batch), seed)["pixels"]
+        except RuntimeError:
+            pixels = self._run(_inputs(self._mended(batch, seed)), seed)["pixels"]
+        dtype = getattr(torch, self._format.name)  # DALI has no bfloat16.
+        return [image.to(dtype) for image in pixels] if isinstance(pixels, list) else pixels.to(dtype)
+
+    def _mended(self, images: Sequence[Framed], seed: int) -> list[Framed]:
+        """Pillow has the last word on what DALI refuses, as it has on what the native decoder does."""
+        mended = list(images)
+        for rejected in self._rejections(_inputs(images), seed):
+            if not (image := images[rejected.place]).draws:
+                raise rejected
+            try:
+                mended[rejected.place] = Framed.finished(self._pillow.decode(image.data, image.draws))
+            except BadImage as fault:
+                raise Rejected(rejected.place, fault.args[0]) from None
+        return mended
+
+    def _define(self, sources: dict[str, Any]) -> Mapping[str, Any]:
+        images = fn.decoders.image_slice(
+            sources["data"],
+            start=sources["first"],
+            end=sources["last"],
+            axis_names="HW",
+            device=self._hardware.decoder,
+            adjust_orientation=False,  # The placement has seen to it.
+            jpeg_fancy_upsampling=True,
+        )
+        images = fn.resize(images, size=sources["size"], roi_start=sources["begin"], roi_end=sources["end"])
+        if sources["transposed"]:
+            images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False)
+        scale, bias = np.array(self._format.scale), np.array(self._format.bias)
+        normalize = {} if self._format.name == "uint8" else {"mean": list(-bias / scale), "std": list(1 / scale)}
+        return {"pixels": fn.crop_mirror_normalize(images, dtype=_DTYPES[self._format.name], **normalize)}
+
+
+def _inputs(images: Sequence[Framed]) -> Inputs:
+    spans = np.array(
+        [(_span(image.placement.y, image.height), _span(image.placement.x, image.width)) for image in images]
+    )
+    first, last, begin, end, size = spans.transpose(2, 0, 1)  # Each is (images, 2).
+    return {
+        "data": [np.frombuffer(image.data, np.uint8) for image in images],
+        "first": first.astype(np.int32, order="C"),
+        "last": last.astype(np.int32, order="C"),
+        "begin": begin.astype(np.float32, order="C"),
+        "end": end.astype(np.float32, order="C"),
+        "size": size.astype(np.float32, order="C"),
+        "transposed": np.array([image.placement.transposed for image in images]),
+    }
+
+
+def _span(axis: Axis, length: int) -> tuple[float, ...]:
+    """The pixels to decode, with those that the filter reaches; the crop within them, backwards to flip; its size."""
+    reach = max(1, (axis.end - axis.begin) / axis.size)
+    first, last = max(0, math.floor(axis.begin - reach)), min(length, math.ceil(axis.end + reach))
+    begin, end = (axis.end, axis.begin) if axis.reversed else (axis.begin, axis.end)
+    return first, last, begin - first, end - first, axis.size
