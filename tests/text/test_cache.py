@@ -131,6 +131,26 @@ EDITS = {
     "object": "class F:\n def __call__(s, r): return s.v if r['id'] == 101 else 0\nf = F()\nf.v = X",
     "class": "class F:\n v = X\n def g(s, r): return s.v if r['id'] == 101 else 0\nf = F().g",
     "memoised": "import functools\ng = functools.cache(lambda: X)\nf = lambda r: g() if r['id'] == 101 else 0",
+    "cached property": (
+        "import functools\nclass F:\n @functools.cached_property\n def v(s): return X\n"
+        "f = lambda r: F().v if r['id'] == 101 else 0"
+    ),
+    "memoised method": (
+        "import functools\nclass F:\n @functools.cache\n def v(s): return X\n"
+        "f = lambda r: F().v() if r['id'] == 101 else 0"
+    ),
+    "library object": (
+        "import string\nT = string.Template('X')\nf = lambda r: int(T.substitute()) if r['id'] == 101 else 0"
+    ),
+    "deque": "import collections\nV = collections.deque([X])\nf = lambda r: V[0] if r['id'] == 101 else 0",
+    "arrow": "import pyarrow\nV = pyarrow.table({'a': [X]})\nf = lambda r: V['a'][0].as_py() if r['id'] == 101 else 0",
+    "step used twice": "S = [lambda: 1, lambda: 2]\nS.append(S[X - 1])\nf = lambda r: S[2]() if r['id'] == 101 else 0",
+    "order of rules": (
+        "V = {str(n): 'a' for n in (X, 3 - X)}\nf = lambda r: int(next(iter(V))) if r['id'] == 101 else 0"
+    ),
+    "method named add": (
+        "class F:\n def add(s, n): return n + X\nV = F()\nf = lambda r: V.add(0) if r['id'] == 101 else 0"
+    ),
 }
 
 
@@ -139,6 +159,44 @@ def test_an_edited_function_rebuilds_and_the_same_one_does_not(corpus, tmp_path,
     for value in (1, 2, 1):
         assert fl.jsonl(corpus).map(defined(EDITS[kind].replace("X", str(value)))).cache(tmp_path / "c")[101] == value
     assert len(list((tmp_path / "c").iterdir())) == 2
+
+
+@pytest.mark.slow
+def test_one_edited_cell_of_a_data_frame_rebuilds(corpus, tmp_path):
+    code = """
+        import pandas
+        frame = pandas.DataFrame({"label": ["0"] * 101 + ["X"] * 99, "weight": 1.0}).iloc[:102]
+        f = lambda r: frame.loc[101 if r["id"] == 101 else 0, "label"]
+    """
+    for value in "121":
+        assert fl.jsonl(corpus).map(defined(code.replace("X", value))).cache(tmp_path / "c")[101] == value
+    assert len(list((tmp_path / "c").iterdir())) == 2
+
+
+def test_a_module_imported_inside_the_function_is_followed(corpus, tmp_path, monkeypatch):
+    code = "def f(r):\n from cleaning_rules import V\n return V if r['id'] == 101 else 0"
+    monkeypatch.syspath_prepend(tmp_path)
+    for value in (1, 22):
+        (tmp_path / "cleaning_rules.py").write_text(f"V = {value}")
+        assert fl.jsonl(corpus).map(defined(code)).cache()[101] == value
+        del sys.modules["cleaning_rules"]
+
+
+def test_a_captured_dataset_rebuilds_when_its_file_changes_and_not_when_it_is_read(corpus, tmp_path):
+    for value in ("a", "bb"):
+        (tmp_path / "targets.txt").write_text("x\n" * 101 + f"{value}\n" + "x\n" * 98)
+        targets = fl.lines(tmp_path / "targets.txt")
+        data = fl.jsonl(corpus).map(lambda record, targets=targets: targets[record["id"]]["text"])
+        assert data.cache(tmp_path / "c")[101] == value
+        assert builds(tmp_path / "c", data) == len(value)
+
+
+def test_the_truncation_of_a_captured_tokenizer_rebuilds(corpus):
+    tokenizer = word_tokenizer()
+    for length in (50, 60):
+        tokenizer.enable_truncation(length)
+        data = fl.jsonl(corpus).map(lambda record: tokenizer.encode("w2 " * 99 * (record["id"] == 101)).ids)
+        assert len(data.cache()[101]) == length
 
 
 def test_counters_memos_and_unused_arguments_leave_the_key_alone(corpus, tmp_path):

@@ -12,9 +12,12 @@ import os
 import re
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType, MethodType, ModuleType
+from importlib import import_module
+from importlib.util import find_spec, resolve_name
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,9 @@ _PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes, range, ty
 _BY_TEXT = frozenset({"datetime", "decimal", "fractions", "pathlib", "uuid"})
 _AMBIENT = frozenset({"_io", "_thread", "logging", "multiprocessing", "os", "socket", "threading", "tqdm"})
 _MUTATORS = frozenset({"add", "append", "appendleft", "extend", "put", "setdefault", "update"})
+_IMPLIED = frozenset({"__call__", "__getattr__", "__getitem__", "__iter__"})
+_WEIGHTS = frozenset({"_buffers", "_modules", "_parameters"})  # Where a torch module keeps some of its attributes.
+_EVERYTHING = frozenset({"<everything>"})
 _LIBRARIES = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -40,12 +46,15 @@ class _Walk:
         from xxhash import xxh3_128
 
         self.digest = xxh3_128()
-        self._seen: dict[tuple[int, frozenset[str]], object] = {}
+        self._seen: dict[tuple[int, frozenset[str]], tuple[int, object]] = {}
 
     def visit(self, value: Any, names: frozenset[str], depth: int) -> None:
         """Of a module's or an object's attributes, only those count that the code on the way here `names`."""
         kind = type(value)
-        if kind in _PLAIN or _package(kind) in _BY_TEXT:
+        if kind is bytes:
+            self._add(f"{len(value)} bytes")
+            self.digest.update(value)
+        elif kind in _PLAIN or _package(kind) in _BY_TEXT:
             self._add(repr(value))
         elif isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             self._add(f"{value.dtype} {value.shape}")
@@ -53,9 +62,10 @@ class _Walk:
         elif depth < _DEEPEST and _package(kind) not in _AMBIENT:
             self._add(kind.__qualname__)
             if not isinstance(value, tuple | frozenset | str):  # Whether equal ones are one object is chance.
-                if (id(value), names) in self._seen:
+                if seen := self._seen.get((id(value), names)):
+                    self._add(f"as {seen[0]}")
                     return
-                self._seen[id(value), names] = value
+                self._seen[id(value), names] = len(self._seen), value
             for part, named in _parts(value, names):
                 self.visit(part, named, depth + 1)
             self._add("end")
@@ -66,19 +76,49 @@ class _Walk:
 
 def _parts(value: Any, names: frozenset[str]) -> Iterator[tuple[Any, frozenset[str]]]:
     if isinstance(value, FunctionType) and _is_users(value.__module__):
-        names = _names_in(value.__code__) | names
+        names = (_names_in(value.__code__) | names) - _EVERYTHING
         parts: Any = [value.__code__, value.__defaults__, value.__kwdefaults__, _captured(value)]
+        parts += _imported(value)
     elif isinstance(value, type | FunctionType | ModuleType):
         parts = _definition(value, names)
     elif (parts := _contents(value)) is None:
         is_users = _is_users(type(value).__module__)
         for method in _methods(type(value)):
-            names |= _names_in(method.__code__)
-        # A library's code is not followed, so any attribute of one of its callables may matter.
-        is_whole = not names or (callable(value) and not is_users)
-        attributes = {name: item for name, item in _attributes(value) if is_whole or name in names}
-        parts = [type(value), getattr(value, "__name__", None) if callable(value) else None, attributes]
+            names |= _names_in(method.__code__) | _WEIGHTS
+        # A library's code is not followed, so where it runs on an object, all of the object may matter.
+        if not is_users and _runs_code(type(value), names):
+            names |= _EVERYTHING
+        is_whole = not names or names >= _EVERYTHING
+        state: Any = _state(value) if names >= _EVERYTHING else None
+        state = state or {name: item for name, item in _attributes(value) if is_whole or name in names}
+        parts = [type(value), getattr(value, "__name__", None) if callable(value) else None, state]
     return ((part, names) for part in parts)
+
+
+def _runs_code(cls: type, names: frozenset[str]) -> bool:
+    """Whether code with these names may reach a method or a property of the class."""
+    return any(
+        (name in _IMPLIED or name in names)
+        and hasattr(member, "__get__")
+        and not isinstance(member, MemberDescriptorType)
+        for base in cls.__mro__[:-1]
+        for name, member in vars(base).items()
+    )
+
+
+def _state(value: Any) -> list[Any] | None:
+    """What an object says that it is made of. That reaches into native code, and leaves out most caches."""
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        if isinstance(reduced := value.__reduce_ex__(4), tuple):
+            state = [_less_cached(type(value), part) for part in reduced[1:3]]
+            return [*state, *(list(items or ()) for items in reduced[3:5])]
+    return None
+
+
+def _less_cached(cls: type, state: Any) -> Any:
+    if not isinstance(state, dict):
+        return state
+    return {k: v for k, v in state.items() if not isinstance(getattr(cls, str(k), None), functools.cached_property)}
 
 
 def _contents(value: Any) -> Any:
@@ -88,8 +128,9 @@ def _contents(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return [repr(sorted(map(repr if _PLAIN.issuperset(map(type, value)) else identity_of, value)))]
     if isinstance(value, dict):
-        # A vocabulary comes from Rust in another order in each process.
-        items = sorted(value.items()) if {*map(type, value)} <= {str} else value.items()
+        # A vocabulary comes from Rust in another order in each process. Replacements are made in their order.
+        is_unordered = {*map(type, value)} <= {str} and {*map(type, value.values())} != {str}
+        items = sorted(value.items()) if is_unordered else value.items()
         return [[key for key, _ in items], [item for _, item in items]]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names]
@@ -128,7 +169,7 @@ def _definition(value: Any, names: frozenset[str]) -> list[Any]:
 
 def _captured(function: FunctionType) -> dict[str, Any]:
     code = function.__code__
-    values = {name: function.__globals__[name] for name in _globals_in(code) if name in function.__globals__}
+    values = {name: function.__globals__[name] for name in sorted(_globals_in(code)) if name in function.__globals__}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # Not assigned yet.
             values[name] = cell.cell_contents
@@ -138,13 +179,39 @@ def _captured(function: FunctionType) -> dict[str, Any]:
 
 
 def _is_code(value: Any) -> bool:
-    return isinstance(value, ModuleType | type | FunctionType)
+    """With the user's own objects, whose `add` or `update` may be anything."""
+    return isinstance(value, ModuleType | type | FunctionType) or bool(_methods(type(value)))
+
+
+def _imported(function: FunctionType) -> list[ModuleType]:
+    """The user's own modules that the function imports as it runs."""
+    modules = []
+    for code in _nested(function.__code__):
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname != "IMPORT_NAME":
+                continue
+            with suppress(Exception):  # The function may never get there, and reports the fault itself if it does.
+                name = resolve_name("." * level.argval + step.argval, function.__globals__.get("__package__"))
+                package = name.partition(".")[0]
+                spec = find_spec(package)
+                if spec and _is_users_package(package, spec.origin or str(spec.submodule_search_locations)):
+                    modules.append(import_module(name))
+                    __import__(name, fromlist=members.argval)
+    return modules
 
 
 def _methods(cls: type) -> list[FunctionType]:
     members = [member for base in cls.__mro__ if _is_users(base.__module__) for member in vars(base).values()]
-    members = [m.fget if isinstance(m, property) else getattr(m, "__func__", m) for m in members]
-    return [member for member in members if isinstance(member, FunctionType)]
+    return [function for function in map(_unwrapped, members) if isinstance(function, FunctionType)]
+
+
+def _unwrapped(member: Any) -> Any:
+    if isinstance(member, property):
+        return member.fget
+    if isinstance(member, functools.cached_property):
+        return member.func
+    return member.__wrapped__ if hasattr(type(member), "cache_info") else getattr(member, "__func__", member)
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
@@ -200,7 +267,10 @@ def _package(kind: type) -> str:
 
 def _is_users(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
+    return _is_users_package(package, str(getattr(sys.modules.get(package), "__file__", "")))
+
+
+def _is_users_package(package: str, file: str) -> bool:
     if package in sys.stdlib_module_names or package == "feedline":
         return False
-    file = str(getattr(sys.modules.get(package), "__file__", ""))
     return package == "__main__" or not (file.startswith(_LIBRARIES) or f"{os.sep}site-packages{os.sep}" in file)

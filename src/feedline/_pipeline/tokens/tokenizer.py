@@ -23,7 +23,15 @@ def is_tokenizer(value: Any) -> bool:
 
 def tokenizer_identity(tokenizer: Any) -> list[Any]:
     """All that its output depends on, a chat template included."""
-    names = ("chat_template", "special_tokens_map", "model_max_length", "padding_side")
+    names: tuple[str, ...] = (
+        "chat_template",
+        "special_tokens_map",
+        "model_max_length",
+        "padding_side",
+        "truncation_side",
+    )
+    # A `tokenizers` tokenizer obeys these. One of transformers has neither, and sets its back end's at each call.
+    names += ("padding", "truncation")
     return [encoder_for(tokenizer, None).identity, *(getattr(tokenizer, name, None) for name in names)]
 
 
