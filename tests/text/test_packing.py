@@ -104,3 +104,24 @@ def test_packed_documents_do_not_see_each_other_in_a_real_model():
     torch.testing.assert_close(packed.loss, (2 * alone[0] + 4 * alone[1]) / 6)
     torch.testing.assert_close(through([[9, 9, 9], second]).logits[:, 3:8], packed.logits[:, 3:8])
     torch.testing.assert_close(through([first, second], collate=fl.Varlen()).loss, packed.loss)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("labels", [-100, 7], "'labels' is not one integer for each of the 3 tokens"),
+        ("loss_mask", [0.0, 1.0, 1.0], "'loss_mask' is not one integer"),
+        ("attention_mask", [1, 1, 0], "is already padded"),
+    ],
+)
+def test_labels_and_masks_that_cannot_be_packed_are_refused(name, value, message):
+    data = fl.sequence([{"input_ids": [2, 3], name: [1, 1]}, {"input_ids": [5, 6, 7], name: value}])
+    for joined in (data.pack(8), data.batch(2, collate=fl.Varlen())):
+        with pytest.raises(fl.DataError, match=f"record 1: {message}"):
+            joined[0]
+
+
+def test_padding_packed_rows_adds_no_mask_to_join_their_documents():
+    rows = fl.sequence([[2, 3], [5, 6, 7]]).pack(8)
+    for batches in (rows.batch(1, collate=fl.Pad(0, labels="causal")), rows.batch_by_tokens(8)):
+        np.testing.assert_equal(batches[0], rows.batch(1)[0])

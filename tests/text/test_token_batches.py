@@ -125,3 +125,15 @@ def test_a_state_notices_other_lengths_and_another_budget():
 def test_the_public_check_passes(workers):
     data = RECORDS.cache(version="records").filter(lambda record: record["id"] % 3).shuffle().repeat(2)
     check(data.batch_by_tokens(200), workers=workers)
+
+
+def test_causal_labels_of_another_length_are_refused_beside_a_longer_record():
+    records = [{"input_ids": [2, 3, 4], "labels": [2, 3, 4]}, {"input_ids": [5, 6], "labels": [6]}]
+    with pytest.raises(fl.DataError, match="record 1: 'labels' is not one integer"):
+        fl.sequence(records).batch(2, collate=fl.Pad(0, labels="causal"))[0]
+
+
+def test_truncation_cuts_a_mask_of_floats_with_its_tokens():
+    data = fl.sequence([{"input_ids": [2, 3, 4], "loss_mask": np.ones(3), "labels": [9]}])
+    batch = data.batch_by_tokens(2, too_long="truncate")[0]
+    assert (batch["loss_mask"].tolist(), batch["labels"].tolist()) == ([[1.0, 1.0]], [[9]])

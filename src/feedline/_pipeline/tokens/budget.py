@@ -11,7 +11,7 @@ from feedline._errors import DataError
 from feedline._pipeline.arguments import one_of, whole_number
 from feedline._pipeline.batching import Grouping
 from feedline._pipeline.operation import Context, Operation
-from feedline._pipeline.tokens.fields import beside, tokens_of
+from feedline._pipeline.tokens.fields import is_per_token, is_row, tokens_of
 from feedline._pipeline.tokens.lengths import Lengths
 from feedline._plan.buckets import Bucket, Layout, TokenSteps, bucket_of
 from feedline._plan.keys import ORDER_VERSION
@@ -127,10 +127,14 @@ class Truncate(Operation):
         tokens = tokens_of(records, self.key, context.locate)
         if tokens.lengths.max(initial=0) <= self.length:
             return records
-        names = [self.key, *beside(records, tokens, self.key, context.locate)]
-        return [
-            {name: value[: self.length] if name in names else value for name, value in record.items()}
-            if isinstance(record, Mapping)
-            else record[: self.length]
-            for record in records
-        ]
+        return [self._cut(record) if isinstance(record, Mapping) else record[: self.length] for record in records]
+
+    def _cut(self, record: Mapping[str, Any]) -> dict[str, Any]:
+        """Each record is judged alone, so that the others of its batch change nothing."""
+        count = len(record[self.key])
+        return {
+            name: value[: self.length]
+            if name == self.key or (is_per_token(name) and is_row(value) and len(value) == count)
+            else value
+            for name, value in record.items()
+        }

@@ -53,7 +53,10 @@ def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
 
 
 def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> dict[str, Ragged]:
-    """The fields with an integer for each token, which must be cut wherever the tokens are."""
+    """The fields with an integer for each token, which must be cut wherever the tokens are.
+
+    Labels and masks that cannot be are refused: without them, a model would learn from what they hide.
+    """
     if isinstance(records, Columns):
         names = list(records.columns)
     else:
@@ -61,10 +64,33 @@ def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> 
     found = {}
     for name in names:
         if name != key and is_per_token(name):
-            column = Ragged.of(field_of(records, name, locate, "Give it to every record, or to none."))
-            if column is not None and np.array_equal(column.lengths, tokens.lengths):
+            rows = field_of(records, name, locate, "Give it to every record, or to none.")
+            if (column := Ragged.of(rows)) is not None and np.array_equal(column.lengths, tokens.lengths):
                 found[name] = column
+            elif not name.endswith("_ids") and any(map(is_row, rows)):
+                require_aligned(name, rows, tokens, locate)
+    if "attention_mask" in found and not found["attention_mask"].joined().all():
+        index = next(index for index, row in enumerate(found["attention_mask"]) if not all(row))
+        raise DataError(
+            f"{locate(index)}: is already padded, and its padding would count as text.\nTokenise without padding."
+        )
     return found
+
+
+def require_aligned(name: str, rows: Sequence[Any], tokens: Ragged, locate: Locate) -> None:
+    column = Ragged.of(rows)
+    if column is not None and np.array_equal(column.lengths, tokens.lengths):
+        return
+    for index, (row, length) in enumerate(zip(rows, tokens.lengths.tolist(), strict=True)):
+        if Ragged.of([row]) is None or len(row) != length:
+            raise DataError(
+                f"{locate(index)}: {name!r} is not one integer for each of the {length} tokens.\n"
+                "Mend it, or drop it with select()."
+            )
+
+
+def is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def is_per_token(name: object) -> bool:

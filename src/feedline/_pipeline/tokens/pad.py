@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from feedline._errors import DataError
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.collate import Collation, collate
-from feedline._pipeline.tokens.fields import IGNORED, Locate, columns_of, is_per_token, tokens_of
+from feedline._pipeline.tokens.fields import IGNORED, Locate, columns_of, is_per_token, require_aligned, tokens_of
 from feedline._pipeline.tokens.ragged import Ragged
 from feedline._sources.columns import Columns
 from feedline._workers.workspace import Workspace
@@ -21,6 +21,7 @@ class Pad(Collation):
     """Collates tokens into int64 rows of one width, with an `attention_mask`.
 
     Lists named `labels`, `*_ids` or `*_mask` are padded too, `labels` with -100. Other fields collate as usual.
+    Packed rows get no mask, which would let attention cross from one document to the next.
 
     Args:
         pad_id: The token that fills the rows.
@@ -48,13 +49,18 @@ class Pad(Collation):
             raise ValueError(f'side must be "right" or "left", not {self.side!r}.')
 
     def _collate(self, records: Sequence[Any], locate: Locate, workspace: Workspace) -> dict[str, Any]:
-        padded, is_token = self._padded(tokens_of(records, self.key, locate), self.pad_id, workspace)
+        tokens, columns = tokens_of(records, self.key, locate), columns_of(records, self.key, locate)
+        padded, is_token = self._padded(tokens, self.pad_id, workspace)
         batch = {self.key: padded, "attention_mask": is_token}
-        for name, column in columns_of(records, self.key, locate).items():
+        for name, column in columns.items():
             if name != self.key:
                 batch[name] = self._other(name, column, locate, workspace)
         if self.labels:
             batch["labels"] = self._causal(batch, locate)
+            if "labels" in columns:
+                require_aligned("labels", columns["labels"], tokens, locate)
+        if "position_ids" in columns and "attention_mask" not in columns and _is_packed(batch):
+            del batch["attention_mask"]
         return batch
 
     def _padded(self, rows: Ragged, fill: int, workspace: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -82,6 +88,11 @@ class Pad(Collation):
         if "position_ids" in batch:
             labels[batch["position_ids"] == 0] = IGNORED
         return labels
+
+
+def _is_packed(batch: dict[str, Any]) -> bool:
+    positions, mask = batch["position_ids"], batch["attention_mask"]
+    return np.shape(positions) == mask.shape and bool((((positions == 0) & (mask != 0)).sum(axis=1) > 1).any())
 
 
 def pad_with_numpy(rows: Ragged, fill: int, left: bool, padded: NDArray[np.int64], mask: NDArray[np.int64], /) -> None:
