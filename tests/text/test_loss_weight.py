@@ -33,3 +33,13 @@ def test_token_batches_weigh_by_their_records():
 def test_missing_labels_name_the_remedy():
     with pytest.raises(fl.DataError, match='labels="causal"'):
         list(Loader(fl.sequence([[1]]).batch(1, collate=fl.Pad(0)), loss_weight="labels"))
+
+
+def test_the_tokens_of_copies_stay_when_they_are_also_the_labels():
+    def collate(records):
+        return dict.fromkeys(("input_ids", "labels"), torch.tensor(records))
+
+    data = fl.sequence([[5, 6]]).batch(2, last="pad", collate=collate)
+    (batch,) = Loader(data, loss_weight="labels", workers=0)
+    assert batch["input_ids"].tolist() == [[5, 6], [5, 6]]
+    assert batch["labels"].tolist() == [[5, 6], [-100, -100]]

@@ -1,6 +1,6 @@
 """`loss_weight`: each micro-batch's share of its step."""
 
-from collections.abc import Mapping
+from collections.abc import MutableMapping
 from typing import Any, Literal
 
 import torch
@@ -79,12 +79,13 @@ class Weighted(Feed):
 
 def _count_labels(batch: Any) -> torch.Tensor:
     """It first takes the labels off the copies that pad a step, so that they add nothing to the loss either."""
-    labels = batch.get("labels") if isinstance(batch, Mapping) else None
+    labels = batch.get("labels") if isinstance(batch, MutableMapping) else None
     if not isinstance(labels, torch.Tensor):
         raise DataError(
             'loss_weight="labels" needs a tensor "labels" in each batch.\n'
             'Collate with Pad(pad_id, labels="causal"), or pass loss_weight="records".'
         )
     if "valid" in batch and len(batch["valid"]) == len(labels):
-        labels.masked_fill_(~batch["valid"].view(-1, *[1] * (labels.ndim - 1)), IGNORED)
+        # Not in place: a collator may give one tensor as both the tokens and the labels.
+        labels = batch["labels"] = labels.masked_fill(~batch["valid"].view(-1, *[1] * (labels.ndim - 1)), IGNORED)
     return (labels != IGNORED).sum()
