@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import random
 
 import pytest
@@ -129,3 +130,14 @@ def test_real_corpora_equal_json_loads(real_data):
     assert records(fl.jsonl(real_data / "text").source) == [
         json.loads(line) for path in paths for line in path.read_bytes().splitlines()
     ]
+
+
+def test_a_read_opens_each_file_once_however_many_blocks_it_spans(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 20)
+    for name in "ab":
+        (tmp_path / f"{name}.jsonl").write_text("".join(f'"{name}{number}"\n' for number in range(50)))
+    data, opened, real_open = fl.jsonl(tmp_path / "*.jsonl"), [], os.open
+    assert len(list(data)) == 100
+    monkeypatch.setattr(os, "open", lambda path, *rest: opened.append(os.path.basename(path)) or real_open(path, *rest))
+    assert data.__getitems__([99, 3, 50, 40, 20, 70]) == ["b49", "a3", "b0", "a40", "a20", "b20"]
+    assert opened == ["a.jsonl", "b.jsonl"]

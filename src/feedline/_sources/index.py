@@ -50,6 +50,9 @@ class Index:
         spans = self._spans[ids].tolist() if len(self._spans) else []
         return blocks.tolist(), (ids - self.block_starts[blocks]).tolist(), spans
 
+    def files_of(self, blocks: list[int]) -> list[int]:
+        return list(self._blocks["file"][blocks].tolist())
+
     def lines_before(self, block: int) -> int:
         """In the block's own file."""
         return int(self._lines_before[block])

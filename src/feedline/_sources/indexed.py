@@ -39,14 +39,14 @@ class IndexedSource(Blocked):
         return len(self._index)
 
     def read(self, ids: Ids) -> list[Any]:
-        """Takes each block once, from its start to its end."""
+        """Takes each block, or each file where the format allows, once from its start to its end."""
         index, order = self._index, np.argsort(ids, kind="stable")
         blocks, rows, spans = index.find(ids[order])
         records: list[Any] = []
         try:
-            for number, run in groupby(blocks):
+            for _, run in groupby(index.files_of(blocks) if self._format.reads_by_span else blocks):
                 part = slice(len(records), len(records) + len(list(run)))
-                records.extend(self._format.read(index.block(number), rows[part], spans[part]))
+                records.extend(self._format.read(index.block(blocks[part.start]), rows[part], spans[part]))
         except MalformedError as error:
             raise DataError(f"{printable(self.locate(int(ids[order[len(records)]])))}: {error}") from None
         return [records[place] for place in np.argsort(order).tolist()]

@@ -50,6 +50,9 @@ class Format(ABC):
     suffixes: ClassVar[tuple[str, ...]] = ()
     """How its files are usually named, before any `.gz` or `.zst`."""
 
+    reads_by_span: ClassVar[bool] = False
+    """Whether `read` needs only the file and the spans, so that one call can serve all of a file's blocks."""
+
     def is_divisible(self, file: DataFile) -> bool:
         """Whether its blocks are ranges of bytes, which are worth scanning in several processes."""
         return False

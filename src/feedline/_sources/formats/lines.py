@@ -24,6 +24,8 @@ _IS_BLANK = np.isin(np.arange(256), list(_BLANK))
 class Lines(TextFormat):
     """Every line is a record, blank or not. A range of bytes owns the lines that start in it."""
 
+    reads_by_span = True
+
     def is_divisible(self, file: DataFile) -> bool:
         return file.size > BLOCK_BYTES and self._text(file).content is file
 
