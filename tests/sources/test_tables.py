@@ -101,3 +101,23 @@ def test_a_value_that_python_cannot_hold_is_named_by_its_row(tmp_path):
 def test_parquet_testing_files_read_right(real_data):
     for path in sorted((real_data / "formats/parquet").glob("*.parquet")):
         assert_reads(fl.parquet(path), pq.read_table(path).to_pylist())
+
+
+ZEROS = pa.table({"data": [bytes(1 << 20)] * 4})
+
+
+@pytest.mark.parametrize(
+    ("source", "packed"),
+    [
+        (fl.parquet, lambda: as_parquet(ZEROS, compression="zstd")),
+        (fl.arrow, lambda: as_ipc(pa.ipc.new_file, "zstd", ZEROS)),
+        (fl.arrow, lambda: as_ipc(pa.ipc.new_stream, "zstd", ZEROS)),
+    ],
+)
+def test_a_table_that_unpacks_past_the_limit_is_refused(source, packed, tmp_path, monkeypatch):
+    for name in ("small", "large"):
+        (tmp_path / name).write_bytes(packed())
+    assert len(source(tmp_path / "small")) == len(ZEROS)
+    monkeypatch.setattr("feedline._storage.compression.ANY_RATIO_BYTES", 1 << 19)
+    with pytest.raises(fl.DataError, match="large: unpacks to more than 500 times"):
+        len(source(tmp_path / "large"))
