@@ -59,13 +59,27 @@ def report(name: str, ours: list[float], theirs: list[float], peer: str) -> None
     )
 
 
-def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
-    def bare() -> None:
-        for start in range(0, len(texts), 1000):
-            for encoding in tokenizer.encode_batch_fast(texts[start : start + 1000]):
-                _ = encoding.ids
+def bare(tokenizer: Tokenizer, texts: list[str]) -> None:
+    for start in range(0, len(texts), 1000):
+        for encoding in tokenizer.encode_batch_fast(texts[start : start + 1000]):
+            _ = encoding.ids
 
-    costs = [(cpu_of(lambda n=n: len(cached(path, tokenizer, n))), cpu_of(bare)) for n in range(rounds)]
+
+def bare_on_every_core(tokenizer: Tokenizer, texts: list[str]) -> None:
+    """As many processes as feedline uses: a core does less for a CPU-second when its neighbour is busy too."""
+    cores, fork = len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
+    processes = [fork.Process(target=bare, args=(tokenizer, texts[core::cores])) for core in range(cores)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(3600)
+
+
+def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
+    costs = [
+        (cpu_of(lambda n=n: len(cached(path, tokenizer, n))), cpu_of(lambda: bare_on_every_core(tokenizer, texts)))
+        for n in range(rounds)
+    ]
     report("Building", *([len(texts) / cost for cost in side] for side in zip(*costs, strict=True)), "bare tokenizer")
     start = time.perf_counter()
     cached(path, tokenizer, 0)[0]

@@ -20,7 +20,7 @@ from feedline._pipeline.stored.cached import Stored
 from feedline._pipeline.work import RecordWork
 from feedline._plan.order import Order
 from feedline._plan.schedule import Task
-from feedline._plan.steps import FixedSteps, Last, Steps
+from feedline._plan.steps import FixedSteps, LastOrFill, Steps
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Collate = Callable[[list[Any]], Any]
@@ -29,7 +29,7 @@ Collate = Callable[[list[Any]], Any]
 class Grouping(ABC):
     """A rule for steps that holds for any number of micro-batches in a step."""
 
-    last: Last
+    last: LastOrFill
 
     @abstractmethod
     def steps(self, order: Order, parts: int) -> Steps: ...
@@ -41,7 +41,7 @@ class Grouping(ABC):
 
     @property
     def pads(self) -> bool:
-        return self.last == "pad"
+        return self.last in ("pad", "fill")
 
     def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
         """Micro-batches in a shard's part of a step."""
@@ -56,7 +56,7 @@ class Grouping(ABC):
 class ByCount(Grouping):
     size: int
     per_shard: bool
-    last: Last
+    last: LastOrFill
 
     def steps(self, order: Order, parts: int) -> Steps:
         return FixedSteps(order.length, self.size * parts if self.per_shard else self.size, self.last, parts)
@@ -125,7 +125,8 @@ class BatchMaker(RecordWork):
         if not batching.grouping.pads:
             return self._on_batch(batching.chain, batch, task, run)
         valid = np.arange(len(task.picks)) < task.real
-        valid[[skip.place for skip in run.skipped]] = False
+        if batching.grouping.last == "pad":
+            valid[[skip.place for skip in run.skipped]] = False
         batch = self._on_batch(batching.chain, with_field(batch, "valid", valid), task, run)
         return batch if isinstance(batch, Mapping) and "valid" in batch else with_field(batch, "valid", valid)
 

@@ -9,6 +9,7 @@ import numpy as np
 from feedline._plan.keys import Ids
 
 Last = Literal["keep", "drop", "pad"]
+LastOrFill = Last | Literal["fill"]
 
 
 def cut(size: int, parts: int, part: int) -> range:
@@ -64,7 +65,8 @@ class FixedSteps(Steps):
 
     length: int | None
     size: int
-    last: Last
+    last: LastOrFill
+    """Adapters have "fill": as "keep", but a micro-batch that would be empty gets one copy instead of borrowing."""
     parts: int
 
     def count(self, offset: int = 0) -> int | None:
@@ -86,7 +88,7 @@ class FixedSteps(Steps):
 
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
         real = self.stop(lap, offset) - offset
-        places = cut(max(self.size, self.parts) if self.last == "pad" else real, self.parts, part)
+        places = cut(max(self.size if self.last == "pad" else real, self.parts), self.parts, part)
         if places.stop <= real:
             return np.arange(offset + places.start, offset + places.stop), len(places)
         return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
@@ -99,7 +101,7 @@ class FixedSteps(Steps):
         return self.start(0, 0, steps)
 
     def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
-        if self.last == "pad":
+        if self.last in ("pad", "fill"):
             return None
         if self.size < self.parts:
             return (

@@ -10,6 +10,7 @@ from feedline._loader import loader as numpy_loader
 from feedline._pipeline.batching import ByCount
 from feedline._pipeline.collate import Collation
 from feedline._pipeline.dataset import Dataset
+from feedline._plan.steps import FixedSteps
 from feedline.hf._inputs import Fields, WithCollator
 from feedline.hf._private import model_inputs
 from feedline.torch import Loader
@@ -48,7 +49,7 @@ def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> t
     if training:
         loader._accumulate_as(args.gradient_accumulation_steps, "gradient_accumulation_steps")
         _warn_of_another_size(loader, args)
-    _pad_if_needed(loader)
+    _fill_last_step(loader)
     return loader, fields
 
 
@@ -69,13 +70,17 @@ def _batched(trainer: Any, data: Dataset, fields: Fields, shards: int, training:
     return data.batch(size, "drop" if training and args.dataloader_drop_last else "keep", collator), fields
 
 
-def _pad_if_needed(loader: Loader) -> None:
-    """Trainer takes the copies out again, so padding serves wherever the last step cannot give every rank a record."""
-    batching = loader._data._batching
+def _fill_last_step(loader: Loader) -> None:
+    """Copies count for nothing here, so unlike borrowing they keep the steps the same on any number of ranks."""
+    batching, steps = loader._data._batching, loader._schedule(loader.shard).steps
     assert batching is not None
-    if loader._schedule(loader.shard).steps.obstacle():
-        padded = replace(batching, grouping=replace(batching.grouping, last="pad"))  # type: ignore[type-var]
-        loader._data = loader._data._with(_batching=padded)
+    grouping: Any = batching.grouping
+    if isinstance(steps, FixedSteps):
+        is_needed, last = 0 < (steps.length or 0) % steps.size < steps.parts or steps.size < steps.parts, "fill"
+    else:
+        is_needed, last = bool(steps.obstacle()), "pad"
+    if is_needed and grouping.last == "keep":
+        loader._data = loader._data._with(_batching=replace(batching, grouping=replace(grouping, last=last)))
 
 
 def _warn_of_another_size(loader: Loader, args: Any) -> None:
