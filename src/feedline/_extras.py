@@ -9,6 +9,8 @@ SUPPORTED = {
     "torch": ("2.4", None),
     "transformers": ("5.27", "6"),
     "accelerate": ("1.16", "2"),
+    "lightning": ("2.6", "3"),
+    "pytorch_lightning": ("2.6", "3"),
     "deepspeed": ("0.20", "1"),
     "nvidia-dali-cuda130": ("2.4", "3"),
 }

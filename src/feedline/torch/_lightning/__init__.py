@@ -1,0 +1,1 @@
+"""Loaders under a Lightning Trainer, of either package name. Nothing here imports Lightning by itself."""

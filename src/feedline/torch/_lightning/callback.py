@@ -1,0 +1,75 @@
+"""The callback that ties a Trainer's feedline loaders to it. Other loaders pass untouched."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from importlib import import_module
+from typing import Any
+
+from feedline._extras import require
+from feedline._loader.shard import Shard
+from feedline.torch._lightning import private
+from feedline.torch._lightning.loops import Evaluation, Saved, Training
+from feedline.torch._loader import Loader
+
+_KEY = "feedline"
+
+
+class Hooks:
+    """A strategy's `process_dataloader` is the one place that sees every loader before its length is read.
+
+    Positions go under a key of their own, since Lightning leaves a loader's state unloaded at an epoch's end, and
+    after `estimated_stepping_batches`.
+    """
+
+    package: str
+
+    def __init__(self) -> None:
+        self._saved: list[Saved] = []
+        """From a checkpoint, one for each training loader, until that takes it."""
+        self._undo: list[Callable[[], object]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return callback_for, (self.package,)
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        strategy = trainer.strategy
+        process = strategy.process_dataloader
+        strategy.process_dataloader = lambda loader: process(self._tied(trainer, loader))
+        self._undo.append(partial(setattr, strategy, "process_dataloader", process))
+        self._saved = []
+
+    def teardown(self, *_: Any, **__: Any) -> None:
+        while self._undo:
+            self._undo.pop()()
+
+    on_exception = teardown
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        loaders = [loader for loader in private.train_loaders(trainer) if isinstance(loader, Training)]
+        if saved := self._saved or [position for loader in loaders if (position := loader.save())]:
+            checkpoint[_KEY] = list(saved)
+
+    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._saved[:] = checkpoint.get(_KEY, [])
+        if self._saved:
+            private.recount(checkpoint, self._saved[0]["accumulate"], trainer.accumulate_grad_batches)
+
+    def _tied(self, trainer: Any, given: Any) -> Any:
+        if not isinstance(given, Loader):
+            return given
+        require(self.package, "lightning", self.package.partition(".")[0])
+        loader = given._copy()  # The user's own may serve another stage, or a Trainer with other ranks.
+        replicas = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
+        loader._shard = loader._shard or Shard(replicas["rank"], replicas["num_replicas"])
+        loader._deliver_to(trainer.strategy.root_device)
+        self._undo.append(loader.close)
+        return Training(loader, trainer, self._saved) if trainer.training else Evaluation(loader)
+
+
+def callback_for(package: str) -> Hooks:
+    return _callback_class(package)()
+
+
+@cache
+def _callback_class(package: str) -> type[Hooks]:
+    return type("Feedline", (Hooks, import_module(package).Callback), {"package": package})

@@ -1,0 +1,140 @@
+"""What Lightning's loops iterate over in place of a loader."""
+
+import warnings
+from collections.abc import Iterator
+from math import inf
+from typing import Any, TypedDict
+
+from feedline._errors import StateError
+from feedline.torch._lightning import private
+from feedline.torch._loader import Loader
+
+_SETTING = "accumulate_grad_batches"
+
+
+class Saved(TypedDict):
+    """A loader's state, and what Lightning's counters meant when it was saved."""
+
+    state: dict[str, Any]
+    epoch: int
+    """Of the last batch that was trained on."""
+    trainer_epoch: int
+    accumulate: int
+    steps: int | None
+
+
+class Evaluation:
+    """Epoch 0 every time, from the top, whatever a sanity check or a limit left unread."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        self.loader.set_epoch(0)
+        return iter(self.loader)
+
+
+class Training:
+    """Each loop gives the epoch after the last, however little of that was read, or the rest of a saved one.
+
+    It counts epochs itself: Lightning's counters run ahead when `max_steps` stopped the run that saved them.
+    """
+
+    def __init__(self, loader: Loader, trainer: Any, saved: list[Saved]) -> None:
+        self.loader = loader
+        self._trainer = trainer
+        self._saved = saved
+        self._epoch: int | None = None
+        self._accumulate: int = trainer.accumulate_grad_batches
+        if trainer.lightning_module.automatic_optimization:
+            loader._adopt(self._accumulate, _SETTING)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.loader._steps_per_epoch is None:
+            private.stop_looking_ahead(self._trainer)
+        return self._batches()
+
+    def save(self) -> Saved | None:
+        if self._epoch is None:
+            return None
+        return Saved(
+            state=self.loader.gather_state(),
+            epoch=self._epoch,
+            trainer_epoch=self._trainer.current_epoch,
+            accumulate=self._accumulate,
+            steps=self.loader._steps_per_epoch,
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """With `load_state_dict`, this tells Lightning that the loader resumes. The callback holds the state."""
+        return {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
+
+    def _batches(self) -> Iterator[Any]:
+        """A generator, since Lightning calls `iter` before it has settled where it resumes."""
+        trainer = self._trainer
+        self._check()
+        is_spent = private.batches_done(trainer) >= trainer.num_training_batches
+        if self._saved:
+            self._epoch = self._resume(self._saved.pop(0), is_spent)
+        elif self._epoch is None:
+            self._epoch = self._start(is_spent)
+        elif not is_spent:
+            self._epoch += 1
+        if is_spent:  # A resume under `max_steps` enters a finished epoch once more.
+            return
+        self.loader.set_epoch(self._epoch)
+        for batch in self.loader:
+            if trainer.num_training_batches == inf and self.loader.epoch != self._epoch:
+                private.mark_last_batch(trainer)
+            yield batch
+
+    def _start(self, is_spent: bool) -> int:
+        if private.batches_done(self._trainer) and not is_spent:
+            warnings.warn("The checkpoint holds no feedline position, so its epoch is read from the top.", stacklevel=1)
+        return int(self._trainer.current_epoch)
+
+    def _resume(self, saved: Saved, is_spent: bool) -> int:
+        """Loads the state, and returns the epoch that this loop belongs to."""
+        is_entered = private.batches_done(self._trainer) > 0
+        try:
+            self.loader.load_state_dict(saved["state"])
+        except StateError as error:
+            if is_entered and not is_spent:
+                raise
+            difference = str(error).partition("\n")[0]
+            warnings.warn(f"{difference} The next epoch starts afresh on this data.", stacklevel=1)
+        if is_spent:
+            return saved["epoch"]
+        # After the last batch of a loader with no length, Lightning moves on and keeps its count of batches.
+        has_moved_on = self.loader.epoch > saved["epoch"] and self._trainer.current_epoch > saved["trainer_epoch"]
+        if has_moved_on or not is_entered:
+            return saved["epoch"] + 1
+        if saved["steps"] != self.loader._steps_per_epoch:
+            raise StateError(
+                f"This checkpoint was saved inside an epoch of {saved['steps']} steps, and on these ranks one has "
+                f"{self.loader._steps_per_epoch}, which Lightning would cut at the wrong batch.\n"
+                "Resume on as many ranks as before, or from a checkpoint saved at an epoch's end."
+            )
+        return saved["epoch"]
+
+    def _check(self) -> None:
+        trainer = self._trainer
+        if trainer.accumulate_grad_batches != self._accumulate:
+            raise ValueError(
+                f"{_SETTING} changed from {self._accumulate} to {trainer.accumulate_grad_batches}, and the loader's "
+                "steps cannot follow.\nKeep it fixed: batch(size) sets the size of a step."
+            )
+        if trainer.num_training_batches == inf and len(private.train_loaders(trainer)) > 1:
+            raise ValueError(
+                "Training loaders that are combined need lengths, and one of these has none.\n"
+                "Pass steps= to it, or join the datasets with feedline.mix()."
+            )

@@ -1,0 +1,32 @@
+"""Every use of Lightning's inner names."""
+
+from typing import Any
+
+
+def train_loaders(trainer: Any) -> list[Any]:
+    combined = trainer.fit_loop._combined_loader
+    return [] if combined is None else list(combined.flattened)
+
+
+def batches_done(trainer: Any) -> int:
+    """In this epoch, those before a resume included."""
+    return int(trainer.fit_loop.epoch_loop.batch_progress.current.ready)
+
+
+def recount(checkpoint: dict[str, Any], before: int, after: int) -> None:
+    """Counts the epoch's batches for another accumulation, or Lightning's windows would straddle the steps."""
+    counts = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]["current"]
+    steps, rest = divmod(counts["ready"], before)
+    shift = steps * after + rest - counts["ready"]
+    counts.update({name: count + shift for name, count in counts.items()})
+
+
+def stop_looking_ahead(trainer: Any) -> None:
+    """Lightning reads a loader with no length one batch early to find its end, and a resume would lose that batch."""
+    if trainer.fit_loop._data_fetcher is not None:
+        trainer.fit_loop._data_fetcher.prefetch_batches = 0
+
+
+def mark_last_batch(trainer: Any) -> None:
+    """Stands in for the look-ahead: Lightning validates after the batch that it knows to be the last."""
+    trainer.fit_loop._data_fetcher.done = True
