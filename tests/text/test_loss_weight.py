@@ -43,3 +43,11 @@ def test_the_tokens_of_copies_stay_when_they_are_also_the_labels():
     (batch,) = Loader(data, loss_weight="labels", workers=0)
     assert batch["input_ids"].tolist() == [[5, 6], [5, 6]]
     assert batch["labels"].tolist() == [[5, 6], [-100, -100]]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_copies_that_lie_end_to_end_lose_their_labels(is_packed):
+    data = fl.sequence([[2, 3, 4], [5, 6], [7, 8, 9]])
+    data = data.pack(5) if is_packed else data
+    (padded,) = Loader(data.batch(4, last="pad", collate=fl.Varlen()), loss_weight="labels", workers=0)
+    assert padded["labels"][padded["labels"] != -100].tolist() == [3, 4, 6, 8, 9]

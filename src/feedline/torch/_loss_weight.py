@@ -85,7 +85,21 @@ def _count_labels(batch: Any) -> torch.Tensor:
             'loss_weight="labels" needs a tensor "labels" in each batch.\n'
             'Collate with Pad(pad_id, labels="causal"), or pass loss_weight="records".'
         )
-    if "valid" in batch and len(batch["valid"]) == len(labels):
+    if "valid" in batch and (is_real := _is_real(batch, labels)) is not None:
         # Not in place: a collator may give one tensor as both the tokens and the labels.
-        labels = batch["labels"] = labels.masked_fill(~batch["valid"].view(-1, *[1] * (labels.ndim - 1)), IGNORED)
+        labels = batch["labels"] = labels.masked_fill(~is_real, IGNORED)
     return (labels != IGNORED).sum()
+
+
+def _is_real(batch: Any, labels: torch.Tensor) -> torch.Tensor | None:
+    """`valid`, spread over the labels. The records may be rows, or lie end to end in one row."""
+    valid: torch.Tensor = batch["valid"]
+    if len(valid) == len(labels):
+        return valid.view(-1, *[1] * (labels.ndim - 1))
+    if len(labels) != 1 or getattr(batch.get("position_ids"), "shape", None) != labels.shape:
+        return None
+    is_first = batch["position_ids"][0] == 0
+    if is_first.sum() == len(valid):
+        return valid[is_first.cumsum(0) - 1]
+    width, rest = divmod(len(is_first), len(valid))  # Packed rows hold several documents, and are of one width.
+    return valid.repeat_interleave(width) if width and not rest and is_first[::width].all() else None
