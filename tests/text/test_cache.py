@@ -371,3 +371,9 @@ def test_a_state_notices_another_filter():
     state = fl.Loader(fl.sequence(range(20)).filter(lambda n: n < 10).batch(2)).state_dict()
     with pytest.raises(fl.StateError, match="filter"):
         fl.Loader(fl.sequence(range(20)).filter(lambda n: n >= 10).batch(2)).load_state_dict(state)
+
+
+def test_an_error_in_a_pass_says_where_skip_errors_belongs(tmp_path):
+    (tmp_path / "a.jsonl").write_text("1\n{oops\n")
+    with pytest.raises(fl.DataError, match=r"must come before filter\(\)"):
+        len(fl.jsonl(tmp_path / "a.jsonl").filter(bool).skip_errors())

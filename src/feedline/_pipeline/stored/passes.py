@@ -145,7 +145,11 @@ class Pass:
                 result = submit(Task(Position(0, number, 0, number * size), picks, len(picks)))
 
                 def finish() -> list[NDArray[Any]]:
-                    data, skipped = result()
+                    try:
+                        data, skipped = result()
+                    except DataError as error:
+                        error.add_note(f"skip_errors() must come before {self.verb} to guard its pass.")
+                        raise
                     skips.add(skipped)
                     return [data]
 
