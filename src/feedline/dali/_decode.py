@@ -85,13 +85,14 @@ class DecodeGraph(Graph):
             device=self._hardware.decoder,
             adjust_orientation=False,  # The placement has seen to it.
             jpeg_fancy_upsampling=True,
+            hw_decoder_load=1.0,  # With a share, an image's decoder would depend on the rest of its batch.
         )
         images = fn.resize(images, size=sources["size"], roi_start=sources["begin"], roi_end=sources["end"])
         if sources["transposed"]:
             images = fn.transpose(images, perm=[1, 0, 2], transpose_layout=False)
         scale, bias = np.array(self._format.scale), np.array(self._format.bias)
-        normalize = {} if self._format.name == "uint8" else {"mean": list(-bias / scale), "std": list(1 / scale)}
-        return {"pixels": fn.crop_mirror_normalize(images, dtype=_DTYPES[self._format.name], **normalize)}
+        mean, std = ([0.0], [1.0]) if self._format.name == "uint8" else (list(-bias / scale), list(1 / scale))
+        return {"pixels": fn.crop_mirror_normalize(images, mean=mean, std=std, dtype=_DTYPES[self._format.name])}
 
 
 def _inputs(images: Sequence[Framed]) -> Inputs:

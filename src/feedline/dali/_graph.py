@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from nvidia.dali import fn, pipeline_def
+from torch.utils.dlpack import from_dlpack
 
 Inputs = Mapping[str, Any]
 """For each `external_source`, an array or a list of arrays with one entry a record."""
@@ -94,11 +95,11 @@ class Graph(ABC):
 def _as_torch(samples: Any) -> torch.Tensor | list[torch.Tensor]:
     """With no copy: DALI's dynamic executor gives its outputs away. Samples that differ in shape make a list."""
     if len(set(samples.shape())) == 1:
-        return torch.from_dlpack(samples.as_tensor())
-    return [torch.from_dlpack(sample) for sample in samples]
+        return from_dlpack(samples.as_tensor())
+    return [from_dlpack(sample) for sample in samples]
 
 
 def _cause(error: RuntimeError) -> str:
     """DALI's message, less the operator's traceback before it and the C++ context after it."""
     lines = str(error).rpartition("encountered:")[2].strip().splitlines() or [""]
-    return re.sub(r"^\[.*?\] ", "", lines[0]).rstrip(".")[:200]
+    return re.sub(r"^\[.*?\] | sample #0", "", lines[0]).rstrip(".: ")[:200]

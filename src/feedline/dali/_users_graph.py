@@ -17,8 +17,8 @@ _FORM = 'a plain function from fields to a dict of DALI nodes, such as `def grap
 def require_definition(pipeline: object) -> None:
     if not callable(pipeline) or hasattr(pipeline, "_is_pipeline_def"):
         raise TypeError(
-            f"pipeline must be {_FORM}.\nLeave out @pipeline_def and the reader: the loader builds and feeds the graph. "
-            "To keep your reader, wrap its iterator in feedline.dali.Batches."
+            f"pipeline must be {_FORM}.\nLeave out @pipeline_def and the reader: the loader builds and feeds the "
+            "graph. To keep your reader, wrap its iterator in feedline.dali.Batches."
         )
 
 

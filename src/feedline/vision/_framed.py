@@ -4,7 +4,7 @@ It lies here so that a worker process need import neither DALI nor torch.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -50,12 +50,11 @@ class Decode(whole.Decode):
 
     @classmethod
     def of(cls, decode: whole.Decode) -> Self:
-        return cls(**{field.name: getattr(decode, field.name) for field in fields(decode)})
+        return cls(**asdict(decode))
 
     @cached_property
     def _to_bytes(self) -> whole.Decode:
-        arguments = {field.name: getattr(self, field.name) for field in fields(self)}
-        return whole.Decode(**arguments | {"normalize": None, "dtype": None})
+        return replace(whole.Decode(**asdict(self)), normalize=None, dtype=None)
 
     def _decode(self, images: Sequence[Input], context: Context) -> list[Framed]:
         draws = self._draws(len(images), context).tolist()
