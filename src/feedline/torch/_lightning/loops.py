@@ -18,6 +18,7 @@ class Saved(TypedDict):
     state: dict[str, Any]
     epoch: int
     """Of the last batch that was trained on."""
+    is_midway: bool
     trainer_epoch: int
     accumulate: int
     steps: int | None
@@ -66,6 +67,7 @@ class Training:
         return Saved(
             state=self.loader.gather_state(),
             epoch=self._epoch,
+            is_midway=self.loader.epoch == self._epoch and not self._is_spent,
             trainer_epoch=self._trainer.current_epoch,
             accumulate=self._accumulate,
             steps=self.loader._steps_per_epoch,
@@ -78,18 +80,22 @@ class Training:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pass
 
+    @property
+    def _is_spent(self) -> bool:
+        """Whether Lightning has had all the batches that it wants of this epoch."""
+        return bool(private.batches_done(self._trainer) >= self._trainer.num_training_batches)
+
     def _batches(self) -> Iterator[Any]:
         """A generator, since Lightning calls `iter` before it has settled where it resumes."""
         trainer = self._trainer
         self._check()
-        is_spent = private.batches_done(trainer) >= trainer.num_training_batches
         if self._saved:
-            self._epoch = self._resume(self._saved.pop(0), is_spent)
+            self._epoch = self._resume(self._saved.pop(0))
         elif self._epoch is None:
-            self._epoch = self._start(is_spent)
-        elif not is_spent:
+            self._epoch = self._start()
+        elif not self._is_spent:
             self._epoch += 1
-        if is_spent:  # A resume under `max_steps` enters a finished epoch once more.
+        if self._is_spent:  # A resume under `max_steps` enters a finished epoch once more.
             return
         self.loader.set_epoch(self._epoch)
         for batch in self.loader:
@@ -97,26 +103,32 @@ class Training:
                 private.mark_last_batch(trainer)
             yield batch
 
-    def _start(self, is_spent: bool) -> int:
-        if private.batches_done(self._trainer) and not is_spent:
+    def _start(self) -> int:
+        if private.batches_done(self._trainer) and not self._is_spent:
             warnings.warn("The checkpoint holds no feedline position, so its epoch is read from the top.", stacklevel=1)
         return int(self._trainer.current_epoch)
 
-    def _resume(self, saved: Saved, is_spent: bool) -> int:
+    def _resume(self, saved: Saved) -> int:
         """Loads the state, and returns the epoch that this loop belongs to."""
         is_entered = private.batches_done(self._trainer) > 0
         try:
             self.loader.load_state_dict(saved["state"])
         except StateError as error:
-            if is_entered and not is_spent:
+            if is_entered and not self._is_spent:
                 raise
             difference = str(error).partition("\n")[0]
             warnings.warn(f"{difference} The next epoch starts afresh on this data.", stacklevel=1)
-        if is_spent:
+        if self._is_spent:
             return saved["epoch"]
         # After the last batch of a loader with no length, Lightning moves on and keeps its count of batches.
         has_moved_on = self.loader.epoch > saved["epoch"] and self._trainer.current_epoch > saved["trainer_epoch"]
         if has_moved_on or not is_entered:
+            if saved["is_midway"]:
+                warnings.warn(
+                    f"Epoch {saved['epoch']} was stopped early, and Lightning counts it as done, so the rest of it is "
+                    "left out. To train on that, resume from a checkpoint saved by every_n_train_steps.",
+                    stacklevel=1,
+                )
             return saved["epoch"] + 1
         if saved["steps"] != self.loader._steps_per_epoch:
             raise StateError(
