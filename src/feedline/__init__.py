@@ -4,9 +4,10 @@ from feedline._errors import DataError, StateError
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._loader.stats import Stats
-from feedline._pipeline.composing import mix, shared
+from feedline._pipeline.composing import mix, shared, stream
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.sources import arrow, csv, file_list, files, image_folder, jsonl, lines, parquet, sequence, tar
+from feedline._pipeline.stream import Stream
 from feedline._pipeline.tokens.pad import Pad
 from feedline._pipeline.tokens.tokenize import Tokenize
 from feedline._pipeline.tokens.varlen import Varlen
@@ -23,6 +24,7 @@ __all__ = [
     "Source",
     "StateError",
     "Stats",
+    "Stream",
     "Tokenize",
     "Varlen",
     "arrow",
@@ -36,5 +38,6 @@ __all__ = [
     "parquet",
     "sequence",
     "shared",
+    "stream",
     "tar",
 ]

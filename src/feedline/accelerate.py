@@ -14,6 +14,7 @@ from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply
 
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.stream import Stream
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active, standing_in
 from feedline.torch._gather import rows_in
@@ -21,14 +22,14 @@ from feedline.torch._gather import rows_in
 __all__ = ["prepare"]
 
 
-def prepare(accelerator: Accelerator, loader: Loader | Dataset) -> "_Prepared":
+def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream) -> "_Prepared":
     """Ties a loader, or a batched dataset, to `save_state`, `accumulate`, `gather_for_metrics` and the device.
 
     Use the result in place of the loader, whose methods it has. Do not pass it to `accelerator.prepare`.
     """
     if isinstance(loader, _Prepared):
         return loader
-    if isinstance(loader, Dataset):
+    if isinstance(loader, Dataset | Stream):
         loader = Loader(loader)
     if not isinstance(loader, Loader):
         raise TypeError(

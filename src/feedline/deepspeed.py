@@ -8,18 +8,19 @@ from typing import Any
 
 from feedline._pipeline.batching import ByCount
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.stream import Stream
 from feedline.torch import Loader
 from feedline.torch._ranks import shard_in
 
 __all__ = ["prepare"]
 
 
-def prepare(engine: Any, loader: Loader | Dataset) -> Loader:
+def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
     """Gives a training loader, or a batched dataset, the engine's data-parallel shard, accumulation and device.
 
     Raises `ValueError` where the two disagree. `loss_weight` then allows for the division in `engine.backward`.
     """
-    if isinstance(loader, Dataset):
+    if isinstance(loader, Dataset | Stream):
         loader = Loader(loader)
     if not isinstance(loader, Loader):
         raise TypeError(

@@ -3,7 +3,7 @@
 import warnings
 
 from feedline._loader.state import Progress, resume_position
-from feedline._plan.schedule import Position, Schedule, next_epoch
+from feedline._plan.schedule import Schedule, next_epoch
 
 _RESTARTS_BEFORE_WARNING = 2  # One restart is a peek, or a framework's sanity check.
 
@@ -40,17 +40,17 @@ class Cursor:
         self._loaded = progress
         self.moves += 1
 
-    def begin(self, schedule: Schedule) -> Position:
+    def begin(self, schedule: Schedule) -> Progress:
         """Where a new iterator starts."""
         for known in (self._loaded, self._start):
             if known is not None and known.position.epoch == self.epoch:
-                position = resume_position(known, schedule)
+                start = Progress(resume_position(known, schedule), lanes=known.lanes)
                 break
         else:
-            position = schedule.at(self.epoch)
+            start = Progress(schedule.at(self.epoch))
         if self.progress not in (None, self._loaded, self._start) and not (self.progress and self.progress.finished):
             self._note_restart(schedule)
-        return position
+        return start
 
     def record(self, progress: Progress, delivered: int = 0) -> None:
         """`delivered` counts one iterator's batches. A peek at the first leaves a loaded position for the real loop."""
@@ -58,7 +58,7 @@ class Cursor:
         if delivered > 1 or progress.finished:
             self._loaded = None
         if progress.finished:
-            self._start = Progress(next_epoch(progress.position))
+            self._start = Progress(next_epoch(progress.position), lanes=progress.lanes)
             self.epoch = self._start.position.epoch
             self._restarts = 0
 

@@ -53,7 +53,9 @@ class Epoch(Iterator[Any]):
         trained, self._handed_over = asked - (self._handed_over or asked), perf_counter()
         self._loader._tally.add(made, self._handed_over - asked, trained)
         self._delivered += 1
-        self._move_to(self._schedule, self._schedule.after(self._position))
+        cursors, following = made.place or (None, None)
+        following = following or self._schedule.after(self._position)
+        self._move_to(self._schedule, following, cursors if following.lap == self._position.lap else None)
         return made.batch
 
     def _begin(self) -> None:
@@ -61,13 +63,13 @@ class Epoch(Iterator[Any]):
         schedule = loader._checked_schedule()
         if loader._running is not None and loader._running.schedule == schedule:
             schedule = loader._running.schedule
-        position = loader._cursor.begin(schedule)
+        start = loader._cursor.begin(schedule)
         self._schedule, self._moves, self._delivered = schedule, loader._cursor.moves, 0
         self._skips.count = 0
-        self._move_to(schedule, schedule.settled(position))
+        self._move_to(schedule, schedule.settled(start.position), start.lanes)
 
-    def _move_to(self, schedule: Schedule, position: Position) -> None:
+    def _move_to(self, schedule: Schedule, position: Position, lanes: Any) -> None:
         self._position = position
         self._finished = schedule.is_end(position)
         split = (schedule.steps.parts // schedule.accumulate, schedule.accumulate)
-        self._loader._cursor.record(state.Progress(position, self._finished, split), self._delivered)
+        self._loader._cursor.record(state.Progress(position, self._finished, split, lanes), self._delivered)

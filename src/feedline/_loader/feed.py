@@ -1,11 +1,11 @@
 """Batches made ahead of the caller, and handed over in order."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
+from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Schedule, Task
 from feedline._workers.pool import Function, Job, Pool
@@ -13,16 +13,6 @@ from feedline._workers.workspace import Workspace
 
 _DEPTH_AT_FIRST = 2  # Until a batch has shown its size.
 _QUICK_SECONDS, _SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0005, 0.005, 4
-
-
-class Feed(ABC):
-    """Gives the micro-batch at any position, and is fastest when asked for them in order."""
-
-    @abstractmethod
-    def take(self, position: Position) -> Made: ...
-
-    @abstractmethod
-    def close(self) -> None: ...
 
 
 class Inline(Feed):

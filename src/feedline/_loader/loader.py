@@ -6,34 +6,40 @@ import copy
 import os
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
 from feedline._errors import DataError
-from feedline._loader import mix_state, state
+from feedline._loader import mix_state, ranks, state
 from feedline._loader.cursor import Cursor
 from feedline._loader.epoch import Epoch
 from feedline._loader.explanation import Explanation, explain
-from feedline._loader.feed import Feed
 from feedline._loader.shard import Shard, find_shard
 from feedline._loader.staffing import Staffing
 from feedline._loader.stats import Stats, Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.feed import Feed
 from feedline._pipeline.mixing import Mix
+from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.run import Made
+from feedline._pipeline.stream import Stream
+from feedline._pipeline.streams.lane_feed import LaneFeed
 from feedline._plan.schedule import Position, Schedule
+from feedline._plan.steps import FixedSteps
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import ExecutorChoice
 from feedline._workers.supervisor import DEFAULT_TIMEOUT
+from feedline._workers.workspace import Workspace
 
 
 class Loader:
     """Yields this shard's micro-batches of a batched dataset, as NumPy arrays.
 
     Args:
-        data: A dataset after `batch`.
+        data: A dataset or a stream after `batch`.
         shard: By default looked up at first use, from torch.distributed or the launcher's environment.
         accumulate: Micro-batches that make this shard's part of a step. By default 1, or what `per_step` implies.
         steps: Steps in an epoch. Each epoch then goes on where the last one stopped, through the repeated data.
@@ -47,7 +53,7 @@ class Loader:
 
     def __init__(
         self,
-        data: Dataset,
+        data: Dataset | Stream,
         *,
         shard: Shard | tuple[int, int] | None = None,
         accumulate: int | None = None,
@@ -58,9 +64,9 @@ class Loader:
         max_bytes: int | None = None,
         timeout: float | None = DEFAULT_TIMEOUT,
     ) -> None:
-        if not isinstance(data, Dataset):
+        if not isinstance(data, Pipeline):
             raise TypeError(
-                f"Loader takes a feedline dataset, not a {type(data).__name__}.\n"
+                f"Loader takes a feedline dataset or stream, not a {type(data).__name__}.\n"
                 "Wrap it: feedline.sequence(data).batch(size)."
             )
         if data._batching is None:
@@ -75,6 +81,7 @@ class Loader:
         self._tally = Tally()
         self._cursor = Cursor()
         self._running: _Running | None = None
+        self._lanes: LaneFeed | None = None
 
     @property
     def shard(self) -> Shard:
@@ -94,7 +101,9 @@ class Loader:
         """Micro-batches in an epoch: exact, and equal on every rank and in every epoch."""
         schedule = self._schedule(self._shard_if_needed())
         if schedule.steps_per_epoch is None:
-            raise TypeError("A loader of endless data has no length.\nPass steps= to give its epochs one.")
+            raise TypeError(
+                "A loader of a stream, or of endless data, has no length.\nPass steps= to give its epochs one."
+            )
         return schedule.steps_per_epoch * schedule.accumulate
 
     def __bool__(self) -> bool:
@@ -117,20 +126,32 @@ class Loader:
 
     def gather_state(self) -> dict[str, Any]:
         """The state to put in a checkpoint. Call it on every rank: for a stream it collects all ranks' cursors."""
-        return self.state_dict()
+        progress, group = self._cursor.progress, self._group
+        if not isinstance(self._data, Stream) or group is None:
+            return self.state_dict()
+        everyones = ranks.gathered((progress and progress.lanes) or {}, group)
+        if progress is None:
+            return self.state_dict()
+        furthest = dict(sorted((item for theirs in everyones for item in theirs.items()), key=lambda item: item[1][0]))
+        return state.save(progress._replace(lanes=furthest), self._identity()) | self._mixture()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next loop go on from a saved position, or raises `StateError` naming what does not fit."""
         progress = state.load(state_dict, self._identity())
         if self._shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
             state.resume_position(progress, self._schedule(self._shard))
-        if isinstance(self._data.source, Mix):
+        if isinstance(self._data, Stream):
+            mix_state.require_same_or_free(self._data, state_dict.get("mix"))
+            self.close()  # Its lanes have read ahead.
+        elif isinstance(self._data.source, Mix):
             self._data = mix_state.resumed(self._data, state_dict.get("mix"), progress.position)
             self.close()  # The workers hold the mix as it was.
         self._cursor.load(progress)
 
     def explain(self, step: int, epoch: int | None = None) -> Explanation:
         """Which records, from which files, make a step of this epoch or of `epoch`. Reads no record."""
+        if isinstance(self._data, Stream):
+            raise TypeError("A stream's steps depend on the bytes, so only reading tells them.\nLoop over the loader.")
         epoch = self.epoch if epoch is None else whole_number("epoch", epoch, least=0)
         schedule, step = self._checked_schedule(), whole_number("step", step, least=0)
         known = self._cursor.progress and self._cursor.progress.position
@@ -147,7 +168,7 @@ class Loader:
 
     def close(self) -> None:
         """Stops the workers. The position stays, and another loop starts new ones."""
-        running, self._running = self._running, None
+        running, self._running, self._lanes = self._running, None, None
         if running is not None:
             running.stop()
 
@@ -158,7 +179,7 @@ class Loader:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+        return {**vars(self), "_running": None, "_lanes": None}
 
     @property
     def _steps_per_epoch(self) -> int | None:
@@ -189,7 +210,14 @@ class Loader:
     def _identity(self) -> dict[str, Any]:
         return state.identity(self._data, self._steps)
 
+    @property
+    def _group(self) -> Any:
+        """A process group with one rank for each shard, if one is known."""
+        return ranks.world_group(self.shard)
+
     def _mixture(self) -> dict[str, Any]:
+        if isinstance(self._data, Stream):
+            return {"mix": mixes} if (mixes := mix_state.describe_stream(self._data)) else {}
         return {"mix": mix_state.describe(self._data.source)} if isinstance(self._data.source, Mix) else {}
 
     def _shard_if_needed(self) -> Shard:
@@ -206,13 +234,14 @@ class Loader:
         schedule = self._schedule(self.shard)
         if obstacle := schedule.steps.obstacle():
             raise DataError(obstacle[0].upper() + obstacle[1:])
+        _warn_if_lanes_wander(schedule)
         if schedule.steps_per_epoch == 0:
-            problem = f"{self._data._order.length} records make no step.\n" + (
+            problem = f"{schedule.order.length} records make no step.\n" + (
                 'Use a smaller batch, last="keep", or repeat() before batch().'
             )
             if self._steps is not None:
                 raise DataError(f"steps={self._steps} needs data to repeat, and {problem}")
-            if self._data._order.length:
+            if schedule.order.length:
                 warnings.warn(f"Every epoch is empty: {problem}", stacklevel=4)
         return schedule
 
@@ -223,7 +252,10 @@ class Loader:
             return running.feed.take(position)
         self.close()
         start = perf_counter()
-        running = self._running = _Running(self, schedule, self._open(schedule), user)
+        feed = self._open(schedule)
+        if isinstance(self._data, Stream) and self._lanes is not None:
+            feed = self._data._ended(feed, self._lanes, self._group and partial(ranks.on_any_rank, self._group))
+        running = self._running = _Running(self, schedule, feed, user)
         made = running.feed.take(position)
         self._tally.startup += perf_counter() - start
         return made
@@ -235,7 +267,27 @@ class Loader:
 
     def _open(self, schedule: Schedule) -> Feed:
         """Subclasses wrap this to change what is delivered."""
-        return self._staffing.feed(schedule, self._data._batch_maker(), BufferPool(), self._tally)
+        if isinstance(self._data, Dataset):
+            return self._staffing.feed(schedule, self._data._batch_maker(), BufferPool(), self._tally)
+        root, cursor = self._data._stage if self._steps is None else self._data._stage.cycling(), self._cursor
+        crew = self._staffing.crew(self._data._stages(root), self._tally)
+        self._lanes = LaneFeed(
+            self._data, root, schedule, crew, lambda: (cursor.progress and cursor.progress.lanes) or {}
+        )
+        return self._lanes
+
+    def _others(self, schedule: Schedule) -> Callable[[Position], Iterable[Made]]:
+        """What makes the other shards' micro-batches of a step, here."""
+        if isinstance(self._data, Stream):
+            assert self._lanes is not None
+            return self._lanes.others
+        maker = self._data._batch_maker()
+
+        def others(position: Position) -> Iterator[Made]:
+            tasks = enumerate(schedule.step_tasks(position) if schedule.steps.parts > schedule.accumulate else ())
+            return (maker(task, Workspace()) for part, task in tasks if part // schedule.accumulate != schedule.shard)
+
+        return others
 
 
 class _Running:
@@ -247,6 +299,21 @@ class _Running:
         self.feed = feed
         self.process = os.getpid()
         self.stop = weakref.finalize(loader, _close_in, self.process, feed)
+
+
+def _warn_if_lanes_wander(schedule: Schedule) -> None:
+    steps = schedule.steps
+    if (
+        isinstance(steps, FixedSteps)
+        and steps.parts > schedule.accumulate
+        and steps.size % steps.lanes
+        and steps.lanes % steps.size
+    ):
+        warnings.warn(
+            f"A step of {steps.size} records is no multiple of the {steps.lanes} lanes, so each rank reads more of "
+            "them than its share. The order is unharmed. To fetch less, choose lanes= to divide the step.",
+            stacklevel=5,
+        )
 
 
 def _close_in(process: int, feed: Feed) -> None:

@@ -7,10 +7,13 @@ from typing import Any
 from feedline._errors import StateError, printable
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.mixing import Mix, Phase
+from feedline._pipeline.stream import Stream
+from feedline._pipeline.streams.mixed import Mixed
 from feedline._plan.mixing import counts
 from feedline._plan.order import AsStored
 from feedline._plan.schedule import Position
 
+_DAMAGED = "This state holds no mix, or a damaged one.\nUse another checkpoint, or start again without one."
 _ALLOW = "Restore it to resume, or pass may_change=True to mix() to go on from here with the new one."
 
 
@@ -41,7 +44,7 @@ def resumed(data: Dataset, saved: Any, position: Position) -> Dataset:
         here = position.lap * (mix.size or 0) * (data._order.passes or 1) + position.offset
         phase = phase if here >= start else Phase()
         names = sorted(was)
-        since = dict(zip(names, counts(here - phase.start, [was[name][0] for name in names]), strict=True))
+        since = dict(zip(names, counts(here - phase.start, [was[name][0] for name in names], mix.lanes), strict=True))
         same = [name for name in names if name not in now or was[name][1] in ("", now[name][1]) or not now[name][1]]
         phase = Phase(here, {name: given for name in same if (given := phase.given.get(name, 0) + since[name])})
     return data._with(_reader=replace(data._reader, source=mix.in_phase(phase)))
@@ -73,4 +76,25 @@ def _checked(saved: Any) -> tuple[int, dict[str, Any]]:
             sound = [row for row in rows if len(row) == 3 and isinstance(row[1], str) and all(map(is_count, row[::2]))]
             if len(sound) == len(sources) and any(row[0] for row in sound):
                 return start, dict(sources)
-    raise StateError("This state holds no mix, or a damaged one.\nUse another checkpoint, or start again without one.")
+    raise StateError(_DAMAGED)
+
+
+def describe_stream(data: Stream) -> list[Any]:
+    return [stage.describe() for stage in data._stage.walk() if isinstance(stage, Mixed)]
+
+
+def require_same_or_free(data: Stream, saved: Any) -> None:
+    """A stream's cursors go by name, so it needs no phase."""
+    mixes = [stage for stage in data._stage.walk() if isinstance(stage, Mixed)]
+    if mixes and not (isinstance(saved, list) and saved):
+        raise StateError(_DAMAGED)
+    for mix, was in zip(mixes, saved or (), strict=False):
+        if mix.may_change:  # Then the mixes inside it may have come and gone too.
+            return
+        rows = (
+            {name: [*row, 0] for name, row in was.items() if isinstance(row, list)}
+            if isinstance(was, Mapping)
+            else None
+        )
+        if change := _change(_checked({"start": 0, "sources": rows})[1], mix.describe()):
+            raise StateError(f"This state was saved with another mix: {printable(change)}.\n{_ALLOW}")

@@ -4,16 +4,18 @@ import warnings
 from dataclasses import dataclass
 from functools import partial
 
-from feedline._loader.feed import Feed, Inline, InlineWhileQuick, Prefetch
+from feedline._loader.feed import Inline, InlineWhileQuick, Prefetch
 from feedline._loader.stats import Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import BatchMaker
+from feedline._pipeline.feed import Feed
+from feedline._pipeline.streams.crew import Crew, Stages
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import ExecutorChoice, checked_executor, open_pool, worker_count
 from feedline._workers.machine import memory_per_rank
-from feedline._workers.pool import CannotShip
-from feedline._workers.supervisor import Supervisor
+from feedline._workers.pool import CannotShip, Pool
+from feedline._workers.supervisor import Supervisor, Work
 
 _SHARE_OF_MEMORY = 8
 
@@ -40,24 +42,36 @@ class Staffing:
             return InlineWhileQuick(Inline(schedule, maker), ahead)
         return ahead()
 
+    def crew(self, stages: Stages, tally: Tally) -> Crew:
+        """Processes by default, since parsing a stream's records holds the GIL."""
+        staff = self._hire(stages, "process", BufferPool(), tally)
+        return Crew(stages) if staff is None else Crew(stages, *staff)
+
     def _with_workers(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
-        workers = worker_count(self.workers, self.executor)
-        if workers == 0:
+        if (staff := self._hire(maker, "process" if maker.runs_users_code else "thread", buffers, tally)) is None:
             return Inline(schedule, maker)
-        executor = self.executor or ("process" if maker.runs_users_code else "thread")
+        pool, supervisor, workers = staff
+        max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
+        return Prefetch(schedule, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
+
+    def _hire(
+        self, work: Work, default: ExecutorChoice, buffers: BufferPool, tally: Tally
+    ) -> tuple[Pool, Supervisor, int] | None:
+        """None where the work is to run in the caller."""
+        workers, executor = worker_count(self.workers, self.executor), self.executor or default
+        if workers == 0:
+            return None
         try:
-            pool = open_pool(maker, executor, workers, buffers)
+            pool = open_pool(work, executor, workers, buffers)
         except CannotShip as error:
             if self.executor is not None:
                 raise
             # Threads would be faster, but they would share an open file's position and the global generators.
             warnings.warn(f"{error}\nUntil then it runs in the caller, as with workers=0.", RuntimeWarning, 1)
-            return Inline(schedule, maker)
+            return None
         tally.workers, tally.executor = workers, executor if isinstance(executor, str) else "executor"
 
         def count_restart() -> None:
             tally.restarts += 1
 
-        supervisor = Supervisor(maker, pool, self.timeout, count_restart)
-        max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
-        return Prefetch(schedule, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
+        return pool, Supervisor(work, pool, self.timeout, count_restart), workers

@@ -1,11 +1,11 @@
 """The saved state: a position, and enough about the data to refuse a resume that would be wrong."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from feedline._errors import StateError, printable
-from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.mixing import Mix
+from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.keys import ORDER_VERSION, derive
 from feedline._plan.schedule import Position, Schedule
 
@@ -23,16 +23,16 @@ class Progress(NamedTuple):
     """Whether `position` is the end of its epoch."""
     split: tuple[int, int] | None = None
     """Shards and accumulation, which matter only inside a step."""
+    lanes: Mapping[int, tuple[int, Any]] | None = None
+    """A stream's cursors. A dataset's lanes follow from its position."""
 
 
-def identity(data: Dataset, steps: int | None) -> dict[str, Any]:
-    """All that a position depends on for its meaning, and nothing about where the data is mounted."""
+def identity(data: Pipeline, steps: int | None) -> dict[str, Any]:
     assert data._batching is not None
-    return {
-        "seed": data._order.seed,
-        "records": data.source.size if isinstance(data.source, Mix) else len(data.source),
-        "fingerprint": f"{derive(data.source.fingerprint()):016x}",
-        "order": _short(str(data._order)),
+    facts = data._identity()
+    return facts | {
+        "fingerprint": f"{derive(facts['fingerprint']):016x}",
+        "order": _short(facts["order"]),
         "batching": data._batching.grouping.signature,
         "laps": data._batching.laps,
         "steps": steps,
@@ -46,7 +46,7 @@ def save(progress: Progress, data: Mapping[str, Any]) -> dict[str, Any]:
         **progress.position._asdict(),
         "finished": progress.finished,
         "split": list(progress.split) if progress.split and progress.position.micro else None,
-        "lanes": None,  # A dataset's lanes follow from its position. Only a stream has cursors to put here.
+        "lanes": _saved_lanes(progress.lanes) if progress.lanes else None,
         "data": dict(data),
     }
 
@@ -67,14 +67,15 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
             raise StateError(f"This state was saved {difference(key, saved[key], value)}, {_OR_START_AGAIN}")
     position = Position(*(_field(state, key, _is_count(state.get(key))) for key in Position._fields))
     finished = _field(state, "finished", isinstance(state.get("finished"), bool))
+    lanes = _loaded_lanes(state)
     if not position.micro:
-        return Progress(position, finished)
+        return Progress(position, finished, None, lanes)
     split = state.get("split")
     shards, accumulate = _field(
         state, "split", isinstance(split, list | tuple) and len(split) == 2 and all(map(_is_count, split))
     )
     _field(state, "micro", position.micro < accumulate and not finished)
-    return Progress(position, finished, (shards, accumulate))
+    return Progress(position, finished, (shards, accumulate), lanes)
 
 
 def resume_position(progress: Progress, schedule: Schedule) -> Position:
@@ -114,6 +115,24 @@ def difference(key: str, saved: Any, found: Any) -> str:
     elif key == "steps":
         was, now = f"steps={was}", f"steps={now}"
     return f"with {was}, and this loader has {now}.\nUse {was} to resume"
+
+
+def _saved_lanes(lanes: Mapping[int, Any]) -> dict[str, Any]:
+    """Only its stage can judge a cursor, and by then it is too late to refuse the state. So they have a checksum."""
+    text = json.dumps({str(lane): cursor for lane, cursor in lanes.items()}, sort_keys=True)
+    return {"cursors": json.loads(text), "check": f"{derive(text):016x}"}
+
+
+def _loaded_lanes(state: Mapping[str, Any]) -> dict[int, tuple[int, Any]] | None:
+    if state.get("lanes") is None:
+        return None
+    try:
+        lanes = {int(lane): (int(given), cursor) for lane, (given, cursor) in state["lanes"]["cursors"].items()}
+        is_sound = _saved_lanes(lanes)["check"] == state["lanes"]["check"]
+    except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
+        lanes, is_sound = {}, False
+    _field(state, "lanes", is_sound)
+    return lanes
 
 
 def _field(state: Mapping[str, Any], key: str, is_sound: bool) -> Any:

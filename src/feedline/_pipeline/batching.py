@@ -18,7 +18,7 @@ from feedline._pipeline.reader import Chain
 from feedline._pipeline.run import Made, Run, size_of
 from feedline._pipeline.stored.cached import Stored
 from feedline._pipeline.work import RecordWork
-from feedline._plan.order import Order
+from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
 from feedline._workers.workspace import NO_RECORD, Workspace
@@ -59,7 +59,11 @@ class ByCount(Grouping):
     last: LastOrFill
 
     def steps(self, order: Order, parts: int) -> Steps:
-        return FixedSteps(order.length, self.size * parts if self.per_shard else self.size, self.last, parts)
+        size, period = (
+            self.size * parts if self.per_shard else self.size,
+            order.base.length if order.lanes > 1 else None,
+        )
+        return FixedSteps(order.length, size, self.last, parts, order.lanes, period)
 
     @property
     def signature(self) -> str:
@@ -89,6 +93,26 @@ class Batching:
         require_callable("collate", collate)
         return cls(grouping, Chain((Collator(collate),)))
 
+    def finish(
+        self, records: Sequence[Any], seed: int, picks: Picks, locate: Callable[[int], str], valid: Any, run: Run
+    ) -> Any:
+        """The micro-batch, with `valid` as a field unless that is None. The first pick keys any draws."""
+
+        def through(chain: Chain, batch: Any) -> Any:
+            whole, prefix = replace(run, places=[NO_RECORD]), "the batch that starts with " * (len(records) > 1)
+            return chain.apply([batch], seed, picks[:1], lambda _: prefix + locate(0), whole)[0]
+
+        if self.collate.operations:
+            batch = through(self.collate, list(records))
+        else:
+            start = perf_counter()
+            batch = (collate if self.built_in is None else self.built_in._collate)(records, locate, run.workspace)
+            run.charge("collate", start)
+        batch = batch if valid is None else with_field(batch, "valid", valid)
+        batch = through(self.chain, batch) if self.chain.operations else batch
+        is_marked = valid is None or (isinstance(batch, Mapping) and "valid" in batch)
+        return batch if is_marked else with_field(batch, "valid", valid)
+
 
 @dataclass(frozen=True)
 class BatchMaker(RecordWork):
@@ -114,27 +138,12 @@ class BatchMaker(RecordWork):
         return Made(batch, task.real, size_of(batch), run.seconds, skipped)
 
     def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
-        batching = self.batching
-        if batching.collate.operations:
-            batch = self._on_batch(batching.collate, list(records), task, run)
-        else:
-            start = perf_counter()
-            merge = collate if batching.built_in is None else batching.built_in._collate
-            batch = merge(records, partial(self.reader.locate, task.picks), run.workspace)
-            run.charge("collate", start)
-        if not batching.grouping.pads:
-            return self._on_batch(batching.chain, batch, task, run)
-        valid = np.arange(len(task.picks)) < task.real
-        if batching.grouping.last == "pad":
+        grouping = self.batching.grouping
+        valid = np.arange(len(task.picks)) < task.real if grouping.pads else None
+        if valid is not None and grouping.last == "pad":
             valid[[skip.place for skip in run.skipped]] = False
-        batch = self._on_batch(batching.chain, with_field(batch, "valid", valid), task, run)
-        return batch if isinstance(batch, Mapping) and "valid" in batch else with_field(batch, "valid", valid)
-
-    def _on_batch(self, chain: Chain, batch: Any, task: Task, run: Run) -> Any:
-        if not chain.operations:
-            return batch
-        whole = replace(run, places=[NO_RECORD])
-        return chain.apply([batch], self.reader.seed, task.picks[:1], lambda _: self.locate(task, NO_RECORD), whole)[0]
+        locate = partial(self.reader.locate, task.picks)
+        return self.batching.finish(records, self.reader.seed, task.picks, locate, valid, run)
 
 
 def with_field(batch: Any, key: str, value: Any) -> dict[str, Any]:

@@ -1,13 +1,21 @@
 """The functions that start a pipeline from other datasets, or from code."""
 
+import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from feedline._pipeline.arguments import require_callable, whole_number
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.mixing import Mix, Part, checked_weights
+from feedline._pipeline.mixing import Mix, Part, checked_weights, common_lanes
+from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stored.cached import Shared
+from feedline._pipeline.stream import Stream
+from feedline._pipeline.streams.generated import Generated
+from feedline._pipeline.streams.mixed import Mixed
+from feedline._plan.lanes import DEFAULT_LANES
+from feedline._plan.mixing import whole_weights
 from feedline._plan.order import AsStored
 
 
@@ -23,17 +31,17 @@ def shared(build: Callable[[], Any], name: str) -> Dataset:
 
 
 def mix(
-    sources: Mapping[str, Dataset],
+    sources: Mapping[str, Dataset | Stream],
     weights: Mapping[str, float] | None = None,
     size: int | None = None,
     *,
     temperature: float | None = None,
     may_change: bool = False,
-) -> Dataset:
-    """Records of each source in exact proportion. Each cycles through its own epochs.
+) -> Any:
+    """Records of each source in exact proportion, as a `Stream` if any is one. Each cycles through its own epochs.
 
     Args:
-        sources: Unbatched datasets by name. Pack them first to weigh tokens instead of records.
+        sources: Unbatched datasets or streams by name. Pack them first to weigh tokens instead of records.
         weights: A number for each name. By default each source's length to the power of `1 / temperature`.
         size: Records in an epoch, each going on where the last stopped. By default the mix is endless.
         temperature: 1, the default, keeps the natural proportions, and a higher one evens them out.
@@ -42,18 +50,60 @@ def mix(
     if not (isinstance(sources, Mapping) and sources and all(isinstance(name, str) for name in sources)):
         raise TypeError('mix takes datasets by name, as in mix({"web": web, "code": code}).')
     for name, source in sources.items():
-        if not isinstance(source, Dataset) or source._batching is not None:
+        if not isinstance(source, Pipeline) or source._batching is not None:
             raise TypeError(f"mix takes unbatched datasets, and {name!r} is not one.\nBatch the mix instead.")
-        if weights is None and source._is_endless:
-            raise ValueError(f"{name!r} is endless, so it has no length to be weighed by.\nPass weights=.")
+        if weights is None and (source._is_endless or isinstance(source, Stream)):
+            raise ValueError(f"{name!r} has no length to be weighed by.\nPass weights=.")
     if temperature is not None and (weights is not None or not 0 < temperature <= math.inf):
         raise ValueError("mix takes either weights, or a temperature above 0.")
+    datasets = {name: source for name, source in sources.items() if isinstance(source, Dataset)}
+    if len(datasets) < len(sources):
+        assert weights is not None
+        if size is not None:
+            raise ValueError("A mix of streams has no size.\nPass steps= to the loader instead.")
+        return _mix_streams(sources, checked_weights(list(sources), weights), may_change)
     mixed = Mix(
-        {name: Part(source._reader, source._order) for name, source in sources.items()},
+        {name: Part(source._reader, source._order) for name, source in datasets.items()},
         None if weights is None else checked_weights(list(sources), weights),
         temperature or 1,
         size if size is None else whole_number("size", size),
         may_change,
     )
-    data = Dataset(mixed)
-    return data._with(_order=AsStored(None)) if size is None else data
+    return Dataset(mixed)._with(_order=AsStored(None if size is None else mixed, mixed.lanes))
+
+
+def stream(factory: Callable[..., Iterable[Any]] | Iterable[Any], lanes: int = DEFAULT_LANES) -> Stream:
+    """What `factory(lane, lanes)` yields for each lane. It must yield the same each time, on every rank.
+
+    A factory with no parameters, or an iterable dataset, is dealt out over the lanes: each rank then reads all of it.
+    A resume uses the iterable's `state_dict` if it has one, and else reads it again.
+    """
+    lanes = whole_number("lanes", lanes)
+    if isinstance(factory, Iterator):
+        raise TypeError("An iterator can be read only once.\nPass the function that makes it, without calling it.")
+    if isinstance(factory, Iterable) and not isinstance(factory, type):
+        return Stream(Generated(partial(_itself, factory), False, lanes), lanes)
+    require_callable("stream", factory)
+    signature = inspect.signature(factory)
+    by_lane = _takes(signature, 0, lanes) and (not _takes(signature) or "lane" in signature.parameters)
+    if not (by_lane or _takes(signature)):
+        raise TypeError(f"stream takes a function of (lane, lanes) or of nothing, not of {signature}.")
+    return Stream(Generated(factory, by_lane, lanes), lanes)
+
+
+def _mix_streams(sources: Mapping[str, Dataset | Stream], weights: Mapping[str, float], may_change: bool) -> Stream:
+    lanes = common_lanes({name: source.stream()._lanes for name, source in sources.items() if source._has_lanes})
+    parts = {name: source.stream(lanes)._sealed().cycling() for name, source in sorted(sources.items())}
+    return Stream(Mixed(parts, tuple(whole_weights([weights[name] for name in parts])), may_change), lanes)
+
+
+def _itself(iterable: Iterable[Any]) -> Iterable[Any]:
+    return iterable
+
+
+def _takes(signature: inspect.Signature, *arguments: int) -> bool:
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        return False
+    return True

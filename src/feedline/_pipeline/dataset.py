@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,20 +13,23 @@ import numpy as np
 
 from feedline._pipeline.arguments import one_of, require_callable, whole_number
 from feedline._pipeline.batching import Batching, BatchMaker, ByCount, Collate
-from feedline._pipeline.fields import Rename, Select
-from feedline._pipeline.maps import BatchedMap, Map, RandomMap, Verdict
+from feedline._pipeline.maps import Verdict
 from feedline._pipeline.mixing import Mix
 from feedline._pipeline.operation import Operation
+from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.reader import Reader
 from feedline._pipeline.run import Run
 from feedline._pipeline.skipping import SkipCount, SkipErrors
 from feedline._pipeline.stored.cached import Cached
 from feedline._pipeline.stored.measured import IsTrue, Measured
 from feedline._pipeline.stored.passes import Pass
+from feedline._pipeline.stream import Stream
+from feedline._pipeline.streams.from_dataset import stage_of
 from feedline._pipeline.tokens.budget import Budget, ByTokens, TooLong, Truncate
 from feedline._pipeline.tokens.lengths import Lengths
 from feedline._pipeline.tokens.packing import PackMode, SplitPacked, WholePacked
 from feedline._pipeline.tokens.pad import Pad
+from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
@@ -39,7 +41,7 @@ from feedline._workers.workspace import Workspace
 _READ_AT_ONCE = 64
 
 
-class Dataset:
+class Dataset(Pipeline):
     """Records from a source. Each method returns a new dataset and reads nothing.
 
     `len`, indexing and iteration see epoch 0, and after `batch` they see whole steps. A `Loader` gives later epochs,
@@ -54,44 +56,42 @@ class Dataset:
             )
         self._reader = Reader(source)
         self._order: Order = AsStored(source)
-        self._batching: Batching | None = None
 
     @property
     def source(self) -> Source:
         """Where the records come from. That of an image folder has `classes`."""
         return self._reader.source
 
-    def shuffle(self, seed: int = 0) -> Dataset:
-        """A full permutation, new each epoch, that costs no memory. The seed also keys all random operations."""
+    def shuffle(self, seed: int = 0, window: int | None = None, lanes: int = DEFAULT_LANES) -> Dataset:
+        """A permutation, new each epoch, that costs no memory. The seed also keys all random operations.
+
+        It is a full one by default. For data that is dear to read at random, give `window`: each of `lanes` equal
+        parts of the data then shuffles within that many blocks at a time.
+        """
         self._require_records("shuffle")
         if self._order.passes is None:
             raise ValueError("An endless dataset cannot be shuffled.\nCall shuffle() before repeat().")
         seed = whole_number("seed", seed, least=None)
-        if isinstance(self.source, Blocked) and self.source.obstacle:
-            warnings.warn(
-                f"{self.source.obstacle}, so a full shuffle unpacks much of the data for each record.\n"
-                "Add .cache() to store the records for random access, or shuffle a few blocks at a time with window=.",
-                stacklevel=2,
-            )
-        return self._with(_order=Shuffled(self._order, seed), _reader=replace(self._reader, seed=seed))
+        if window is None:
+            self._warn_of_random_reads("a full shuffle", "shuffle a few blocks at a time with window=")
+            order: Order = Shuffled(self._order, seed)
+        else:
+            order = Windowed(self._order, seed, whole_number("window", window), whole_number("lanes", lanes))
+        return self._with(_order=order, _reader=replace(self._reader, seed=seed))
 
-    def map(self, fn: Callable[[Any], Any] | Operation, batched: bool = False) -> Dataset:
-        """Replaces each record with `fn(record)`; after `batch`, each micro-batch.
+    def stream(self, lanes: int | None = None) -> Stream:
+        """Goes on as a `Stream`, which filters and packs on the fly. Unless fully shuffled, files need no index.
 
-        If `batched`, `fn` takes a list of records and returns as many. Each result must depend on its record alone.
+        `lanes` is that of a windowed shuffle, else 64 by default.
         """
-        if isinstance(fn, Operation):
-            self._require_records(f"map({type(fn).__name__}(...))")
-            return self._then(fn)
-        require_callable("map", fn)
-        if batched:
-            self._require_records("map(batched=True)")
-        return self._then(BatchedMap(fn) if batched else Map(fn))
-
-    def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Dataset:
-        """Like `map`, with a generator keyed by the seed, the epoch, the record and the operation."""
-        require_callable("random_map", fn)
-        return self._then(RandomMap(fn))
+        self._require_records("stream")
+        lanes = lanes if lanes is None else whole_number("lanes", lanes)
+        if self._has_lanes and lanes not in (None, self._order.lanes):
+            raise ValueError(
+                f"This data is shuffled in {self._order.lanes} lanes, not {lanes}.\nLeave lanes= out here."
+            )
+        lanes = lanes or (self._order.lanes if self._has_lanes else DEFAULT_LANES)
+        return Stream(stage_of(self._reader, self._order, lanes), lanes, self._order.seed)
 
     def filter(self, fn: Callable[[Any], object]) -> Dataset:
         """Keeps the records for which `fn(record)` is true. One pass at first use finds them, so `len` stays exact."""
@@ -135,20 +135,7 @@ class Dataset:
         The stand-in is the same on any ranks. Each skip is logged, and one past `limit` in a shard's epoch raises.
         I/O errors are retried and never skipped.
         """
-        guard = SkipErrors(whole_number("limit", limit, least=0))
-        return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(guard)))
-
-    def rename(self, /, **new_names: str) -> Dataset:
-        """Renames fields: `rename(old="new")`."""
-        if len(set(new_names.values())) < len(new_names):
-            raise ValueError(f"rename gives two fields one name: {new_names}.")
-        return self._then(Rename(new_names))
-
-    def select(self, *keys: str) -> Dataset:
-        """Keeps these fields alone."""
-        if not keys or not all(isinstance(key, str) for key in keys):
-            raise TypeError(f"select takes the names of fields, as in select('image', 'label'), not {keys!r}.")
-        return self._then(Select(keys))
+        return self._on_records(SkipErrors(whole_number("limit", limit, least=0)))
 
     def repeat(self, times: int | None = None) -> Dataset:
         """`times` passes as one epoch, each with its own order and draws. Endless by default."""
@@ -160,26 +147,6 @@ class Dataset:
         assert self._batching.laps is not None
         return self._with(_batching=replace(self._batching, laps=times and times * self._batching.laps))
 
-    def batch(
-        self,
-        size: int | None = None,
-        last: Last = "keep",
-        collate: Collate | None = None,
-        *,
-        per_shard: int | None = None,
-    ) -> Dataset:
-        """Steps of `size` records over all ranks, or micro-batches of `per_shard` records on each.
-
-        The epoch's remainder is a short step ("keep"), left out ("drop"), or filled with copies that `batch["valid"]`
-        marks ("pad"). `collate` turns a list of records into a batch.
-        """
-        self._require_records("batch")
-        if (size is None) == (per_shard is None):
-            raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
-        one_of("last", last, Last)
-        count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
-        return self._with(_batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
-
     def batch_by_tokens(
         self,
         max_tokens: int,
@@ -190,12 +157,16 @@ class Dataset:
         *,
         too_long: TooLong = "raise",
         last: Last = "keep",
-    ) -> Dataset:
+    ) -> Any:
         """Micro-batches of records of nearly one length, each of at most `max_tokens` with its padding.
 
         A step takes one for each shard and accumulation, or `per_step` on any number of shards. A record over the
-        budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default.
+        budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default. A mix gives a `Stream`.
         """
+        if isinstance(self.source, Mix):
+            return self.stream().batch_by_tokens(
+                max_tokens, per_step, max_records, key, collate, too_long=too_long, last=last
+            )
         budget = Budget.checked(max_tokens, max_records, collate, too_long)
         one_of("last", last, Last)
         per_step = per_step if per_step is None else whole_number("per_step", per_step)
@@ -205,12 +176,14 @@ class Dataset:
         fitting = self._then(Truncate(key, budget.longest)) if too_long == "truncate" else self
         return fitting._with(_order=base if seed is None else Seeded(base, seed), _batching=batching)
 
-    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Dataset:
+    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Any:
         """Rows of `length` tokens, with `position_ids` and `labels` that keep their documents apart.
 
         "split" lays the documents end to end in each epoch's order. "whole" cuts no document that fits: its rows are
-        packed once, and then shuffled as rows.
+        packed once, and then shuffled as rows. A mix gives a `Stream`.
         """
+        if isinstance(self.source, Mix):
+            return self.stream().pack(length, mode, key, pad_id=pad_id)
         one_of("mode", mode, PackMode)
         shape = self._lengths(key, "pack"), whole_number("length", length), whole_number("pad_id", pad_id, least=None)
         seed, passes = self._order.seed, self._order.passes
@@ -276,8 +249,34 @@ class Dataset:
     def _is_endless(self) -> bool:
         return self._order.passes is None or (self._batching is not None and self._batching.laps is None)
 
+    @property
+    def _has_lanes(self) -> bool:
+        order = self._order
+        while isinstance(order, Repeated):
+            order = order.parent
+        return isinstance(order, Windowed) or order.lanes > 1
+
+    def _identity(self) -> dict[str, Any]:
+        records = self.source.size if isinstance(self.source, Mix) else len(self.source)
+        return {
+            "seed": self._order.seed,
+            "records": records,
+            "fingerprint": self.source.fingerprint(),
+            "order": str(self._order),
+        }
+
+    def _warn_of_random_reads(self, what: str, remedy: str, level: int = 3) -> None:
+        if isinstance(self.source, Blocked) and self.source.obstacle:
+            warnings.warn(
+                f"{self.source.obstacle}, so {what} unpacks much of the data for each record.\n"
+                f"Add .cache() to store the records for random access, or {remedy}.",
+                stacklevel=level,
+            )
+
     def _lengths(self, key: str, method: str) -> Lengths:
         self._require_records(method)
+        if isinstance(self._order, Windowed) and method != "count_tokens":
+            self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first", level=4)
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
     def _over(self, source: Source, order: Order) -> Dataset:
@@ -322,16 +321,5 @@ class Dataset:
         sliced, seed = Sliced(self._order, positions), self._order.seed
         return self._with(_order=sliced if seed is None else Reshuffled(sliced, seed))
 
-    def _then(self, operation: Operation) -> Dataset:
-        if self._batching is None:
-            return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(operation)))
-        return self._with(_batching=replace(self._batching, chain=self._batching.chain.then(operation)))
-
-    def _with(self, **changes: Any) -> Dataset:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
-
-    def _require_records(self, method: str) -> None:
-        if self._batching is not None:
-            raise ValueError(f"{method} works on records, and these are already batched.\nMove it before batch().")
+    def _on_records(self, operation: Operation) -> Dataset:
+        return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(operation)))

@@ -16,7 +16,7 @@ from feedline._errors import DataError
 from feedline._pipeline.composite import Composite
 from feedline._pipeline.reader import Reader
 from feedline._pipeline.run import Run
-from feedline._plan.keys import derive
+from feedline._plan.keys import Ids, derive
 from feedline._plan.mixing import deal, whole_weights
 from feedline._plan.order import Order, Picks, by_value
 from feedline._sources.source import Source
@@ -55,6 +55,7 @@ class Mix(Composite):
         self.size = size
         self.may_change = may_change
         self.phase = Phase()
+        self.lanes = common_lanes({name: part.order.lanes for name, part in parts.items()})
         self._given_weights, self._temperature = weights, temperature
 
     def __len__(self) -> int:
@@ -119,13 +120,30 @@ class Mix(Composite):
         positions, names = picks.ids + picks.epochs * (self.size or 0), list(self.parts)
         for is_current, chosen in by_value((positions >= self.phase.start).astype(np.int64)):
             phase = self.phase if is_current else Phase()
-            for source, places, nth in deal(positions[chosen] - phase.start, self.weights):
+            for source, places, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
                 order = self.parts[names[source]].order
                 nth = nth + phase.given.get(names[source], 0)
-                cycles, nth = (np.zeros_like(nth), nth) if order.length is None else np.divmod(nth, order.length)
+                cycles, nth = _cycled(nth, order)
                 # A slice of a mix holds the same records in each epoch, and they still get new draws.
                 visits = cycles + ((picks.visits - picks.epochs)[chosen[places]] << 32)
                 yield names[source], chosen[places].tolist(), order.resolve(Picks(nth, cycles, visits))
+
+
+def common_lanes(lanes: Mapping[str, int]) -> int:
+    """The number that the sources with lanes agree on, or 1."""
+    if len(found := set(lanes.values()) - {1}) > 1:
+        raise ValueError(f"The sources of a mix must have the same number of lanes, and these have {dict(lanes)}.")
+    return max(found, default=1)
+
+
+def _cycled(positions: Ids, order: Order) -> tuple[Ids, Ids]:
+    """The epoch and the place in it of each of a source's positions. Each of its lanes starts again by itself."""
+    if order.length is None:
+        return np.zeros_like(positions), positions
+    lanes = order.lanes if order.length >= order.lanes else 1
+    nth, lane = np.divmod(positions, lanes)
+    cycles, nth = np.divmod(nth, -((lane - order.length) // lanes))
+    return cycles, nth * lanes + lane
 
 
 def identity_of_records(source: Source) -> str:

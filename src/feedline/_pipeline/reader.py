@@ -14,7 +14,7 @@ from feedline._pipeline.run import Run
 from feedline._pipeline.skipping import Guard, SkipErrors
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Order, Picks
-from feedline._sources.source import Source
+from feedline._sources.source import Source, Stamped
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,10 @@ class Reader:
         if not self.chain.operations:
             return self._stored(picks, run)
         return self._read(len(self.chain.operations), order, picks, run)
+
+    def prefetch(self, picks: Picks) -> None:
+        if isinstance(self.source, Stamped):
+            self.source.prefetch(picks.ids)
 
     def locate(self, picks: Picks, index: int) -> str:
         if self._composite is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from feedline._plan.schedule import Position
 from feedline._workers.workspace import Workspace
 
 
@@ -19,6 +20,15 @@ class Skip(NamedTuple):
     limit: int
 
 
+class Place(NamedTuple):
+    """Where a stream stands after a micro-batch."""
+
+    cursors: Mapping[int, tuple[int, Any]]
+    """For some lanes, at the last step's end: how many records each has given, and its cursor there."""
+    following: Position | None = None
+    """The next position, if the plan cannot tell."""
+
+
 class Made(NamedTuple):
     """A micro-batch and what it cost."""
 
@@ -27,6 +37,7 @@ class Made(NamedTuple):
     nbytes: int
     seconds: dict[str, float]
     skipped: Sequence[Skip]
+    place: Place | None = None
 
 
 @dataclass

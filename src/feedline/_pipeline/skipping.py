@@ -63,7 +63,7 @@ class Guard:
         if not run.condemned:
             skipped = len(run.skipped)
             try:
-                return _patiently(partial(self.read, picks, run), run), picks
+                return patiently(partial(self.read, picks, run), run), picks
             except Exception as error:
                 if not is_records_fault(error):
                     raise
@@ -80,11 +80,11 @@ class Guard:
                 why = deaths[attempt]
             else:
                 try:
-                    return _patiently(partial(self.read, candidate, run), run)[0], candidate
+                    return patiently(partial(self.read, candidate, run), run)[0], candidate
                 except Exception as error:
                     if not is_records_fault(error):
                         raise
-                    why, last = _summary(error, self.locate(candidate, 0)), error
+                    why, last = summary(error, self.locate(candidate, 0)), error
             if skip is None:
                 run.skipped.append(skip := Skip(run.places[0], self.locate(pick, 0), why, self.limit))
         assert skip is not None
@@ -133,7 +133,7 @@ def is_records_fault(error: Exception) -> bool:
     return isinstance(error, FileNotFoundError) or any(name.partition(".")[0] in _PARSERS for name in modules)
 
 
-def _patiently(read: Callable[[], T], run: Run) -> T:
+def patiently(read: Callable[[], T], run: Run) -> T:
     skipped = len(run.skipped)
     for pause in _BACKOFF:
         try:
@@ -147,6 +147,6 @@ def _patiently(read: Callable[[], T], run: Run) -> T:
     return read()
 
 
-def _summary(error: Exception, where: str) -> str:
+def summary(error: Exception, where: str) -> str:
     line = str(error).partition("\n")[0].removeprefix(f"{where}: ").rstrip(".")[:300]
     return printable(line if isinstance(error, DataError) else f"{type(error).__name__}: {line}")

@@ -6,7 +6,8 @@ from math import gcd, lcm
 
 import numpy as np
 
-from feedline._plan.keys import Ids
+from feedline._plan.keys import Ids, derive
+from feedline._plan.permutation import permute
 
 _FINEST = 1 << 30  # Keeps the product of two weights within 64 bits.
 
@@ -24,28 +25,35 @@ def whole_weights(weights: Sequence[float]) -> list[int]:
     return [weight // gcd(*whole) for weight in whole]
 
 
-def deal(positions: Ids, weights: Sequence[int]) -> Iterator[tuple[int, Ids, Ids]]:
-    """For each source: its number, the places in `positions` that are its, and how many it had given before each.
+def deal(positions: Ids, weights: Sequence[int], lanes: int = 1) -> Iterator[tuple[int, Ids, Ids]]:
+    """For each source: its number, the places in `positions` that are its, and which of its own positions each is.
 
     The heaviest takes its rounded share of all positions, the next its share of the rest, and so on. So every prefix
-    is within about a record of the weights, and any position costs O(sources).
+    is within about a record of the weights, and any position costs O(sources). With lanes, each lane is dealt by
+    itself and keeps to that lane of each source.
     """
-    places = np.arange(len(positions))
+    places, (nth, lane) = np.arange(len(positions)), np.divmod(positions, lanes)
     for source, weight, total in _heaviest_first(weights):
-        before = _share(positions, weight, total)
-        its = _share(positions + 1, weight, total) > before
+        rounding = _rounding(source, total, lanes)[lane]
+        before = _share(nth, weight, total, rounding)
+        its = _share(nth + 1, weight, total, rounding) > before
         if its.any():
-            yield source, places[its], before[its]
-        places, positions = places[~its], (positions - before)[~its]
+            yield source, places[its], before[its] * lanes + lane[its]
+        places, nth, lane = places[~its], (nth - before)[~its], lane[~its]
 
 
-def counts(position: int, weights: Sequence[int]) -> list[int]:
-    """How many of the positions before this one each source has."""
-    found = [0] * len(weights)
+def counts(position: int, weights: Sequence[int], lanes: int = 1) -> list[int]:
+    """Where each source goes on after this many positions. With lanes, that is after the one furthest along."""
+    found, left = [0] * len(weights), -((np.arange(lanes) - position) // lanes)
     for source, weight, total in _heaviest_first(weights):
-        found[source] = (position * weight + total // 2) // total
-        position -= found[source]
+        given = _share(left, weight, total, _rounding(source, total, lanes))
+        found[source], left = int(given.max()) * lanes, left - given
     return found
+
+
+def _rounding(source: int, total: int, lanes: int) -> Ids:
+    """Each lane rounds at another point, or all would turn to the same source at once."""
+    return np.asarray((2 * permute(np.arange(lanes), lanes, derive("mix", source)) + 1) * total // (2 * lanes))
 
 
 def _heaviest_first(weights: Sequence[int]) -> Iterator[tuple[int, int, int]]:
@@ -56,6 +64,6 @@ def _heaviest_first(weights: Sequence[int]) -> Iterator[tuple[int, int, int]]:
             total -= weights[source]
 
 
-def _share(positions: Ids, weight: int, total: int) -> Ids:
+def _share(positions: Ids, weight: int, total: int, rounding: Ids) -> Ids:
     periods, rest = np.divmod(positions, total)
-    return np.asarray(periods * weight + (rest * weight + total // 2) // total)
+    return np.asarray(periods * weight + (rest * weight + rounding) // total)

@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from feedline._plan.keys import Ids, derive
 from feedline._plan.permutation import permute
 
+_RECORDS_IN_A_BLOCK = 4096  # For data that has no blocks of its own.
 _ENDLESS_STRIDE = 1 << 32  # Keeps the passes of one endless epoch apart from those of the next.
 
 
@@ -76,11 +77,35 @@ class Order(ABC):
         """The same shuffles and repeats of other records."""
         return base
 
+    @property
+    def lanes(self) -> int:
+        """Positions this far apart read the same blocks, so a step is sorted by their remainder before it is cut."""
+        return 1
+
+    def block_starts(self) -> Ids:
+        """The first position of each run of records that is read together, and last the length."""
+        assert self.length is not None
+        return np.append(np.arange(0, self.length, _RECORDS_IN_A_BLOCK), self.length)
+
+
+class InBlocks(ABC):
+    @abstractmethod
+    def block_starts(self) -> Ids:
+        """The number of each block's first record, and last the length."""
+
 
 @dataclass(frozen=True)
 class AsStored(Order):
     records: Sized | None
     """None if they have no end."""
+    lane_count: int = 1
+
+    @property
+    def lanes(self) -> int:
+        return self.lane_count
+
+    def block_starts(self) -> Ids:
+        return self.records.block_starts() if isinstance(self.records, InBlocks) else super().block_starts()
 
     @cached_property
     def length(self) -> int | None:
@@ -112,6 +137,11 @@ class Sliced(Order):
         ids = self.positions.start + picks.ids * self.positions.step
         return self.parent.resolve(Picks(ids, np.zeros_like(picks.epochs), picks.visits))
 
+    def block_starts(self) -> Ids:
+        if self.positions.step < 0 or self.parent.length is None or self.parent.base is not self.parent:
+            return super().block_starts()
+        return np.clip(-((self.positions.start - self.parent.block_starts()) // self.positions.step), 0, self.length)
+
     def __str__(self) -> str:
         return f"{self.parent}[{self.positions.start}:{self.positions.stop}:{self.positions.step}]"
 
@@ -136,6 +166,9 @@ class Filtered(Order):
 
     def resolve(self, picks: Picks) -> Picks:
         return self.parent.resolve(replace(picks, ids=self.kept.values[picks.ids]))
+
+    def block_starts(self) -> Ids:
+        return self.kept.values.searchsorted(self.parent.block_starts())
 
     def __str__(self) -> str:
         return f"{self.parent}.filter(<{self.length} records, {self.kept.digest[:8]}>)"
@@ -226,17 +259,21 @@ class Repeated(Arranged):
 
     def resolve(self, picks: Picks) -> Picks:
         assert self.parent.length is not None
-        return self.parent.resolve(in_passes(picks, self.parent.length, self.times))
+        passes, ids = np.divmod(picks.ids, self.parent.length)
+        laps = (pass_number(epochs, passes, self.times) for epochs in (picks.epochs, picks.visits))
+        return self.parent.resolve(Picks(ids, *laps))
+
+    @property
+    def lanes(self) -> int:
+        return self.parent.lanes
 
     def __str__(self) -> str:
         return f"{self.parent}.repeat({self.times or ''})"
 
 
-def in_passes(picks: Picks, length: int, times: int | None) -> Picks:
-    """Positions in epochs of several passes over `length` records, as positions in single passes."""
-    passes, ids = np.divmod(picks.ids, length)
-    stride = times or _ENDLESS_STRIDE
-    return Picks(ids, picks.epochs * stride + passes, picks.visits * stride + passes)
+def pass_number(epoch: Any, nth: Any, times: int | None) -> Any:
+    """Numbers the passes of epochs that each have `times` of them, or no end of them."""
+    return epoch * (times or _ENDLESS_STRIDE) + nth
 
 
 def by_value(values: Ids) -> Iterator[tuple[int, Ids]]:

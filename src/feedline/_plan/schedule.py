@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +97,7 @@ class Schedule:
     def is_end(self, position: Position) -> bool:
         if self.limit is not None:
             return position.step >= self.limit
-        return position.lap >= self._first_lap(position.epoch + 1)
+        return position.lap >= self._first_lap(position.epoch + 1) or self._is_empty
 
     def tasks(self, position: Position) -> Iterator[Task]:
         """This shard's tasks from `position` on, over the ends of epochs."""
@@ -123,6 +124,10 @@ class Schedule:
                 places, real = self.steps.micro_batch(position.lap, position.offset, part)
                 yield places[:real] + position.lap * (self.order.length or 0)
             position = self.after(position)
+
+    @cached_property
+    def _is_empty(self) -> bool:
+        return self.steps.count() == 0
 
     def _first_lap(self, epoch: int) -> int:
         return epoch * (self.laps or _ENDLESS_LAPS)

@@ -68,6 +68,9 @@ class FixedSteps(Steps):
     last: LastOrFill
     """Adapters have "fill": as "keep", but a micro-batch that would be empty gets one copy instead of borrowing."""
     parts: int
+    lanes: int = 1
+    period: int | None = None
+    """The positions after which the lanes start again, where one pass follows another."""
 
     def count(self, offset: int = 0) -> int | None:
         if self.length is None:
@@ -89,9 +92,20 @@ class FixedSteps(Steps):
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
         real = self.stop(lap, offset) - offset
         places = cut(max(self.size if self.last == "pad" else real, self.parts), self.parts, part)
+        if self.lanes > 1:
+            slots = np.arange(places.start, places.stop) % real
+            return self._by_lane(offset, real, slots), len(places) - len(range(max(real, places.start), places.stop))
         if places.stop <= real:
             return np.arange(offset + places.start, offset + places.stop), len(places)
         return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
+
+    def _by_lane(self, offset: int, size: int, slots: Ids) -> Ids:
+        """The positions in these slots of a step that is sorted by lane."""
+        firsts = (np.arange(self.lanes) - (offset % self.period if self.period else offset)) % self.lanes
+        counts = -((firsts - size) // self.lanes)
+        ends = np.cumsum(counts)
+        lanes = ends.searchsorted(slots, "right")
+        return np.asarray(offset + firsts[lanes] + (slots - (ends - counts)[lanes]) * self.lanes)
 
     @property
     def usual_size(self) -> int:

@@ -14,7 +14,8 @@ from feedline._plan.keys import Ids
 from feedline._sources.data_files import data_paths
 from feedline._sources.formats.format import Format, MalformedError
 from feedline._sources.index import VERSION, Index
-from feedline._sources.source import Blocked
+from feedline._sources.source import Blocked, Unindexed
+from feedline._sources.unindexed import FileBlocks
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import Paths, common_folder, parse_patterns
 
@@ -76,6 +77,9 @@ class IndexedSource(Blocked):
 
     def block_starts(self) -> Ids:
         return self._index.block_starts
+
+    def unindexed(self) -> Unindexed:
+        return FileBlocks(self._format, self._files, self._names())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from feedline._plan.keys import Ids
+from feedline._plan.order import InBlocks
+
+ROW_BITS = 32
 
 
 @runtime_checkable
@@ -37,8 +40,11 @@ class Stamped(Source):
     def stamp(self) -> str:
         """Text that changes when any record may have: from names, options, sizes and times. It reads no record."""
 
+    def prefetch(self, ids: Ids) -> None:
+        """Starts fetching these records where they are remote, and does not wait."""
 
-class Blocked(Stamped):
+
+class Blocked(Stamped, InBlocks):
     """Records that lie in blocks, the units that are fetched or unpacked whole: files, row groups or byte ranges."""
 
     @property
@@ -47,5 +53,28 @@ class Blocked(Stamped):
         """Why single records are dear to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
 
     @abstractmethod
-    def block_starts(self) -> Ids:
-        """The number of each block's first record, and last the length."""
+    def unindexed(self) -> "Unindexed":
+        """The same blocks, for a stream."""
+
+
+class Unindexed(Source):
+    """Blocks whose records are not counted until they arrive. A record's number is `block << ROW_BITS | row`."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> Ids:
+        """Each block's stored bytes, known from a listing."""
+
+    @abstractmethod
+    def count(self, block: int) -> int:
+        """Fetches the block and finds its records."""
+
+    @abstractmethod
+    def name(self, block: int) -> str:
+        """Its file, ready to print."""
+
+    def prefetch(self, ids: Ids) -> None:
+        """Starts fetching the blocks of these records, and does not wait."""
+
+    def __len__(self) -> int:
+        return len(self.sizes) << ROW_BITS

@@ -23,6 +23,8 @@ _one_at_a_time = threading.Lock()
 class Borrowed(Pool):
     """Sends the function only to workers that turn out to lack it. The executor stays its owner's to shut down."""
 
+    keeps_affinity = False
+
     def __init__(self, function: Function, executor: Executor) -> None:
         super().__init__()
         self.executor = executor

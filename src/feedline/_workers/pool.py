@@ -62,12 +62,18 @@ class Job(ABC):
 class Pool(ABC):
     """Runs one function on many tasks."""
 
+    keeps_affinity = True
+    """Whether tasks with the same `affinity`, where they have one, meet the same memory."""
+
     def __init__(self) -> None:
         self.losses: list[WorkerLost] = []
         """Workers that were replaced, idle ones too. The owner empties it."""
 
     @abstractmethod
     def submit(self, task: Any) -> Job: ...
+
+    def poll(self) -> None:  # noqa: B027
+        """Takes in the results that are ready, if the pool has no thread to do so."""
 
     @abstractmethod
     def close(self) -> None:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from feedline._errors import DataError, printable
-from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.feed import Inline, Prefetch
 from feedline._pipeline.batching import BatchMaker
+from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made, size_of
 from feedline._plan.keys import derive
 from feedline._plan.schedule import Position, Schedule, Task

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from feedline._loader.feed import Feed
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.feed import Feed
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import worker_count
@@ -58,6 +58,10 @@ class Loader(_loader.Loader):
         return ThroughDali(schedule, host, division, hardware, staffing.timeout)
 
     def _division(self) -> Division:
+        if not isinstance(self._data, Dataset):
+            raise TypeError(
+                "DALI decodes a dataset's planned batches, and this is a stream.\nUse feedline.torch.Loader."
+            )
         maker = self._data._batch_maker()
         if self._pipeline is not None:
             return Division(maker, partial(UsersGraph, self._pipeline), may_skip=maker.reader.skip_limit > 0)

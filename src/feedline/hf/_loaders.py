@@ -9,7 +9,7 @@ from transformers import default_data_collator
 from feedline._loader import loader as numpy_loader
 from feedline._pipeline.batching import ByCount
 from feedline._pipeline.collate import Collation
-from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import FixedSteps
 from feedline.hf._inputs import Fields, WithCollator
 from feedline.hf._private import model_inputs
@@ -21,7 +21,7 @@ _DEFAULT_BATCH_SIZE = 8
 
 
 def is_ours(data: object) -> bool:
-    return isinstance(data, Dataset | numpy_loader.Loader | ForeignBatches)
+    return isinstance(data, Pipeline | numpy_loader.Loader | ForeignBatches)
 
 
 def replicas_of(trainer: Any) -> Replicas:
@@ -53,7 +53,7 @@ def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> t
     return loader, fields
 
 
-def _batched(trainer: Any, data: Dataset, fields: Fields, shards: int, training: bool) -> tuple[Dataset, Fields]:
+def _batched(trainer: Any, data: Any, fields: Fields, shards: int, training: bool) -> tuple[Pipeline, Fields]:
     args, collator = trainer.args, trainer.data_collator
     if training and args.train_sampling_strategy not in ("random", "sequential"):
         raise ValueError(

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from feedline._loader.feed import Feed
+from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
 from feedline._plan.schedule import Position, Task
 from feedline._workers.buffers import BufferPool

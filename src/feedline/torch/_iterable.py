@@ -16,6 +16,7 @@ from feedline._loader.shard import Shard, find_shard
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.run import Made
+from feedline._pipeline.stream import Stream
 from feedline._plan.keys import derive
 from feedline._plan.schedule import Position, Schedule
 from feedline.torch._callers import batch_size_of, is_accelerate
@@ -37,6 +38,8 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
     def __init__(self, data: Dataset, *, shard: Any = None, steps: int | None = None) -> None:
         if not (shard is None or isinstance(shard, Shard | tuple)):
             shard, _ = shard_in(shard)
+        if isinstance(data, Stream):
+            raise TypeError("A DataLoader's workers would each read all of a stream.\nUse feedline.torch.Loader.")
         self._of_records = isinstance(data, Dataset) and data._batching is None
         self._records = data._order.length if self._of_records and steps is None else None
         data = data.batch(per_shard=1, collate=list) if self._of_records else data

@@ -5,10 +5,12 @@ from typing import Any
 import torch
 
 from feedline._loader import loader
-from feedline._loader.feed import Feed, Inline, Prefetch
+from feedline._loader.feed import Inline, Prefetch
 from feedline._loader.shard import Shard
 from feedline._pipeline.arguments import one_of
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.feed import Feed
+from feedline._pipeline.stream import Stream
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.threads import Threads
@@ -32,7 +34,7 @@ class Loader(loader.Loader):
 
     def __init__(
         self,
-        data: Dataset,
+        data: Dataset | Stream,
         *,
         device: torch.device | str | int | None = None,
         loss_weight: WeighBy | None = None,
@@ -78,12 +80,21 @@ class Loader(loader.Loader):
         feed = self._tensors(schedule)
         if self._weigh_by is None:
             return feed
-        maker, group = self._data._batch_maker(), self._peers.group_of(self.shard)
-        return Weighted(feed, schedule, self._weigh_by, maker, group, self._loss_divisor)
+        is_planned = isinstance(self._data, Dataset)
+        return Weighted(
+            feed, schedule, self._weigh_by, self._others(schedule), self._group, self._loss_divisor, is_planned
+        )
+
+    @property
+    def _group(self) -> Any:
+        return super()._group if self._peers.ranks is None or self.shard.count == 1 else self._peers.group
 
     def _tensors(self, schedule: Schedule) -> Feed:
         if self._device.type == "cpu":
             return OnHost(super()._open(schedule))
+        if isinstance(self._data, Stream):  # Its lanes belong to one thread.
+            upload = Upload(super()._open(schedule), self._device)
+            return OnDevice(Inline(schedule, upload), upload, lambda batch: batch)
         maker, normalization = defer_normalization(self._data._batch_maker())
         host = self._staffing.feed(schedule, maker, buffers_for(self._device), self._tally)
         upload = Upload(host, self._device)

@@ -1,19 +1,18 @@
 """`loss_weight`: each micro-batch's share of its step."""
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any, Literal
 
 import torch
 import torch.distributed as dist
 
 from feedline._errors import DataError
-from feedline._loader.feed import Feed
-from feedline._pipeline.batching import BatchMaker, with_field
+from feedline._loader.ranks import summed
+from feedline._pipeline.batching import with_field
+from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
 from feedline._pipeline.tokens.fields import IGNORED
 from feedline._plan.schedule import Position, Schedule
-from feedline._workers.workspace import Workspace
-from feedline.torch._ranks import summed
 from feedline.torch._tensors import map_tensors
 
 WeighBy = Literal["labels", "records"]
@@ -24,7 +23,8 @@ class Weighted(Feed):
 
     Records are counted in the plan. Labels are counted in this shard's batches and summed over `group`. With no group,
     a rank makes the other shards' batches itself to count them. So it does in a loop's first step, since that may be a
-    peek by one rank alone, which a collective would hang.
+    peek by one rank alone, which a collective would hang. A stream has no plan, and other shards' lanes are dear
+    to open, so there every step is summed.
     """
 
     def __init__(
@@ -32,13 +32,14 @@ class Weighted(Feed):
         feed: Feed,
         schedule: Schedule,
         by: WeighBy,
-        maker: BatchMaker,
+        others: Callable[[Position], Iterable[Made]],
         group: dist.ProcessGroup | None,
         divisor: int,
+        is_planned: bool,
     ) -> None:
         """`divisor` is what a framework divides each loss by, which the weights undo."""
-        self._divisor = divisor
-        self._feed, self._schedule, self._by, self._maker, self._group = feed, schedule, by, maker, group
+        self._divisor, self._is_planned = divisor, is_planned
+        self._feed, self._schedule, self._by, self._others, self._group = feed, schedule, by, others, group
         self._shards = schedule.steps.parts // schedule.accumulate
         self._step: dict[Position, Made] = {}
         self._next_step: Position | None = None
@@ -55,12 +56,8 @@ class Weighted(Feed):
         """All of this shard's step, also where a resume starts inside it."""
         schedule = self._schedule
         step = {at: self._feed.take(at) for at in (position._replace(micro=n) for n in range(schedule.accumulate))}
-        if self._by == "records":
-            counts = torch.tensor([made.records for made in step.values()])
-            total = torch.tensor(sum(schedule.step_sizes(position)))
-        else:
-            counts = torch.stack([_count_labels(made.batch) for made in step.values()])
-            total = self._all_labels(counts.sum(), position).to(counts.device)
+        counts = torch.stack([self._count(made) for made in step.values()])
+        total = self._total(counts.sum(), position).to(counts.device)
         self._next_step = schedule.after(position._replace(micro=schedule.accumulate - 1))
         weights = counts.float() * (self._shards * self._divisor) / total.clamp(min=1)
         return {
@@ -69,12 +66,17 @@ class Weighted(Feed):
             if at.micro >= position.micro
         }
 
-    def _all_labels(self, ours: torch.Tensor, position: Position) -> torch.Tensor:
-        if self._group is not None and position == self._next_step:
-            return summed(ours, self._group)
-        tasks = enumerate(self._schedule.step_tasks(position) if self._shards > 1 else ())
-        theirs = (task for part, task in tasks if part // self._schedule.accumulate != self._schedule.shard)
-        return ours + sum(int(_count_labels(map_tensors(self._maker(task, Workspace()).batch))) for task in theirs)
+    def _count(self, made: Made) -> torch.Tensor:
+        return torch.tensor(made.records) if self._by == "records" else _count_labels(made.batch)
+
+    def _total(self, ours: torch.Tensor, position: Position) -> torch.Tensor:
+        if self._by == "records" and self._is_planned:
+            return torch.tensor(sum(self._schedule.step_sizes(position)))
+        if self._group is not None and (position == self._next_step or not self._is_planned):
+            return torch.as_tensor(summed(ours, self._group))
+        return ours + sum(
+            int(self._count(made._replace(batch=map_tensors(made.batch)))) for made in self._others(position)
+        )
 
 
 def _count_labels(batch: Any) -> torch.Tensor:

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
@@ -32,23 +31,6 @@ class Peers:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Peers, (self.ranks,)
-
-    def group_of(self, shard: Shard) -> dist.ProcessGroup | None:
-        """A group with one rank for each shard, if one is known."""
-        if shard.count == 1 or not (dist.is_available() and dist.is_initialized()):
-            return None
-        if self.ranks is None and shard == Shard(dist.get_rank(), dist.get_world_size()):
-            return dist.group.WORLD
-        return self.group
-
-
-def summed(values: torch.Tensor, group: dist.ProcessGroup) -> torch.Tensor:
-    """Over the group, on a device that its back end takes."""
-    if values.is_cpu and "gloo" not in dist.get_backend_config(group):
-        values = values.to(torch.device("cuda", torch.cuda.current_device()))
-    values = values.clone()
-    dist.all_reduce(values, group=group)
-    return values
 
 
 def shard_in(group: Any) -> tuple[Shard, Peers]:

@@ -127,6 +127,9 @@ class Truncate(Operation):
         tokens = tokens_of(records, self.key, context.locate)
         if tokens.lengths.max(initial=0) <= self.length:
             return records
+        return self.cut(records)
+
+    def cut(self, records: Sequence[Any]) -> list[Any]:
         return [self._cut(record) if isinstance(record, Mapping) else record[: self.length] for record in records]
 
     def _cut(self, record: Mapping[str, Any]) -> dict[str, Any]:

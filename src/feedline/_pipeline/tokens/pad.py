@@ -104,6 +104,8 @@ def pad_with_numpy(rows: Ragged, fill: int, left: bool, padded: NDArray[np.int64
 
 
 try:
-    from feedline._pipeline.tokens._rows import pad
+    from feedline._pipeline.tokens import _rows
 except ImportError:
     pad = pad_with_numpy
+else:
+    pad = _rows.pad

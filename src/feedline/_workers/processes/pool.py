@@ -58,7 +58,10 @@ class Processes(Pool):
                     self._workers.pop().close()
                 os.close(self._parcel)
 
-    def pump(self, awaited: _ProcessJob, seconds: float) -> None:
+    def poll(self) -> None:
+        self.pump(None, 0)
+
+    def pump(self, awaited: _ProcessJob | None, seconds: float) -> None:
         """Reads what has come, or waits up to `seconds` for it."""
         with self._lock:
             self._require_open()
@@ -120,7 +123,7 @@ class Processes(Pool):
         self._workers[self._workers.index(worker)] = self._start()
         worker.close()
 
-    def _assign_orphans(self, awaited: _ProcessJob) -> None:
+    def _assign_orphans(self, awaited: _ProcessJob | None) -> None:
         """Late, and the awaited job first: behind the others it would sit out a timeout for each one that stalls."""
         self._orphans.sort(key=lambda job: job is not awaited)
         while self._orphans:
@@ -139,7 +142,9 @@ class Processes(Pool):
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
-        worker = min(self._workers, key=lambda worker: len(worker.jobs))
+        affinity = getattr(job.task, "affinity", None)
+        workers = self._workers if affinity is None else [self._workers[affinity % len(self._workers)]]
+        worker = min(workers, key=lambda worker: len(worker.jobs))
         was_out_of_step, worker.is_out_of_step = worker.is_out_of_step, True
         worker.jobs.append(job)
         job.worker = worker
