@@ -4,7 +4,7 @@ import logging
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -73,6 +73,7 @@ class Guard:
 
     def _one(self, pick: Picks, run: Run) -> tuple[Any, Picks]:
         deaths = [why for place, why in run.condemned if place == run.places[0]]
+        run = replace(run, condemned=())  # Or a guard further in would pass over the stand-in too.
         skip = None
         for attempt in range(_ATTEMPTS):
             candidate = self._stand_in(pick, attempt) if attempt else pick
