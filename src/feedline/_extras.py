@@ -12,6 +12,7 @@ SUPPORTED = {
     "lightning": ("2.6", "3"),
     "pytorch_lightning": ("2.6", "3"),
     "deepspeed": ("0.20", "1"),
+    "ray": ("2.40", None),
     "nvidia-dali-cuda130": ("2.4", "3"),
 }
 """The first version that works, and the first that is not known to: adapters lean on a few private names."""
