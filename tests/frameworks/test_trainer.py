@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from feedline.torch import Loader
-from tests.frameworks.regression import Regression, plain_weights, records
+from tests.frameworks.regression import Regression, plain_weights, records, weights
 from tests.ranks.launch import launch
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -72,11 +72,29 @@ def test_one_batch_two_accumulation_steps_and_two_ranks_agree(one):
     assert one["accumulated"] == close(one["unbroken"]["11 and 101 tokens"]["weights"])
 
 
+@pytest.mark.parametrize(
+    "name", ["tagger", "ignores the count", "needs the count", "a function", "ranks count alone", "varlen"]
+)
+def test_the_gradient_is_the_steps_mean_whoever_computes_the_loss(jobs, two, one, name):
+    model, data = jobs.tagger() if name == "tagger" else jobs.language_model(), jobs.DOCUMENTS.select("input_ids")
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for batch in Loader(data.batch(10, collate=jobs.CAUSAL), shard=(0, 1)):
+        optimizer.zero_grad()
+        model(**batch).loss.backward()
+        optimizer.step()
+    (everything,) = Loader(data.batch(21, collate=jobs.CAUSAL), shard=(0, 1))
+    for report in (rank["by loss"][name] for rank in (one, *two)):
+        assert report["weights"] == close(weights(model))
+        assert report["eval_loss"] == close(model(**everything).loss.item())
+        for loop in ("train", "eval"):
+            assert round(report[f"{loop}_samples_per_second"] * report[f"{loop}_runtime"]) == 21
+
+
 def test_ranks_with_batches_of_other_shapes_train(two):
     assert two[0]["shapes"] == 2
 
 
-def test_a_data_collator_gets_the_records(one):
+def test_a_data_collator_gets_the_records_under_their_own_names(one):
     assert one["collated"] == close(one["unbroken"]["64 ids"]["weights"])
 
 
@@ -86,7 +104,7 @@ def test_throughput_counts_the_records_trained_on(two):
         assert metrics["train_samples_per_second"] * metrics["train_runtime"] == pytest.approx(count, abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "size"), [("21 records", 21), ("padded", 21), ("1 record", 1)])
+@pytest.mark.parametrize(("name", "size"), [("21 records", 21), ("padded", 21), ("label_ids", 21), ("1 record", 1)])
 def test_predictions_and_loss_are_those_of_one_batch(two, one, name, size):
     (batch,) = Loader(records(size).batch(size), shard=(0, 1))
     expected = Regression()(batch["image"], batch["label"])

@@ -1,6 +1,7 @@
 """What the ranks do under Trainer. A launch costs seconds, so each job reports on many things."""
 
 import os
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -56,6 +57,57 @@ def trained(folder, name, resume=None, **more):
     return {"weights": weights(trainer.model), "seen": getattr(trainer.model, "seen", None), "metrics": metrics}
 
 
+def tagger():
+    """It takes `num_items_in_batch`, and ignores it."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    exact = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0, "num_labels": WORDS}
+    return transformers.BertForTokenClassification(transformers.BertConfig(vocab_size=WORDS, **sizes, **exact))
+
+
+class IgnoresCount(Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        outputs = model(**inputs)
+        return (outputs.loss, outputs) if return_outputs else outputs.loss
+
+
+class NeedsCount(Trainer):
+    def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+        labels = inputs.pop("labels")
+        outputs = model(**inputs)
+        loss = summed_loss(outputs, labels, num_items_in_batch)
+        return (loss, outputs) if return_outputs else loss
+
+
+def summed_loss(outputs, labels, num_items_in_batch):
+    logits = outputs.logits[:, :-1].transpose(1, 2)
+    return torch.nn.functional.cross_entropy(logits, labels[:, 1:], reduction="sum") / num_items_in_batch
+
+
+def by_loss(folder):
+    """Steps of 10, 10 and 1 records, so the last has filler."""
+    report = {}
+    for name, (kind, build, collate, options) in {
+        "tagger": (Trainer, tagger, CAUSAL, {}),
+        "ignores the count": (IgnoresCount, language_model, CAUSAL, {}),
+        "needs the count": (NeedsCount, language_model, CAUSAL, {}),
+        "a function": (partial(Trainer, compute_loss_func=summed_loss), language_model, CAUSAL, {}),
+        "ranks count alone": (Trainer, language_model, CAUSAL, {"average_tokens_across_devices": False}),
+        "varlen": (Trainer, language_model, fl.Varlen(), {}),
+    }.items():
+        data, model = DOCUMENTS.select("input_ids").batch(10, collate=collate), build()
+        model.config.use_cache = False
+        args = arguments(folder, gradient_accumulation_steps=2, num_train_epochs=1, save_strategy="no", **options)
+        trainer = kind(model, args, train_dataset=data)
+        metrics = trainer.train().metrics | trainer.evaluate(data)
+        report[name] = {"weights": weights(model), **metrics}
+    return report
+
+
+def collate_by_name(rows):
+    return transformers.default_data_collator([{"image": row["image"], "label": row["label"]} for row in rows])
+
+
 def evaluated(folder):
     def last(results):
         return {"last": float(results.label_ids[-1].max()), "count": len(results.predictions)}
@@ -66,6 +118,7 @@ def evaluated(folder):
 
     cases = {
         "21 records": (Regression(), records(21), {"per_device_eval_batch_size": 4}),
+        "label_ids": (Regression(), records(21).rename(label="label_ids"), {}),
         "1 record": (Regression(), records(1), {}),
         "padded": (Regression(), records(21).batch(8, last="pad"), {}),
         "documents": (language_model(), DOCUMENTS.batch(5, collate=CAUSAL), {}),
@@ -109,7 +162,7 @@ def job(folder, saved):
     report = {"unbroken": {name: trained(folder, name) for name in runs()}}
     torch.distributed.barrier() if RANKS > 1 else None
     report["resumed"] = {name: trained(folder / "resumed", name, saved) for name in runs()}
-    report |= {"evaluated": evaluated(folder), "generated": generated(folder)}
+    report |= {"evaluated": evaluated(folder), "generated": generated(folder), "by loss": by_loss(folder)}
     if RANKS > 1:
         shapes = fl.sequence([[2] * 6] * 2 + [[3] * 3] * 5).batch_by_tokens(15, collate=CAUSAL)
         report["shapes"] = Trainer(language_model(), arguments(folder), train_dataset=shapes).train().global_step
@@ -122,9 +175,7 @@ def job(folder, saved):
     def train(data, **options):
         return lambda: Trainer(Regression(), arguments(folder, **options), train_dataset=data).train()
 
-    collating = Trainer(
-        Regression(), arguments(folder), lambda rows: transformers.default_data_collator(rows), records(64)
-    )
+    collating = Trainer(Regression(), arguments(folder), collate_by_name, records(64))
     collating.train()
     return report | {
         "accumulated": trained(folder / "other", "11 and 101 tokens", gradient_accumulation_steps=2)["weights"],

@@ -23,7 +23,11 @@ class Inputs(dict[str, Any]):
     """A model's arguments."""
 
     rows = 0
-    """How many records they hold. With 0 they are filler."""
+    """With 0 they are filler."""
+    records = 0
+    """More than the rows where records lie end to end."""
+    divisor: torch.Tensor | None = None
+    """In training, the `num_items_in_batch` that makes their loss a mean over their own labels."""
     weight: torch.Tensor | float = 1.0
     """What their loss is multiplied by in training."""
 
@@ -46,13 +50,16 @@ class Batches:
     def __iter__(self) -> Iterator[Inputs]:
         start, self.skipped = self.skipped, 0
         epoch = self.planned and self.planned.epoch
+        before = self._delivered
         with active(self.replicas.accelerator, self):
             for count, batch in enumerate(islice(self.loader, start, None), start + 1):
                 self.end_of_dataloader = count == len(self) if self.planned is None else self.planned.epoch != epoch
                 arguments, is_real = real_inputs(batch, self.fields)
                 inputs = Inputs(arguments)
                 inputs.rows = rows_in(arguments) * is_real
+                inputs.records = self._delivered - before or inputs.rows
                 yield inputs
+                before = self._delivered
 
     def set_epoch(self, epoch: int) -> None:
         if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.
@@ -98,6 +105,10 @@ class Batches:
                 "where this one ends.",
                 stacklevel=1,
             )
+
+    @property
+    def _delivered(self) -> int:
+        return 0 if self.planned is None else self.planned._tally.records
 
     @property
     def _steps(self) -> int | None:

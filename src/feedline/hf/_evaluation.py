@@ -10,6 +10,7 @@ from transformers import EvalPrediction
 
 from feedline.hf._batches import Batches, Inputs
 from feedline.hf._inputs import count_labels
+from feedline.hf._loss import unscaled
 from feedline.hf._private import shifts_labels
 from feedline.torch._gather import rows_in
 
@@ -49,7 +50,7 @@ class Evaluation:
         self.steps += 1
         self._valid = torch.full((rows_in(inputs),), inputs.rows > 0)
         self._labels = count_labels(inputs, len(self._valid), shifts_labels(self._trainer)).to(self._sums.device)
-        self._sums[2] += inputs.rows
+        self._sums[2] += inputs.records
         loss, *results = self._step(model, inputs, *args, **kwargs)
         if loss is not None and inputs.rows:
             self._sums[0] += torch.where(self._labels > 0, loss.to(self._sums) * self._labels, 0)
@@ -58,11 +59,11 @@ class Evaluation:
 
     def _compute_loss(self, *args: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
         """The mean over this rank's own labels. Trainer would scale it by all ranks' count."""
-        trainer, count = self._trainer, None
-        if trainer.compute_loss_func is not None and num_items_in_batch is not None:
-            scale = trainer.accelerator.num_processes // trainer.get_tp_size()
-            count = self._labels * (scale if trainer.args.average_tokens_across_devices else 1)
-        return self._loss(*args, num_items_in_batch=count, **kwargs)
+        trainer = self._trainer
+        takes_count = trainer.args.n_gpu <= 1 or trainer.compute_loss_func is not None
+        count = self._labels.clamp(min=1) if takes_count and num_items_in_batch is not None else None
+        with unscaled(trainer.args):
+            return self._loss(*args, num_items_in_batch=count, **kwargs)
 
     def _gather(self, results: Any) -> Any:
         if getattr(results, "shape", None) == (self._trainer.args.eval_batch_size,) != self._valid.shape:

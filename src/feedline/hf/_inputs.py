@@ -10,7 +10,7 @@ from feedline._errors import DataError
 from feedline._pipeline.fields import FieldOperation
 from feedline._pipeline.tokens.fields import IGNORED
 
-_MODEL_NAMES = {"image": "pixel_values", "label": "labels"}
+_MODEL_NAMES = {"image": "pixel_values", "label": "labels", "label_ids": "labels"}
 _UNDER_KWARGS = frozenset({"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "shift_labels"})
 
 
@@ -19,11 +19,15 @@ class Fields(FieldOperation):
     """Gives fields the model's names and, if `drops`, leaves out those that it does not take."""
 
     taken: frozenset[str]
-    """Trainer counts "label" among these whatever the model, for its collators to rename."""
+    """Trainer counts "label" and "label_ids" among these whatever the model, for its collators to rename."""
     drops: bool
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {new: fields[old] for new, old in self._sources(list(fields)).items()}
+
+    def kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """The same fields, under their own names."""
+        return {old: fields[old] for old in self._sources(list(fields)).values()}
 
     def _sources(self, names: Sequence[str]) -> dict[str, str]:
         named = {self._renamed(name, names): name for name in names}
@@ -37,7 +41,8 @@ class Fields(FieldOperation):
 
     def _renamed(self, name: str, fields: Sequence[str]) -> str:
         new = _MODEL_NAMES.get(name)
-        return new if new in self.taken and new not in fields and (name == "label" or name not in self.taken) else name
+        is_wanted = new in self.taken and new not in fields
+        return new if new and is_wanted and (new == "labels" or name not in self.taken) else name
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class WithCollator:
 
     def __call__(self, records: list[Any]) -> Any:
         if self.fields.drops:
-            records = [self.fields(record) if isinstance(record, Mapping) else record for record in records]
+            records = [self.fields.kept(record) if isinstance(record, Mapping) else record for record in records]
         return self.collator(records)
 
 
@@ -72,9 +77,9 @@ def real_inputs(batch: Any, fields: Fields) -> tuple[dict[str, Any], bool]:
 
 
 def count_labels(inputs: Mapping[str, Any], rows: int, shifted: bool) -> torch.Tensor:
-    """What the model's loss is a mean over: its integer labels that count, or else its rows."""
+    """What the model's loss is a mean over: its labels that count, or else its rows."""
     labels = inputs.get("shift_labels", inputs.get("labels"))
-    if not isinstance(labels, torch.Tensor) or labels.is_floating_point():
+    if not isinstance(labels, torch.Tensor):
         return torch.tensor(rows)
     return (
         (labels[..., 1:] if shifted and labels.ndim > 1 and "shift_labels" not in inputs else labels).ne(IGNORED).sum()

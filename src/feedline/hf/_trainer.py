@@ -1,7 +1,7 @@
 """The Trainer that takes feedline's data."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from feedline.hf._batches import Batches, Inputs
 from feedline.hf._evaluation import Evaluation
 from feedline.hf._inputs import count_labels, without_labels
 from feedline.hf._loaders import is_ours, loader_for, replicas_of
+from feedline.hf._loss import scales_itself, unscaled
 from feedline.hf._private import CheckpointHooks, shifts_labels
 from feedline.torch._accelerator import standing_in
 
@@ -86,7 +87,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
                 self._feedline_batches.close()
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
-        """Also works out each micro-batch's share of the step, wherever Trainer would weigh them all alike."""
+        """Also works out each micro-batch's share of the step."""
         if self._feedline_batches is None:
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         samples: list[Inputs] = list(islice(epoch_iterator, num_batches))
@@ -98,27 +99,31 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
             count_labels(inputs, inputs.rows, shifts_labels(self)).to(device) * bool(inputs.rows) for inputs in samples
         ]
         ours = torch.stack(
-            [torch.stack(labels).sum(), torch.tensor(sum(inputs.rows for inputs in samples), device=device)]
+            [torch.stack(labels).sum(), torch.tensor(sum(inputs.records for inputs in samples), device=device)]
         )
         replicas = self._feedline_batches.replicas
         total, records = self.accelerator.reduce(ours * replicas.speaks, "sum")
         self._feedline_records += records
-        # Many classifiers accept a count of labels and ignore it, which would scale their loss by the ranks.
-        is_classifier = getattr(samples[0].get("labels"), "ndim", 0) == 1
-        if is_classifier and self.compute_loss_func is None and self.loss_is_scaled_for_ga is None:
+        if items is not None and scales_itself(self):
+            for inputs in samples:
+                inputs.weight = float(inputs.rows > 0)
+            return samples, items.clamp(min=1)  # A rank that counts alone may have nothing but filler.
+        if self.args.n_gpu > 1:  # DataParallel cuts a micro-batch into parts whose counts are unknown.
             items = None
+        is_divided = items is None or self.loss_is_scaled_for_ga is not None
         for inputs, count in zip(samples, labels, strict=True):
-            share = count * (len(samples) * replicas.shard.count) / total.clamp(min=1)
-            inputs.weight = share if items is None else float(inputs.rows > 0)
+            inputs.weight = count * replicas.shard.count * (len(samples) if is_divided else 1) / total.clamp(min=1)
+            inputs.divisor = None if items is None else count.clamp(min=1) / self.get_cp_size()
         return samples, items
 
-    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
         if not isinstance(inputs, Inputs):
-            return super().training_step(model, inputs, *args, **kwargs)
-        compute_loss = self.compute_loss  # type: ignore[has-type]
-        with standing_in(self, "compute_loss"):  # Around a subclass's too, which an override here would not be.
+            return super().training_step(model, inputs, num_items_in_batch, **kwargs)
+        compute_loss, is_mean = self.compute_loss, inputs.divisor is not None  # type: ignore[has-type]
+        # Around a subclass's `compute_loss` too, which an override here would not be.
+        with standing_in(self, "compute_loss"), unscaled(self.args) if is_mean else nullcontext():
             self.compute_loss = lambda *args, **kwargs: compute_loss(*args, **kwargs) * inputs.weight
-            return super().training_step(model, inputs, *args, **kwargs)
+            return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 
     def evaluation_loop(
         self,

@@ -1,0 +1,27 @@
+"""Making a micro-batch's loss the mean over its own labels, whoever computes it.
+
+Trainer hands the loss a count of the whole step's labels, and trusts it to divide by that. Many models and subclasses
+take the count and ignore it, which multiplies their gradient by the accumulation and the ranks. Given the micro-batch's
+own count, both kinds return the same mean.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from feedline.torch._accelerator import standing_in
+
+
+@contextmanager
+def unscaled(args: Any) -> Iterator[None]:
+    """Keeps `compute_loss` from multiplying by the ranks, which is right only for a count over all of them."""
+    with standing_in(args, "average_tokens_across_devices"):
+        args.average_tokens_across_devices = False
+        yield
+
+
+def scales_itself(trainer: Any) -> bool:
+    """Whether the user has said that the loss is already a share of the whole step."""
+    if trainer.loss_is_scaled_for_ga is not None:
+        return bool(trainer.loss_is_scaled_for_ga)
+    return trainer.compute_loss_func is not None
