@@ -34,7 +34,7 @@ with tempfile.TemporaryDirectory() as folder:
     accelerator.save_state(folder)  # Holds the loader's position too, for load_state.
 
 with torch.no_grad():
-    val = prepare(accelerator, data[500:].batch(16, last="pad"))
+    val = prepare(accelerator, data[500:].batch(16, last="pad"), training=False)
     right = torch.cat([accelerator.gather_for_metrics(model(batch["x"]).argmax(1) == batch["y"]) for batch in val])
 accelerator.print(f"{right.sum()} of {len(right)} right")
 accelerator.end_training()

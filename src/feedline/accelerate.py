@@ -22,10 +22,13 @@ from feedline.torch._gather import rows_in
 __all__ = ["prepare"]
 
 
-def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream) -> "_Prepared":
+def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, training: bool = True) -> "_Prepared":
     """Ties a loader, or a batched dataset, to `save_state`, `accumulate`, `gather_for_metrics` and the device.
 
     Use the result in place of the loader, whose methods it has. Do not pass it to `accelerator.prepare`.
+
+    Args:
+        training: False for evaluation data, which is then neither cut for accumulation nor saved in checkpoints.
     """
     if isinstance(loader, _Prepared):
         return loader
@@ -39,11 +42,12 @@ def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream) -> "_Pr
     config = accelerator.parallelism_config
     replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
     replicas.claim(loader)
-    loader._adopt(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
     if accelerator.device_placement:
         loader._deliver_to(accelerator.device)
     prepared = _Prepared(replicas, loader)
-    accelerator.register_for_checkpointing(prepared)
+    if training:
+        loader._adopt(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
+        accelerator.register_for_checkpointing(prepared)
     return prepared
 
 
@@ -74,6 +78,9 @@ class _Prepared:
                 yield batch
 
     def _gather_for_metrics(self, valid: torch.Tensor, input_data: Any, use_gather_object: bool = False) -> Any:
+        accelerator = self._replicas.accelerator
+        if accelerator.gradient_state.active_dataloader is not self:  # A loop over Accelerate's own, inside this one.
+            return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
         try:
             recursively_apply(lambda tensor: tensor, input_data, error_on_other_type=True)
         except TypeError:

@@ -11,6 +11,7 @@ from tests.ranks.launch import launch
 pytestmark = pytest.mark.slow
 
 TRAIN = records(19).shuffle().batch(7)
+NAMES = [f"{number}.jpg" for number in range(21)]
 
 
 class Noting(fl.Source):
@@ -34,6 +35,8 @@ def trained(folder, resume):
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 0.1))
     loader, steps = prepare(accelerator, Loader(TRAIN, loss_weight="records")), 0
     if resume:
+        val = prepare(accelerator, records(21).batch(8), training=False)  # The checkpoint was saved without it.
+        assert [name for b in val for name in accelerator.gather_for_metrics(b["path"])] == NAMES
         accelerator.load_state(folder)
     for _ in range(loader.epoch, 2):
         for batch in loader:
@@ -65,6 +68,8 @@ def job(folder, is_first):
             for b in loader
         ]
         report[last] = [[item for part in side for item in part] for side in zip(*gather, strict=True)]
+    stock = accelerator.prepare(torch.utils.data.DataLoader(range(21), batch_size=4))
+    report["inner"] = [torch.cat([accelerator.gather_for_metrics(ids) for ids in stock]).tolist() for _ in loader]
     next(iter(loader))
     report["restored"] = "gather_for_metrics" not in vars(accelerator) and not accelerator.gradient_state.in_dataloader
     with pytest.raises(ValueError, match="Set gradient_accumulation_steps to 3"):
@@ -94,7 +99,11 @@ def test_training_equals_a_plain_loop_and_resumes_on_2_ranks_or_1(reports):
 @pytest.mark.parametrize("last", ["keep", "pad"])
 def test_gather_for_metrics_gives_each_record_once(reports, last):
     for report in reports:
-        assert report[last] == [list(range(21)), [f"{number}.jpg" for number in range(21)]]
+        assert report[last] == [list(range(21)), NAMES]
+
+
+def test_a_loop_over_a_stock_loader_inside_ours_gathers_as_it_would_outside(reports):
+    assert all(report["inner"] == [list(range(21))] * 3 for report in reports)
 
 
 def test_leaving_a_loop_leaves_the_accelerator_as_it_was(reports):
