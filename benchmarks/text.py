@@ -86,6 +86,20 @@ def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) ->
     print(f"Opened again and read from in {time.perf_counter() - start:.3f} s")
 
 
+def streaming(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
+    def one_pass() -> None:
+        stream = fl.jsonl(path).shuffle(window=4).stream().map(fl.Tokenize(tokenizer)).pack(2048).batch(64)
+        with fl.Loader(stream) as loader:
+            rows.append(sum(int(batch["valid"].sum()) for batch in loader))
+
+    rows, total = [], cached(path, tokenizer, 0).count_tokens()
+    costs = [(cpu_of(one_pass), cpu_of(lambda: bare_on_every_core(tokenizer, texts))) for _ in range(rounds)]
+    if not all(0 <= count - total / 2048 < 64 for count in rows):
+        raise SystemExit(f"{rows} rows do not hold {total} tokens.")
+    rates = ([len(texts) / cost for cost in side] for side in zip(*costs, strict=True))
+    report("Tokenising and packing on the fly", *rates, "bare tokenizer")
+
+
 class HandWritten:
     """One memory-mapped array of tokens, and where each record starts."""
 
@@ -184,7 +198,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--records", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["building", "batching", "padding", "scaling"])
+    parser.add_argument("--only", choices=["building", "streaming", "batching", "padding", "scaling"])
     arguments = parser.parse_args()
     tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
     with tempfile.TemporaryDirectory() as name:
@@ -193,6 +207,8 @@ def main() -> None:
         texts = write_corpus(arguments.folder, path := folder / "corpus.jsonl", arguments.records)
         if arguments.only in (None, "building"):
             building(path, texts, tokenizer, arguments.rounds)
+        if arguments.only in (None, "streaming"):
+            streaming(path, texts, tokenizer, arguments.rounds)
         if arguments.only in (None, "batching"):
             batching(cached(path, tokenizer, 0), folder, 3 * arguments.rounds)
         if arguments.only in (None, "padding"):

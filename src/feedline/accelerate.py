@@ -64,6 +64,10 @@ class _Prepared:
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_loader"), name)
 
+    def state_dict(self) -> dict[str, Any]:
+        """What `save_state` asks for, on every rank."""
+        return self._loader.gather_state()
+
     def __len__(self) -> int:
         return len(self._loader)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -14,6 +15,7 @@ from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.batching import Batching
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.stream import Stream
 
 __all__ = ["check"]
 
@@ -25,14 +27,14 @@ _IMPURE = (
 )
 
 
-def check(data: Dataset, *, steps: int = 6, shards: Sequence[int] = (2, 3), workers: int = 2) -> None:
+def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2, 3), workers: int = 2) -> None:
     """Raises `AssertionError`, naming the step and the field, unless the pipeline keeps the promises.
 
     It reads the first `steps` steps of two epochs several times, and compares a plain run with another, with one on
     `workers` processes, with ones on each count of `shards`, and with resumed ones. Unbatched data is batched first.
     """
-    if not isinstance(data, Dataset):
-        raise TypeError(f"check takes a feedline dataset, not a {type(data).__name__}.")
+    if not isinstance(data, Dataset | Stream):
+        raise TypeError(f"check takes a feedline dataset or stream, not a {type(data).__name__}.")
     if data._batching is None:
         data = data.batch(_BATCH)
     assert data._batching is not None
@@ -44,31 +46,48 @@ def check(data: Dataset, *, steps: int = 6, shards: Sequence[int] = (2, 3), work
             job = _Job(data, epoch, workers=workers, executor="process")
             _compare(expected, job.take(steps), f"epoch {epoch} in worker processes")
         for count in (1, *shards):
-            if not data._schedule(shards=count).steps.obstacle():
-                _check_split(records, epoch, count, steps)
+            if _can_split(data, count):
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # About speed alone.
+                    _check_split(records, epoch, count, steps)
 
 
-def _check_split(data: Dataset, epoch: int, shards: int, steps: int) -> None:
-    """Steps may grow with the shards, so this compares the records that both runs reached."""
-    expected = _records(_Job(data, epoch).take(steps))
-    found = _records(_Job(data, epoch, shards).take(steps))
-    _compare(expected[: len(found)], found[: len(expected)], f"epoch {epoch} on {shards} shards", "record")
+def _can_split(data: Dataset | Stream, shards: int, lap: int = 0, offset: int = 0) -> bool:
+    try:
+        loader = Loader(data, shard=Shard(0, shards))
+        return not loader._schedule(loader.shard).steps.obstacle(lap, offset)
+    except ValueError:  # The shards do not divide `per_step`.
+        return False
+
+
+def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) -> None:
+    expected = _Job(data, epoch).take(steps)
+    _compare_records(data, expected, _Job(data, epoch, shards).take(steps), f"epoch {epoch} on {shards} shards")
 
     stopped = _Job(data, epoch)
     head = stopped.take(max(1, min(steps, stopped.length or steps) // 2))
     state = json.loads(json.dumps(stopped.loaders[0].state_dict()))
-    if not (state["finished"] or data._schedule(shards=shards).steps.obstacle(state["lap"], state["offset"])):
-        found = _records(head + _Job(data, epoch, shards, state).take(steps - len(head)))
-        _compare(expected[: len(found)], found[: len(expected)], f"epoch {epoch} resumed on {shards} shards", "record")
+    if not state["finished"] and _can_split(data, shards, state["lap"], state["offset"]):
+        found = head + _Job(data, epoch, shards, state).take(steps - len(head))
+        _compare_records(data, expected, found, f"epoch {epoch} resumed on {shards} shards")
+
+
+def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[_Step], run: str) -> None:
+    """Steps may grow with the shards, so this compares the records that both runs reached."""
+    pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
+    if getattr(data._schedule().steps, "lanes", 1) > 1:  # Sorted by lane, steps of other sizes have other orders.
+        pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
+    was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
+    _compare(was[: len(now)], now[: len(was)], run, "record")
 
 
 class _Job:
     """Every shard's loader, in lockstep."""
 
-    def __init__(self, data: Dataset, epoch: int, shards: int = 1, state: Any = None, **options: Any) -> None:
+    def __init__(self, data: Dataset | Stream, epoch: int, shards: int = 1, state: Any = None, **options: Any) -> None:
         options.setdefault("workers", 0)
         self.loaders = [Loader(data, shard=Shard(index, shards), **options) for index in range(shards)]
-        self.length = None if data._length is None or state else len(self.loaders[0])
+        self.length = None if state else self.loaders[0]._steps_per_epoch
         for loader in self.loaders:
             loader.set_epoch(epoch)
             if state:
@@ -76,11 +95,14 @@ class _Job:
 
     def take(self, steps: int) -> list[_Step]:
         with ExitStack() as stack:
-            taken = [list(itertools.islice(stack.enter_context(loader), steps)) for loader in self.loaders]
-        counts = {len(batches) for batches in taken} | ({min(steps, self.length)} if self.length else set())
+            each = self.loaders[0].accumulate
+            taken = [list(itertools.islice(stack.enter_context(loader), steps * each)) for loader in self.loaders]
+        counts = {len(batches) // each for batches in taken} | ({min(steps, self.length)} if self.length else set())
         if len(counts) > 1:
             raise AssertionError(f"The shards' numbers of steps, and len(loader), disagree: {sorted(counts)}.")
-        return [list(step) for step in zip(*taken, strict=True)]
+        return [
+            [batch for batches in taken for batch in batches[at : at + each]] for at in range(0, len(taken[0]), each)
+        ]
 
 
 def _records(steps: list[_Step]) -> list[Any]:
@@ -93,7 +115,7 @@ def _without_padding(batch: Any) -> Iterator[Any]:
 
 def _compare(expected: list[Any], found: list[Any], run: str, unit: str = "step") -> None:
     for number, pair in enumerate(itertools.zip_longest(expected, found)):
-        was, now = (dict(_leaves(side[0] if unit == "step" and side else side, "")) for side in pair)
+        was, now = (dict(_leaves(side[0] if unit == "step" and side and len(side) == 1 else side, "")) for side in pair)
         for field in was | now:
             if was.get(field) != now.get(field):
                 where = printable(f" in {field}") if field else ""

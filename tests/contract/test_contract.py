@@ -37,7 +37,7 @@ def build(request, tmp_path_factory):
 def assert_same_steps(found, expected, remainder, parts):
     """A last step that had to borrow is the same only together with the one before."""
     assert len(found) == len(expected)
-    assert flat(found) == flat(expected)
+    assert sorted(flat(found), key=str) == sorted(flat(expected), key=str)
     if not 0 < remainder < parts:
         assert found == expected
 

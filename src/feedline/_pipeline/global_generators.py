@@ -2,7 +2,8 @@
 
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,26 +18,33 @@ def seeded(keys: list[int], loop: Callable[[Callable[[int], T]], list[T]], call:
     That costs about 7 microseconds a call, which cannot be spared where a function seems not to draw: it may draw and
     put the state back, and one that first draws late cannot be called again, as it may have changed its record.
     """
-    borrowed = _Borrowed()
+    with borrowed() as seed:
 
-    def seeded_call(index: int) -> T:
-        borrowed.seed(keys[index])
-        return call(index)
+        def seeded_call(index: int) -> T:
+            seed(keys[index])
+            return call(index)
 
-    try:
         return loop(seeded_call)
+
+
+@contextmanager
+def borrowed() -> Iterator[Callable[[int], None]]:
+    """Gives the function that seeds the generators, and restores them afterwards."""
+    generators = _Borrowed()
+    try:
+        yield generators.seed
     finally:
-        borrowed.give_back()
+        generators.give_back()
 
 
 def watched(call: Callable[[], T]) -> tuple[T, bool]:
     """The result, and whether a generator was drawn from on the way. The generators are restored."""
-    borrowed = _Borrowed()
+    generators = _Borrowed()
     try:
-        borrowed.seed(0)
-        return call(), borrowed.moved()
+        generators.seed(0)
+        return call(), generators.moved()
     finally:
-        borrowed.give_back()
+        generators.give_back()
 
 
 class _Borrowed:

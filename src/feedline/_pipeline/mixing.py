@@ -65,9 +65,6 @@ class Mix(Composite):
 
     @cached_property
     def weights(self) -> list[int]:
-        for name, part in self.parts.items():
-            if part.order.length == 0 and self._given_weights and self._given_weights[name]:
-                raise DataError(f"The source {name!r} of this mix is empty.\nMend it, or give it a weight of 0.")
         if self._given_weights is not None:
             return whole_weights([self._given_weights[name] for name in self.parts])
         sizes = [part.order.length or 0 for part in self.parts.values()]
@@ -122,6 +119,10 @@ class Mix(Composite):
             phase = self.phase if is_current else Phase()
             for source, places, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
                 order = self.parts[names[source]].order
+                if order.length == 0:
+                    raise DataError(
+                        f"The source {names[source]!r} of this mix is empty.\nMend it, or give it a weight of 0."
+                    )
                 nth = nth + phase.given.get(names[source], 0)
                 cycles, nth = _cycled(nth, order)
                 # A slice of a mix holds the same records in each epoch, and they still get new draws.

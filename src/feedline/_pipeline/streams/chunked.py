@@ -30,7 +30,7 @@ log = logging.getLogger("feedline")
 _FIRST_CHUNK, _LARGEST_CHUNK = 4, 1024
 _CHUNK_SECONDS, _CHUNK_BYTES = 0.02, 1 << 20
 _AHEAD = 2
-_MOST_DROPPED = 250_000  # In a row, in one lane.
+_MOST_DROPPED = 1 << 19  # In a row, in one lane.
 
 
 class Chunk(NamedTuple):
@@ -127,6 +127,8 @@ class Chunked(Working):
             crew.seconds.update(done.seconds)
             crew.notes[self] = _next_size(len(cursors), done, crew.notes.get(self, _FIRST_CHUNK))
             dropped = 0 if done.places else self._count_dropped(dropped, len(cursors), lane)
+            if done.places:
+                crew.notes[self, "has passed"] = True
             # A skip counts once the lane has come to it, so that it counts the same after a resume.
             skips = deque(sorted(done.skipped))
             for record, place in zip(done.records, done.places, strict=True):
@@ -136,10 +138,12 @@ class Chunked(Working):
             crew.skipped += skips
 
     def _count_dropped(self, before: int, more: int, lane: Lane) -> int:
-        if before < _MOST_DROPPED <= before + more:
-            problem = f"No record of the last {_MOST_DROPPED:,} in lane {lane.number} has passed the stream's filters."
-            if self.is_endless:
-                raise DataError(f"{problem}\nCheck the filters, or apply so strict a one before the data is repeated.")
+        # Where nothing has passed yet, in any lane, a mistake is likelier than a strict filter.
+        most = _MOST_DROPPED if (self, "has passed") in lane.crew.notes else _MOST_DROPPED // 16
+        if before < most <= before + more:
+            problem = f"No record of the last {most:,} in lane {lane.number} has passed the stream's filters."
+            if self.may_be_endless:
+                raise DataError(f"{problem}\nCheck the filters, or apply so strict a one in the source itself.")
             log.warning("%s Reading on.", problem)
         return before + more
 

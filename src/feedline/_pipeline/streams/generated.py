@@ -8,15 +8,15 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._pipeline.blame import blame
-from feedline._pipeline.global_generators import seeded
+from feedline._pipeline.global_generators import borrowed
 from feedline._pipeline.run import size_of
 from feedline._pipeline.stored import cells
 from feedline._pipeline.streams.crew import Crew, Stages, Working
@@ -69,11 +69,19 @@ class Generated(Working):
         return self._items(lane, dealer, dealer.join(lane.number, first, saved and tuple(saved)), taken)
 
     def work(self, order: _Pull, workspace: Workspace, stages: Stages) -> _Pulled:
+        with borrowed() if workspace.owns_process else nullcontext(lambda key: None) as seed:
+            return self._pull(order, workspace, stages, seed)
+
+    @property
+    def may_be_endless(self) -> bool:
+        return True
+
+    def _pull(self, order: _Pull, workspace: Workspace, stages: Stages, seed: Callable[[int], None]) -> _Pulled:
         running = self.live.take(order.token)
         if running is None or running.count > order.start:
             running = _Running(self, order, stages.seed)
         records, size, begun = [], 0, perf_counter()
-        while (record := running.next(workspace)) is not _END:
+        while (record := running.next(workspace, seed)) is not _END:
             index = running.count - 1
             if index >= order.start and (self.by_lane or index % self.lanes in order.wanted):
                 records.append((index, copied(record)))  # A generator may yield one dict again and again.
@@ -183,12 +191,14 @@ class _Running:
         self._stateful: Any = None
         self._keys: tuple[int, list[int]] = (-1, [])
 
-    def next(self, workspace: Workspace) -> Any:
+    def next(self, workspace: Workspace, seed: Callable[[int], None]) -> Any:
         workspace.mark()
         try:
             if self._iterator is None:
-                self._iterator = self._seeded(-1, self._start, workspace)
-            record = self._seeded(self.count, partial(next, self._iterator, _END), workspace)
+                seed(self._key(-1))
+                self._iterator = self._start()
+            seed(self._key(self.count))
+            record = next(self._iterator, _END)
         except Exception as error:
             blame(error, self._stage.locate(self._stage.number(self.count, self._order.lane), 0))
             raise
@@ -196,11 +206,9 @@ class _Running:
         return record
 
     def saved(self) -> Saved:
-        if self._stateful is None:
+        if self._stateful is None or _has_shuffle_buffer(self._stateful):
             return None
         state = self._stateful.state_dict()
-        if "BufferShuffled" in str(state):  # Hugging Face leaves the buffer out of its state, and loses those records.
-            return None
         try:
             return self.count, base64.b64encode(cells.pack(state)).decode()
         except cells.Unstorable:
@@ -222,15 +230,13 @@ class _Running:
             self.count = saved[0]
         return iter(iterable) if iterator is None else iterator
 
-    def _seeded(self, index: int, call: Callable[[], Any], workspace: Workspace) -> Any:
-        if not workspace.owns_process:
-            return call()
+    def _key(self, index: int) -> int:
         block, within = divmod(index + 1, _LARGEST_PULL)
         if self._keys[0] != block:
             ids = np.arange(block * _LARGEST_PULL, (block + 1) * _LARGEST_PULL)
             laps = np.full_like(ids, self._order.lap)
             self._keys = block, record_keys(self._seed, f"stream/{self._order.lane}", laps, ids).tolist()
-        return seeded([self._keys[1][within]], lambda once: [once(0)], lambda _: call())[0]
+        return self._keys[1][within]
 
 
 class _Live:
@@ -256,3 +262,13 @@ class _Live:
 
 def _is_stateful(value: object) -> bool:
     return hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+
+
+def _has_shuffle_buffer(part: object) -> bool:
+    """Hugging Face's iterable datasets leave such a buffer out of their state, and would lose its records."""
+    inside = [
+        getattr(part, "_ex_iterable", None),
+        getattr(part, "ex_iterable", None),
+        *getattr(part, "ex_iterables", ()),
+    ]
+    return "BufferShuffled" in type(part).__name__ or any(_has_shuffle_buffer(p) for p in inside if p is not None)

@@ -89,12 +89,7 @@ class LaneFeed(Feed):
         ours = dict.fromkeys(
             lane for at, part in parts for lane in (steps.micro_batch(0, at, part)[0] % lanes).tolist()
         )
-        behind = (
-            [lane for lane in ours if due[lane] - cursors[lane][0] > _WORTH_A_WARNING if lane in cursors]
-            if cursors
-            else []
-        )
-        behind += [lane for lane in ours if lane not in cursors and due[lane]]
+        behind = [n for n in ours if (due[n] - cursors[n][0] > _WORTH_A_WARNING if n in cursors else due[n])]
         if behind and not self._has_warned:
             self._has_warned = True
             warnings.warn(

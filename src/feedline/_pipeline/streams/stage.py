@@ -46,6 +46,10 @@ class Stage(ABC):
         return any(parent.is_endless for parent in self.parents)
 
     @property
+    def may_be_endless(self) -> bool:
+        return self.is_endless or any(parent.may_be_endless for parent in self.parents)
+
+    @property
     def regroups(self) -> bool:
         """Whether it or a stage before it joins records, and so has a remainder at each end of a pass."""
         return any(parent.regroups for parent in self.parents)

@@ -1,0 +1,215 @@
+import itertools
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import feedline as fl
+from tests.jobs import flat
+from tests.streams.pipelines import (
+    DOCUMENTS,
+    LANES,
+    Resumable,
+    StreamJob,
+    by_lane,
+    corpus,
+    is_kept,
+    real_rows,
+    take,
+    tokenised,
+)
+from tests.text.test_packing import pieces
+from tests.workers.processes import first_time
+
+pytestmark = pytest.mark.filterwarnings("ignore:A step of")
+
+
+def ids(steps):
+    return [row["id"] for row in flat(steps)]
+
+
+def numbers(count):
+    return fl.stream(lambda: ({"id": number} for number in range(count)), LANES)
+
+
+@pytest.mark.parametrize("size", [2, 24, 500])
+def test_one_pass_has_every_record_once_in_a_new_order_and_no_empty_step(tmp_path, size):
+    with StreamJob(tokenised(tmp_path).filter(is_kept).select("id").batch(size), shards=2) as job:
+        first, second = list(job.real_steps(1)), list(job.real_steps(2))
+    assert sorted(ids(first)) == sorted(ids(second)) == [n for n in range(300) if n % 3]
+    assert ids(first) != ids(second)
+    assert all(first)
+
+
+def test_a_stream_builds_no_index(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline._sources.indexed.IndexedSource.__len__", None)
+    files = fl.jsonl(corpus(tmp_path)).shuffle(window=2)
+    assert next(iter(fl.mix({"a": files, "b": files}, {"a": 1, "b": 2}).map(lambda row: [2]).pack(4)))[
+        "input_ids"
+    ].all()
+
+
+def test_the_last_batch_ends_the_epoch_and_a_dry_shard_sends_filler():
+    loader = fl.Loader(fl.stream(by_lane, 4).batch(4), shard=(0, 4), workers=0)
+    seen = [(batch["valid"].tolist(), loader.epoch) for batch in loader]
+    assert seen == [([False], 0)] * 8 + [([False], 1)]
+    with pytest.raises(TypeError, match="steps="):
+        len(loader)
+
+
+def test_iteration_gives_a_generators_own_order():
+    assert [record["id"] for record in numbers(21)] == list(range(21))
+    assert [real_rows(batch) for batch in numbers(9).batch(8)] == [[{"id": n} for n in range(8)], [{"id": 8}]]
+
+
+@pytest.mark.parametrize("mode", ["split", "whole"])
+def test_packing_keeps_every_token_in_its_document(mode):
+    stream = fl.stream(lambda: [[], *DOCUMENTS], lanes=1)
+    found = pieces(stream.pack(8, mode))
+    if mode == "split":
+        assert flat(found) == flat(DOCUMENTS)
+        assert set(np.cumsum(list(map(len, found)))) >= set(np.cumsum(list(map(len, DOCUMENTS))))
+    else:
+        assert sorted(found) == sorted(tokens[at : at + 8] for tokens in DOCUMENTS for at in range(0, len(tokens), 8))
+
+
+def test_cycling_packs_have_no_padding(tmp_path):
+    assert all(row["input_ids"][-1] for row in flat(take(tokenised(tmp_path).pack(64).batch(8), steps=9)))
+
+
+def test_token_batches_hold_every_record_within_the_budget(tmp_path):
+    batches = list(tokenised(tmp_path).batch_by_tokens(24))
+    assert max(batch["input_ids"].size for batch in batches) <= 24
+    assert sorted(number for batch in batches for number in batch["id"]) == list(range(300))
+    with pytest.raises(fl.DataError, match=r"\.jsonl, line \d+: 12 tokens"):
+        list(tokenised(tmp_path).batch_by_tokens(11))
+    assert sum(b["attention_mask"].sum() for b in tokenised(tmp_path).batch_by_tokens(1, too_long="truncate")) == 300
+
+
+def test_a_tiny_source_is_sampled_evenly_by_many_lanes():
+    counts = Counter(ids(take(fl.sequence([{"id": n} for n in range(100)]).stream().batch(64), epochs=1, steps=100)))
+    assert len(counts) == 100
+    assert max(counts.values()) - min(counts.values()) <= 2
+
+
+def test_each_step_of_a_mix_has_its_proportions():
+    data = fl.mix({"a": numbers(9).map(lambda _: {"id": 0}), "b": fl.sequence([{"id": 1}])}, {"a": 3, "b": 1})
+    assert {tuple(np.bincount(ids([step]))) for step in take(data.batch(8), 20)} == {(6, 2)}
+
+
+def test_a_changed_mix_goes_on_in_each_source_if_allowed():
+    def batches(weight, **options):
+        sources = {"a": numbers(999), "b": numbers(999).map(lambda row: {"id": -1 - row["id"]})}
+        return fl.mix(sources, {"a": 1, "b": weight}, **options).batch(32)
+
+    with StreamJob(batches(1)) as job:
+        head, state = list(itertools.islice(job.real_steps(1), 2)), job.loaders[0].state_dict()
+    with pytest.raises(fl.StateError, match="weights"):
+        take(batches(3), 2, state=state)
+    assert sorted(ids(head + take(batches(3, may_change=True), 2, state=state))) == list(range(-80, 48))
+
+
+@pytest.mark.parametrize("steps", [None, 5])
+def test_a_filter_that_passes_nothing_raises(steps):
+    with pytest.raises(fl.DataError, match="yields nothing"):
+        take(numbers(20).filter(lambda record: False).batch(8), steps=steps)
+
+
+def test_so_does_one_on_endless_data(monkeypatch):
+    monkeypatch.setattr("feedline._pipeline.streams.chunked._MOST_DROPPED", 1600)
+    for endless in (numbers(20).repeat(), fl.stream(lambda: itertools.count(), 2)):
+        with pytest.raises(fl.DataError, match="passed the stream's filters"):
+            take(endless.filter(lambda record: False).batch(8), steps=5)
+
+
+def test_a_bad_line_is_named_after_a_shuffle_and_dropped_by_skip_errors(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n{"id": 0}\n{oops\n{"id": 2}\n')
+    stream = fl.jsonl(tmp_path / "a.jsonl").stream(2)
+    with pytest.raises(fl.DataError, match=r"a\.jsonl, line 3"):
+        list(stream)
+    with pytest.raises(ZeroDivisionError, match=r"a\.jsonl, line 2"):
+        list(stream.skip_errors().shuffle().map(lambda row: 2 // row["id"]))
+    loader = fl.Loader(stream.shuffle().map(lambda row: 2 // row["id"]).skip_errors().batch(4), workers=0)
+    assert sorted(flat(batch["data"].tolist() for batch in loader)) == [1, 2]
+    assert loader.stats().skipped == 2
+    with pytest.raises(fl.DataError, match="limit=0"):
+        list(stream.skip_errors(0))
+
+
+def test_after_an_exception_the_same_batch_is_tried_again(tmp_path):
+    def flaky(record):
+        if record["id"] == 45 and first_time(tmp_path / "flag"):
+            raise OSError(5, "Input/output error")
+        return record
+
+    batches, found = iter(fl.Loader(numbers(64).map(flaky).batch(8), steps=8, workers=0)), []
+    with pytest.raises(OSError, match="record 45"):
+        found.extend(batch["id"].tolist() for batch in batches)
+    assert flat(found + [batch["id"].tolist() for batch in batches]) == list(range(64))
+
+
+def test_a_resume_uses_the_iterables_own_state_and_reads_it_once_for_all_lanes():
+    starts = []
+
+    class Noting(Resumable):
+        def __iter__(self):
+            starts.append(self.next)
+            return super().__iter__()
+
+    data = fl.stream(Noting, LANES).batch(400)
+    with StreamJob(data, steps=7) as job:
+        list(itertools.islice(job.real_steps(1), 6))
+        state = job.loaders[0].state_dict()
+    assert sorted(ids(take(data, 1, steps=7, state=state))) == list(range(2400, 2800))
+    assert len(starts) == 2
+    assert starts[1] > 1000
+
+
+def test_lanes_without_a_cursor_are_replayed_with_a_warning_and_a_damaged_one_is_refused():
+    data = numbers(64).batch(8)
+    with StreamJob(data, shards=2) as job:
+        next(job.real_steps(1))
+        state = job.loaders[0].state_dict()
+    with pytest.warns(UserWarning, match="4 of this shard's lanes.*gather_state"):
+        assert ids(take(data, epochs=1, state=state)) == list(range(8, 64))
+    state["lanes"]["cursors"]["0"][1] = "damaged"
+    with pytest.raises(fl.StateError, match="'lanes'"):
+        take(data, state=state)
+    with pytest.raises(fl.StateError, match="in 8 lanes"):
+        take(fl.stream(list, 4).batch(8), state=state)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("buffer", [None, 50])
+def test_a_hugging_face_iterable_resumes_exactly(buffer):
+    import datasets
+
+    theirs = datasets.Dataset.from_dict({"id": range(3000)}).to_iterable_dataset(num_shards=3)
+    data = fl.stream(theirs if buffer is None else theirs.shuffle(0, buffer_size=buffer), LANES).batch(400)
+    with StreamJob(data) as job:
+        head, state = list(itertools.islice(job.real_steps(1), 5)), job.loaders[0].state_dict()
+    assert sorted(ids(head + take(data, epochs=1, shards=2, state=state))) == list(range(3000))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A worker")
+def test_killed_workers_change_nothing(tmp_path):
+    def records():
+        for number in range(3000):
+            if number == 2500 and first_time(tmp_path / "generator"):
+                os._exit(1)
+            yield {"id": number}
+
+    def fatal(record):
+        return os._exit(1) if record["id"] == 7 else record
+
+    data = fl.stream(records, LANES).map(fatal).skip_errors().batch(400)
+    assert sorted(ids(take(data, epochs=1, workers=2, executor="process"))) == [n for n in range(3000) if n != 7]
+
+
+def test_what_cannot_be_a_stream_says_why():
+    with pytest.raises(TypeError, match="only once"):
+        fl.stream(iter([1]))
+    with pytest.raises(TypeError, match="lane, lanes"):
+        fl.stream(lambda lane: [])
