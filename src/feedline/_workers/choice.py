@@ -1,5 +1,6 @@
 """Which pool the `executor` argument stands for."""
 
+from abc import ABC, abstractmethod
 from concurrent.futures import Executor
 from typing import Literal
 
@@ -9,6 +10,13 @@ from feedline._workers.pool import Function, Pool
 from feedline._workers.threads import Threads
 
 ExecutorChoice = Literal["thread", "process"] | Executor
+
+
+class PoolExecutor(Executor, ABC):
+    """An executor that brings its own pool, since it can do more than futures show: replace a worker, say."""
+
+    @abstractmethod
+    def _open_pool(self, function: Function, buffers: BufferPool) -> Pool: ...
 
 
 def checked_executor(executor: ExecutorChoice | None) -> ExecutorChoice | None:
@@ -29,6 +37,8 @@ def open_pool(function: Function, executor: ExecutorChoice, workers: int, buffer
         from feedline._workers.processes.pool import Processes
 
         return Processes(function, workers)
+    if isinstance(executor, PoolExecutor):
+        return executor._open_pool(function, buffers)
     from feedline._workers.executor import Borrowed
 
     return Borrowed(function, executor)
