@@ -6,7 +6,19 @@ from feedline._loader.shard import Shard
 from feedline._loader.stats import Stats
 from feedline._pipeline.composing import mix, shared, stream
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.sources import arrow, csv, file_list, files, image_folder, jsonl, lines, parquet, sequence, tar
+from feedline._pipeline.sources import (
+    arrow,
+    csv,
+    file_list,
+    files,
+    image_folder,
+    jsonl,
+    lines,
+    parquet,
+    sequence,
+    tar,
+    write_index,
+)
 from feedline._pipeline.stream import Stream
 from feedline._pipeline.tokens.pad import Pad
 from feedline._pipeline.tokens.tokenize import Tokenize
@@ -40,4 +52,5 @@ __all__ = [
     "shared",
     "stream",
     "tar",
+    "write_index",
 ]

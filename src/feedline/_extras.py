@@ -11,6 +11,7 @@ SUPPORTED = {
     "accelerate": ("1.16", "2"),
     "lightning": ("2.6", "3"),
     "pytorch_lightning": ("2.6", "3"),
+    "obstore": ("0.12", None),
     "deepspeed": ("0.20", "1"),
     "ray": ("2.40", None),
     "nvidia-dali-cuda130": ("2.4", "3"),
@@ -22,7 +23,7 @@ def require(module: str, extra: str, distribution: str | None = None) -> None:
     """Raises `ImportError` with the remedy unless `module`, of this distribution, can be used."""
     if find_spec(module.partition(".")[0]) is None or find_spec(module) is None:
         raise ImportError(f"This part of feedline needs {module}.\nInstall it, or feedline with its `{extra}` extra.")
-    first, beyond = SUPPORTED[name := distribution or module]
+    first, beyond = SUPPORTED.get(name := distribution or module, ("0", None))
     try:
         found = metadata.version(name)
     except metadata.PackageNotFoundError:  # A checkout on the path, or a vendor's build under another name.

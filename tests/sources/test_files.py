@@ -69,7 +69,7 @@ def test_a_cache_folder_among_the_data_is_left_out(root, monkeypatch):
         ("empty", "holds no files"),
         ([], "list of paths is empty"),
         ("", "path is empty"),
-        ("s3://bucket/a", "local paths only"),
+        (["memory://a", "empty"], "both URLs and local paths"),
     ],
 )
 def test_paths_that_name_nothing_are_reported(root, monkeypatch, paths, message):

@@ -31,7 +31,7 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def unpackings(monkeypatch):
     """Makes chunks and windows tiny, and lists a file each time that it is unpacked."""
-    for module, name, size in [(compression, "CHUNK", 64), (unpacked, "CHUNK", 64), (unpacked, "WINDOW", 512)]:
+    for module, name, size in [(compression, "CHUNK", 64), (unpacked, "WINDOW", 512)]:
         monkeypatch.setattr(module, f"{name}_BYTES", size)
     files, unpack = [], compression._gzip
     monkeypatch.setattr(compression, "_gzip", lambda file, packed: files.append(file) or unpack(file, packed))
@@ -110,36 +110,35 @@ def test_skip_errors_does_not_pass_a_file_that_is_gone(tmp_path, monkeypatch):
         list(data.skip_errors())
 
 
-def test_reading_in_order_unpacks_once_and_keeps_nothing_on_disk(tmp_path, unpackings, monkeypatch):
+def test_a_file_larger_than_the_cache_is_unpacked_once_when_read_in_order(tmp_path, cache, unpackings, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE_SIZE", "3kB")
     source = fl.lines(chunks(tmp_path, 2, 1000)).source
     assert len(source) == 2000
     unpackings.clear()
-    monkeypatch.setattr(unpacked, "Spill", None)
+    shelf.shelf.clear()
     for start in range(0, 2000, 40):  # Workers overtake one another a little.
         for ids in (range(start + 20, start + 40), range(start, start + 20)):
             assert numbers(source, ids) == list(ids)
     assert len(unpackings) == 2
+    assert [path.name for path in (cache / "blocks").iterdir()] == ["ledger"]
 
 
-def test_a_shuffle_on_threads_unpacks_twice_at_most_and_leaves_no_file(tmp_path, cache, unpackings):
+def test_a_shuffle_on_threads_reads_what_the_index_unpacked(tmp_path, unpackings):
     source = fl.lines(chunks(tmp_path, 3, 1000)).source
     assert len(source) == 3000
     unpackings.clear()
-    before = sorted(cache.rglob("*"))
     batches = np.random.default_rng(0).permutation(3000).reshape(-1, 30).tolist()
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda ids: numbers(source, ids), batches, timeout=60)) == batches
-    assert len(unpackings) <= 6
-    assert sorted(cache.rglob("*")) == before
+    assert not unpackings
 
 
-def test_open_files_are_bounded(tmp_path, unpackings, monkeypatch):
-    monkeypatch.setattr(shelf, "OPEN_FILES", 4)
+def test_open_blocks_hold_no_files_open(tmp_path):
     source = fl.lines(chunks(tmp_path, 20, 300)).source
     before = psutil.Process().num_fds()
     for ids in np.random.default_rng(0).integers(6000, size=(30, 10)).tolist():
         assert numbers(source, ids) == ids
-    assert psutil.Process().num_fds() <= before + 4 + 1  # One is the index.
+    assert psutil.Process().num_fds() <= before + 1  # One is the index.
 
 
 @pytest.mark.usefixtures("settled")

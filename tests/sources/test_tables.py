@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import feedline as fl
-from feedline._sources.formats import parquet, table
+from feedline._sources.formats import parquet
 from feedline._storage.data_file import DataFile
 from tests.sources.reading import assert_reads, records, written
 
@@ -47,12 +47,9 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("spilled", [False, True])
 @pytest.mark.parametrize("form", FORMS)
-def test_rows_equal_to_pylist(tmp_path, monkeypatch, form, spilled):
-    if spilled:
-        monkeypatch.setattr(table, "_IN_MEMORY_BYTES", 0)
-        monkeypatch.setattr(parquet, "_BATCH_ROWS", 3)
+def test_rows_equal_to_pylist(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(parquet, "_BATCH_ROWS", 3)
     source, data, obstacle = FORMS[form]
     dataset = source(path := written(tmp_path, data))
     assert dataset.source.obstacle.startswith(f"data {obstacle}") if obstacle else dataset.source.obstacle is None

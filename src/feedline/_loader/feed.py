@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any
+from typing import Any, Protocol
 
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
-from feedline._plan.schedule import Position, Schedule, Task
+from feedline._plan.schedule import Position, Task
 from feedline._workers.pool import Function, Job, Pool
 from feedline._workers.workspace import Workspace
 
@@ -15,11 +15,16 @@ _DEPTH_AT_FIRST = 2  # Until a batch has shown its size.
 _QUICK_SECONDS, _SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0005, 0.005, 4
 
 
-class Inline(Feed):
-    """Works in the caller, and reads nothing early."""
+class Plan(Protocol):
+    def tasks(self, position: Position) -> Iterator[Task]:
+        """A shard's tasks from this position on."""
 
-    def __init__(self, schedule: Schedule, function: Function) -> None:
-        self._schedule = schedule
+
+class Inline(Feed):
+    """Works in the caller, and makes nothing early."""
+
+    def __init__(self, plan: Plan, function: Function) -> None:
+        self._plan = plan
         self._function = function
         self._tasks: Iterator[Task] = iter(())
         self._workspace = Workspace()
@@ -27,7 +32,7 @@ class Inline(Feed):
     def take(self, position: Position) -> Made:
         task = next(self._tasks, None)
         if task is None or task.position != position:
-            self._tasks = self._schedule.tasks(position)
+            self._tasks = self._plan.tasks(position)
             task = next(self._tasks)
         made: Made = self._function(task, self._workspace)
         return made
@@ -64,10 +69,8 @@ class InlineWhileQuick(Feed):
 class Prefetch(Feed):
     """Keeps up to `depth` tasks and `max_bytes` with a pool, over the ends of epochs too. A jump discards them."""
 
-    def __init__(
-        self, schedule: Schedule, pool: Pool, finish: Callable[[Task, Job], Any], depth: int, max_bytes: int
-    ) -> None:
-        self._schedule = schedule
+    def __init__(self, plan: Plan, pool: Pool, finish: Callable[[Task, Job], Any], depth: int, max_bytes: int) -> None:
+        self._plan = plan
         self._pool = pool
         self._finish = finish
         self._depth = depth
@@ -79,7 +82,7 @@ class Prefetch(Feed):
     def take(self, position: Position) -> Made:
         if not self._ahead or self._ahead[0][0].position != position:
             self._discard()
-            self._tasks = self._schedule.tasks(position)
+            self._tasks = self._plan.tasks(position)
             self._fill()
         made: Made = self._finish(*self._ahead.popleft())
         self._largest = max(self._largest, made.nbytes, 1)

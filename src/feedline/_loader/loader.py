@@ -270,7 +270,7 @@ class Loader:
         if isinstance(self._data, Dataset):
             return self._staffing.feed(schedule, self._data._batch_maker(), BufferPool(), self._tally)
         root, cursor = self._data._stage if self._steps is None else self._data._stage.cycling(), self._cursor
-        crew = self._staffing.crew(self._data._stages(root), self._tally)
+        crew = self._staffing.crew(schedule, self._data._stages(root), self._tally)
         self._lanes = LaneFeed(
             self._data, root, schedule, crew, lambda: (cursor.progress and cursor.progress.lanes) or {}
         )

@@ -1,10 +1,13 @@
 """The loader's arguments about workers, and the feed that they make."""
 
 import warnings
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-from feedline._loader.feed import Inline, InlineWhileQuick, Prefetch
+from feedline._loader import open_windows
+from feedline._loader.announcing import Announced
+from feedline._loader.feed import Inline, InlineWhileQuick, Plan, Prefetch
 from feedline._loader.stats import Tally
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import BatchMaker
@@ -37,22 +40,33 @@ class Staffing:
             raise ValueError(f"timeout must be a number of seconds above 0, or None, not {self.timeout!r}.")
 
     def feed(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
-        ahead = partial(self._with_workers, schedule, maker, buffers, tally)
+        plan: Plan = schedule
+        if self._works_here:
+            open_windows.require_room(open_windows.of_dataset(maker.reader, maker.order), schedule)
+            plan = Announced(schedule, maker.reader) if maker.reader.remote_bytes else plan
+        ahead = partial(self._with_workers, plan, maker, buffers, tally)
         if maker.only_copies and (self.workers, self.executor, self.prefetch) == (None, None, None):
-            return InlineWhileQuick(Inline(schedule, maker), ahead)
+            return InlineWhileQuick(Inline(plan, maker), ahead)
         return ahead()
 
-    def crew(self, stages: Stages, tally: Tally) -> Crew:
+    def crew(self, schedule: Schedule, stages: Stages, tally: Tally) -> Crew:
         """Processes by default, since parsing a stream's records holds the GIL."""
+        if self._works_here:
+            open_windows.require_room(open_windows.of_stream(stages), schedule)
         staff = self._hire(stages, "process", BufferPool(), tally)
-        return Crew(stages) if staff is None else Crew(stages, *staff)
+        return Crew(stages) if staff is None else Crew(stages, *staff, is_here=self._works_here)
 
-    def _with_workers(self, schedule: Schedule, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
+    @property
+    def _works_here(self) -> bool:
+        """Whether the workers share this machine's block cache. Any other executor may be a cluster."""
+        return isinstance(self.executor, str | ThreadPoolExecutor | ProcessPoolExecutor | None)
+
+    def _with_workers(self, plan: Plan, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
         if (staff := self._hire(maker, "process" if maker.runs_users_code else "thread", buffers, tally)) is None:
-            return Inline(schedule, maker)
+            return Inline(plan, maker)
         pool, supervisor, workers = staff
         max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
-        return Prefetch(schedule, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
+        return Prefetch(plan, pool, supervisor.finish, self.prefetch or 2 * workers + 1, max_bytes)
 
     def _hire(
         self, work: Work, default: ExecutorChoice, buffers: BufferPool, tally: Tally

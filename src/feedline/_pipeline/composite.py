@@ -21,6 +21,14 @@ class Composite(Source):
         return 0
 
     @property
+    def remote_bytes(self) -> float:
+        """As `Stamped.remote_bytes`."""
+        return 0
+
+    def prefetch_picks(self, picks: Picks) -> None:
+        """As `Stamped.prefetch`."""
+
+    @property
     @abstractmethod
     def runs_users_code(self) -> bool: ...
 

@@ -268,7 +268,7 @@ class Dataset(Pipeline):
     def _warn_of_random_reads(self, what: str, remedy: str, level: int = 3) -> None:
         if isinstance(self.source, Blocked) and self.source.obstacle:
             warnings.warn(
-                f"{self.source.obstacle}, so {what} unpacks much of the data for each record.\n"
+                f"{self.source.obstacle}, so {what} reads much of the data for each record.\n"
                 f"Add .cache() to store the records for random access, or {remedy}.",
                 stacklevel=level,
             )

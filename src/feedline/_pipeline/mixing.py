@@ -109,6 +109,14 @@ class Mix(Composite):
                 records[place] = record
         return records
 
+    @property
+    def remote_bytes(self) -> float:
+        return max(part.reader.remote_bytes for part in self.parts.values())
+
+    def prefetch_picks(self, picks: Picks) -> None:
+        for name, _, inner in self._dealt(picks):
+            self.parts[name].reader.prefetch(inner)
+
     def locate_pick(self, pick: Picks) -> str:
         ((name, _, inner),) = self._dealt(pick)
         return f"{self.parts[name].reader.locate(inner, 0)}, in {name!r}"

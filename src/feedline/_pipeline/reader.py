@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from feedline._errors import DataError, printable
 from feedline._pipeline.blame import blame
@@ -15,6 +15,7 @@ from feedline._pipeline.skipping import Guard, SkipErrors
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Order, Picks
 from feedline._sources.source import Source, Stamped
+from feedline._storage import pulse
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,18 @@ class Reader:
         return self._read(len(self.chain.operations), order, picks, run)
 
     def prefetch(self, picks: Picks) -> None:
-        if isinstance(self.source, Stamped):
-            self.source.prefetch(picks.ids)
+        """Starts fetching these records where they are remote, and does not wait."""
+        if not self.remote_bytes:
+            return
+        if self._composite is not None:
+            self._composite.prefetch_picks(picks)
+        else:
+            cast(Stamped, self.source).prefetch(picks.ids)
+
+    @cached_property
+    def remote_bytes(self) -> float:
+        """About the most that is fetched for a record, and 0 if all is local."""
+        return self.source.remote_bytes if isinstance(self.source, Stamped | Composite) else 0
 
     def locate(self, picks: Picks, index: int) -> str:
         if self._composite is not None:
@@ -118,7 +129,7 @@ class Reader:
         if self._composite is not None:
             return self._composite.read_picks(picks, run)
         start = perf_counter()
-        records = self._from_source(picks)
+        records = pulse.heard_by(run.workspace.mark, self._from_source, picks)
         run.charge("read", start)
         return records
 

@@ -1,7 +1,11 @@
-"""The functions that start a pipeline."""
+"""The functions that start a pipeline.
+
+Any path may be a URL. `storage_options` then goes to obstore or fsspec, and `index` names what `write_index` wrote.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,8 @@ from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
 
 Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
+Options = Mapping[str, Any] | None
 
 
 def sequence(obj: Any) -> Dataset:
@@ -35,36 +41,42 @@ def sequence(obj: Any) -> Dataset:
     return Dataset(InMemory(range(len(obj))))._then(GetItem(obj.__getitem__))
 
 
-def files(paths: Path | Iterable[Path]) -> Dataset:
+def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
     """`{"path", "data"}` for each file that a file, a folder, a glob or a list of these names."""
-    return Dataset(Files(paths))
+    return Dataset(Files(paths, storage_options))
 
 
-def image_folder(root: Path) -> Dataset:
+def image_folder(root: Path, *, storage_options: Options = None) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Classes are numbered in sorted order."""
-    return Dataset(ImageFolder(root))
+    return Dataset(ImageFolder(root, storage_options))
 
 
-def file_list(path: Path, root: Path | None = None, *, encoding: str | None = None) -> Dataset:
+def file_list(
+    path: Path, root: Path | None = None, *, encoding: str | None = None, storage_options: Options = None
+) -> Dataset:
     """`{"image", "label", "path"}` for each `name label` line. Names are relative to `root`, or the list's folder.
 
     `encoding` is needed only for a list that is not UTF-8 or UTF-16.
     """
-    return Dataset(FileList(path, root, encoding=encoding))
+    return Dataset(FileList(path, root, encoding=encoding, options=storage_options))
 
 
-def lines(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Dataset:
+def lines(
+    paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
+) -> Dataset:
     """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be gzip or zstd."""
-    return Dataset(IndexedSource(Lines(encoding), paths))
+    return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options))
 
 
-def jsonl(paths: Path | Iterable[Path], *, encoding: str | None = None) -> Dataset:
+def jsonl(
+    paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
+) -> Dataset:
     """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
-    return Dataset(IndexedSource(Jsonl(encoding), paths))
+    return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options))
 
 
 def csv(
-    paths: Path | Iterable[Path],
+    paths: Paths,
     *,
     types: Mapping[str, type] | None = None,
     delimiter: str | None = None,
@@ -72,6 +84,8 @@ def csv(
     names: Iterable[str] | None = None,
     skip_lines: int | None = None,
     encoding: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """A dict for each row. Cells are strings, but for the columns that `types` maps to int, float or bool.
 
@@ -82,28 +96,47 @@ def csv(
         raise TypeError(f'types maps columns to types, as in types={{"label": int}}, not {types!r}.')
     skip_lines = None if skip_lines is None else whole_number("skip_lines", skip_lines, least=0)
     format = Csv(encoding, tuple((types or {}).items()), delimiter, quote, _names("names", names), skip_lines)
-    return Dataset(IndexedSource(format, paths))
+    return Dataset(IndexedSource(format, paths, index, storage_options))
 
 
-def parquet(paths: Path | Iterable[Path], columns: Iterable[str] | None = None) -> Dataset:
+def parquet(
+    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+) -> Dataset:
     """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given."""
     from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths))
+    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options))
 
 
-def arrow(paths: Path | Iterable[Path], columns: Iterable[str] | None = None) -> Dataset:
+def arrow(
+    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+) -> Dataset:
     """Like `parquet`, for Arrow IPC files and streams: Feather, and what Hugging Face's `save_to_disk` writes."""
     from feedline._sources.formats.arrow import Arrow  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths))
+    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options))
 
 
-def tar(paths: Path | Iterable[Path]) -> Dataset:
+def tar(paths: Paths, *, index: Path | None = None, storage_options: Options = None) -> Dataset:
     """`{"__key__", "<extension>": bytes, ...}` for each run of members with one key, as WebDataset groups them."""
     from feedline._sources.formats.tar import Tar  # Imports tarfile and the compressors that it knows.
 
-    return Dataset(IndexedSource(Tar(), paths))
+    return Dataset(IndexedSource(Tar(), paths, index, storage_options))
+
+
+def write_index(
+    data: Dataset, path: Path, *, executor: Executor | None = None, storage_options: Options = None
+) -> None:
+    """Counts the records in the files of `data`, and writes the index that its source takes as `index=`.
+
+    `path` may be a URL, which is reached as the data is unless `storage_options` is given. The files are read on
+    `executor`, such as a Ray cluster's, or else on threads here.
+    """
+    if not (isinstance(data, Dataset) and isinstance(data.source, IndexedSource)):
+        raise TypeError("write_index takes what lines(), jsonl(), csv(), parquet(), arrow() or tar() returns.")
+    if not isinstance(executor, Executor | None):
+        raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
+    data.source.write_index(path, executor, storage_options)
 
 
 def _names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:

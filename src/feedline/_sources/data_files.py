@@ -7,10 +7,9 @@ import re
 from feedline._errors import DataError, printable
 from feedline._sources.files import at_least_one_match
 from feedline._storage import compression
-from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import Pattern
+from feedline._storage.places import AnyWalk
 from feedline._storage.progress import is_first_rank
-from feedline._storage.walk import Walk
 
 log = logging.getLogger("feedline")
 
@@ -26,9 +25,8 @@ _NOT_DATA = re.compile(
 )
 
 
-def data_paths(patterns: tuple[Pattern, ...], suffixes: tuple[str, ...]) -> list[str]:
+def data_paths(walk: AnyWalk, patterns: tuple[Pattern, ...], suffixes: tuple[str, ...]) -> list[str]:
     """Sorted, and each once. Only a folder or a glob that ends in a bare `*` is sifted: other names are meant."""
-    walk = Walk(str(cache_folder()))
     found: set[str] = set()
     for pattern in patterns:
         paths = list(at_least_one_match(walk, pattern))
@@ -50,6 +48,6 @@ def _sift(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list
         log.warning(
             "%s: left out %d of %d files, such as %s, that are not named *%s. A glob reads exactly what it matches.",
             *(printable(str(pattern)), len(paths) - len(usual), len(paths)),
-            *(printable(os.path.relpath(other, pattern.base)), suffixes[0]),
+            *(printable(other.removeprefix(os.path.join(pattern.base, ""))), suffixes[0]),
         )
     return usual or paths

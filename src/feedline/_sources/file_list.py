@@ -7,8 +7,10 @@ from feedline._plan.keys import Ids
 from feedline._sources.columns import Columns
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.data_file import DataFile
 from feedline._storage.paths import PathLike, absolute
-from feedline._storage.stamp import settled_stamp, stamp
+from feedline._storage.places import one_file, stores_of
+from feedline._storage.remote.tree import Options
 from feedline._storage.strings import StringWriter
 
 
@@ -19,18 +21,21 @@ class FileList(ListedSource):
     list that is not UTF-8 or UTF-16.
     """
 
-    def __init__(self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None) -> None:
-        self._path = absolute(path)
-        self._encoding = encoding
-        if not os.path.isfile(self._path):
+    def __init__(
+        self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None, options: Options = None
+    ) -> None:
+        name, file = one_file(path, options)
+        if file is None:
             raise DataError(
-                f"{printable(self._path)}: {'not a regular' if os.path.exists(self._path) else 'no such'} file.\n"
+                f"{printable(name)}: {'not a regular' if os.path.exists(name) else 'no such'} file.\n"
                 "Name a text file of `name label` lines, or use image_folder() for a folder of classes."
             )
-        folder = os.path.dirname(self._path) if root is None else absolute(root)
-        if not os.path.isdir(folder):
+        self._file, self._encoding = file, encoding
+        stores = stores_of([path if root is None else root], options)
+        folder = os.path.dirname(name) if root is None else stores.urls[0] if stores else absolute(root)
+        if not stores and not os.path.isdir(folder):
             raise DataError(f"{printable(folder)}: no such folder.\nSet root= to the folder that the names start from.")
-        super().__init__(folder, origin=self._path, key=[self._path, encoding])
+        super().__init__(folder, origin=name, key=[name, encoding], stores=stores)
 
     def read(self, ids: Ids) -> Columns:
         return self._labelled_images(ids)
@@ -38,12 +43,12 @@ class FileList(ListedSource):
     def _build(self, writer: ArrayWriter) -> Metadata:
         from feedline._sources.list_parser import parse_list  # Imports PyArrow, which only the builder needs.
 
-        before = settled_stamp(self._path)
+        file = self._file if self._file.is_remote else DataFile.at(self._file.path)
         names = StringWriter(writer, "names")
-        for piece in parse_list(self._path, self._encoding):
+        for piece in parse_list(file, self._encoding):
             names.append_encoded(piece.names, piece.name_ends)
             writer.append("labels", piece.labels)
-        return {"fingerprint": fingerprint_of(writer, "labels"), "stamp": before}
+        return {"fingerprint": fingerprint_of(writer, "labels"), "stamp": file.stamp}
 
     def _is_fresh(self, listing: ArrayFile) -> bool:
-        return bool(listing.metadata["stamp"] == stamp(self._path))
+        return tuple(listing.metadata["stamp"]) == self._file.current_stamp()

@@ -7,11 +7,14 @@ from itertools import groupby
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
 from feedline._sources.columns import Columns
-from feedline._sources.folder_listing import FolderListingWriter, folders_are_unchanged
+from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
-from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.cache_folder import cache_folder
-from feedline._storage.paths import EVERYTHING, Paths, Pattern, common_folder, parse_patterns
+from feedline._storage.paths import EVERYTHING, Paths, Pattern, common_folder
+from feedline._storage.places import AnyWalk, explore
+from feedline._storage.remote.tree import Options, RemoteWalk
+from feedline._storage.remote.urls import split
 from feedline._storage.strings import read_strings
 from feedline._storage.walk import Walk
 
@@ -19,34 +22,43 @@ from feedline._storage.walk import Walk
 class Files(ListedSource):
     """`{"path", "data"}` for each file that `paths` names, once each, sorted by relative path."""
 
-    def __init__(self, paths: Paths) -> None:
-        self._patterns = parse_patterns(paths)
+    def __init__(self, paths: Paths, options: Options = None) -> None:
+        self._patterns, walk, stores = explore(paths, options)
         self._root = common_folder(self._patterns)
+        if stores and not split(self._root)[0].partition("://")[2]:
+            raise DataError("files() reads one bucket or host.\nMake a source of each, and mix() them.")
         origin = str(self._patterns[0]) if len(self._patterns) == 1 else self._root
-        super().__init__(self._root, origin=origin, key=self._patterns)
+        self._first_walk: AnyWalk | None = walk
+        super().__init__(self._root, origin=origin, key=self._patterns, stores=stores)
+        self._first_walk = None  # It knows the objects that were named one by one, and is too large to pickle.
 
     def read(self, ids: Ids) -> Columns:
         names = read_strings(self._listing, "names", ids)
-        return Columns({"path": names, "data": self._contents(names)}, len(names))
+        return Columns({"path": names, "data": self._contents(ids, names)}, len(names))
 
     def _build(self, writer: ArrayWriter) -> Metadata:
-        walk = Walk(str(cache_folder()))
+        walk = self._first_walk or self._new_walk()
         matches = heapq.merge(*(at_least_one_match(walk, pattern) for pattern in self._patterns))
-        listing = FolderListingWriter(writer, self._root)
+        listing = FolderListingWriter(writer, self._root, walk)
         listing.add_files(path for path, _ in groupby(matches))
-        listing.finish(walk.stamps)
+        listing.finish()
         return {"fingerprint": fingerprint_of(writer, "sizes")}
 
-    def _is_fresh(self, listing: ArrayFile) -> bool:
-        return folders_are_unchanged(listing, self._root)
+    def _new_walk(self) -> AnyWalk:
+        if not self._stores:
+            return Walk(str(cache_folder()))
+        (walk := RemoteWalk(self._stores)).patterns()
+        return walk
 
 
-def at_least_one_match(walk: Walk, pattern: Pattern) -> Iterator[str]:
+def at_least_one_match(walk: AnyWalk, pattern: Pattern) -> Iterator[str]:
     matches = walk.matches(*pattern)
     first = next(matches, None)
     if first is None:
         problem = (
-            "the folder holds no files, other than hidden ones.\nCorrect the path, or mount the data."
+            "no such object, and none below it.\nCorrect the URL."
+            if pattern.parts == EVERYTHING and isinstance(walk, RemoteWalk)
+            else "the folder holds no files, other than hidden ones.\nCorrect the path, or mount the data."
             if pattern.parts == EVERYTHING
             else "the glob matches no files.\nCorrect it: * stays within one folder, and **/* goes into all below."
         )

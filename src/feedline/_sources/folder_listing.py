@@ -7,18 +7,25 @@ from itertools import islice
 import numpy as np
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter
-from feedline._storage.stamp import Stamp, stamp
+from feedline._storage.places import AnyWalk
+from feedline._storage.remote.tree import RemoteWalk
+from feedline._storage.stamp import stamp
 from feedline._storage.strings import StringWriter, read_strings
+from feedline._storage.walk import size_of
 
 _SAMPLED_FILES = 1000
 _PIECE = 1 << 16
 
 
 class FolderListingWriter:
-    """Writes the names of files below `root`, the sizes of an even sample, and the stamps of their folders."""
+    """Writes the names of files below `root`, the sizes of an even sample, and the stamps of their folders.
 
-    def __init__(self, writer: ArrayWriter, root: str) -> None:
-        self._writer = writer
+    Of remote objects it also writes each one's size and version, which their listing gave.
+    """
+
+    def __init__(self, writer: ArrayWriter, root: str, walk: AnyWalk) -> None:
+        self._writer, self._walk = writer, walk
+        self._versions = StringWriter(writer, "versions")
         self._names = StringWriter(writer, "names")
         self._prefix_length = len(os.path.join(root, ""))
         self._count = 0
@@ -30,15 +37,20 @@ class FolderListingWriter:
         before = self._count
         while piece := list(islice(paths, _PIECE)):
             self._names.append([path[self._prefix_length :] for path in piece])
+            if isinstance(self._walk, RemoteWalk):
+                objects = [self._walk.objects[path] for path in piece]
+                self._versions.append([each.version for each in objects])
+                self._writer.append("objects", np.array([each.size for each in objects], np.int64))
             self._sample += piece[-self._count % self._stride :: self._stride]
             self._count += len(piece)
             while len(self._sample) > _SAMPLED_FILES:
                 self._sample, self._stride = self._sample[::2], self._stride * 2
         return self._count - before
 
-    def finish(self, stamps: dict[str, Stamp]) -> None:
+    def finish(self) -> None:
+        stamps = self._walk.stamps
         self._writer.append("sample", np.arange(0, self._count, self._stride))
-        self._writer.append("sizes", np.array([_size(path) for path in self._sample], np.int64))
+        self._writer.append("sizes", np.array([self._walk.size(path) for path in self._sample], np.int64))
         StringWriter(self._writer, "folders").append(list(stamps))
         self._writer.append("stamps", np.array(list(stamps.values()), np.int64).ravel())
 
@@ -53,11 +65,4 @@ def folders_are_unchanged(listing: ArrayFile, root: str) -> bool:
     if [stamp(folder) for folder in folders] != listing.arrays["stamps"].reshape(-1, 3).tolist():
         return False
     names = read_strings(listing, "names", listing.arrays["sample"])
-    return bool([_size(os.path.join(root, name)) for name in names] == listing.arrays["sizes"].tolist())
-
-
-def _size(path: str) -> int:
-    try:
-        return os.stat(path).st_size
-    except OSError:
-        return -1  # A broken link keeps its place in the order, and is reported when it is read.
+    return bool([size_of(os.path.join(root, name)) for name in names] == listing.arrays["sizes"].tolist())

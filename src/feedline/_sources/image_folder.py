@@ -7,11 +7,13 @@ import numpy as np
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
 from feedline._sources.columns import Columns
-from feedline._sources.folder_listing import FolderListingWriter, folders_are_unchanged
+from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
-from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.cache_folder import cache_folder
-from feedline._storage.paths import EVERYTHING, PathLike, absolute
+from feedline._storage.paths import PathLike, absolute
+from feedline._storage.places import stores_of
+from feedline._storage.remote.tree import Options, RemoteWalk
 from feedline._storage.walk import Walk
 
 _EXTENSIONS = (
@@ -23,14 +25,15 @@ _EXTENSIONS = (
 class ImageFolder(ListedSource):
     """`{"image", "label", "path"}` for each image at any depth below `root/<class>/`, sorted by class, then by path."""
 
-    def __init__(self, root: PathLike) -> None:
-        self._root = absolute(root)
-        if not os.path.isdir(self._root):
+    def __init__(self, root: PathLike, options: Options = None) -> None:
+        stores = stores_of([root], options)
+        self._root = stores.urls[0] if stores else absolute(root)
+        if not stores and not os.path.isdir(self._root):
             raise DataError(
                 f"{printable(self._root)}: {'not a' if os.path.exists(self._root) else 'no such'} folder.\n"
                 "Name the folder that holds one folder a class, or use file_list() for a list of names and labels."
             )
-        super().__init__(self._root, origin=self._root, key=self._root)
+        super().__init__(self._root, origin=self._root, key=self._root, stores=stores)
 
     @property
     def classes(self) -> list[str]:
@@ -41,7 +44,7 @@ class ImageFolder(ListedSource):
         return self._labelled_images(ids)
 
     def _build(self, writer: ArrayWriter) -> Metadata:
-        walk = Walk(self._root, str(cache_folder()))
+        walk = RemoteWalk(self._stores) if self._stores else Walk(self._root, str(cache_folder()))
         classes = walk.subfolders(self._root)
         for name in walk.broken_links(self._root):
             if not name.lower().endswith(_EXTENSIONS):
@@ -54,10 +57,9 @@ class ImageFolder(ListedSource):
                 f"{self._origin}: no class folders.\n"
                 "Put the images in one folder a class, or read them with files() or file_list()."
             )
-        listing = FolderListingWriter(writer, self._root)
+        listing = FolderListingWriter(writer, self._root, walk)
         total = 0
-        for label, name in enumerate(classes):
-            paths = walk.matches(os.path.join(self._root, name), EVERYTHING)
+        for label, paths in enumerate(walk.below_each([os.path.join(self._root, name) for name in classes])):
             count = listing.add_files(path for path in paths if path.lower().endswith(_EXTENSIONS))
             writer.append("labels", np.full(count, label, np.int64))
             total += count
@@ -66,8 +68,5 @@ class ImageFolder(ListedSource):
                 f"{self._origin}: no images in its class folders.\n"
                 f"Images end in one of {' '.join(_EXTENSIONS)}; read other files with files() or file_list()."
             )
-        listing.finish(walk.stamps)
+        listing.finish()
         return {"fingerprint": fingerprint_of(writer, "labels", "sizes", extra=classes), "classes": classes}
-
-    def _is_fresh(self, listing: ArrayFile) -> bool:
-        return folders_are_unchanged(listing, self._root)

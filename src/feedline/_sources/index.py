@@ -1,41 +1,59 @@
-"""How many records each block of some files holds and, but for tables, where each one lies."""
+"""How many records each block of some files holds and, for local text and archives, where each one lies."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._plan.keys import Ids
-from feedline._sources.formats.format import SPAN, Block, Format, Span
+from feedline._sources.file_set import FileSet
+from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
+from feedline._sources.scans import counts
 from feedline._storage.build_together import Addition, Part, build_together
 from feedline._storage.data_file import DataFile
+from feedline._storage.progress import Progress, is_first_rank
+from feedline._storage.room import in_units
+
+log = logging.getLogger("feedline")
 
 PIECE_BYTES = 64 << 20
+BLOCK = np.dtype([(name, "<i8") for name in ("file", "start", "stop", "records", "lines")])
 
-VERSION = 1  # Raise it when the layout changes, or what any format takes for a block or a record.
 _PIECE_FILES = 256
-_BLOCK = np.dtype([(name, "<i8") for name in ("file", "start", "stop", "records", "lines")])
+_PIECES_AT_ONCE, _BLOCKS_AT_ONCE = 4, 8
+_WORTH_PUBLISHING = 10**10
 
 
 class _Share(NamedTuple):
     """The blocks of a file that start in a range of bytes, or else all of them."""
 
-    file: int
+    number: int
+    file: DataFile
     starts: range | None
 
 
 class Index:
-    """Maps the index, after helping to build it if need be. It takes 16 bytes a record, in the page cache."""
+    """Maps the index, after helping to build it if need be. Spans take 16 bytes a record, in the page cache."""
 
-    def __init__(self, format: Format, files: Sequence[DataFile], task: str) -> None:
-        key = [VERSION, repr(format), [(file.path, file.stamp) for file in files]]
-        arrays = build_together("indexes", key, plan=partial(_plan, format, files), task=task).arrays
-        self._files = files
-        self._blocks = arrays["blocks"].view(_BLOCK)
-        self._spans = arrays["spans"].view(SPAN)
+    def __init__(self, data: FileSet, origin: object, plan: Callable[[], Sequence[Part]]) -> None:
+        """`origin` tells it from other indexes of the same files."""
+        key = [VERSION, repr(data.format), origin, [file.identity for file in data.files]]
+        arrays = build_together("indexes", key, plan=plan, task=f"indexing {data.origin}").arrays
+        self._files = data.files
+        self._blocks = arrays["blocks"].view(BLOCK)
+        self.has_spans = "spans" in arrays
+        """If not, it has counts alone, and a block is scanned when it is read."""
+        self._spans = arrays.get("spans", np.empty(0, np.uint8)).view(SPAN)
         self.block_starts: Ids = np.concatenate([[0], np.cumsum(self._blocks["records"])])
         self.block_starts.flags.writeable = False
+
+    @classmethod
+    def of(cls, data: FileSet) -> Self:
+        return cls(data, None, partial(_plan, data))
 
     def __len__(self) -> int:
         return int(self.block_starts[-1])
@@ -49,6 +67,9 @@ class Index:
         blocks = self.block_starts.searchsorted(ids, "right") - 1
         spans = self._spans[ids].tolist() if len(self._spans) else []
         return blocks.tolist(), (ids - self.block_starts[blocks]).tolist(), spans
+
+    def records_in(self, block: int) -> int:
+        return int(self._blocks.item(block)[3])
 
     def files_of(self, blocks: list[int]) -> list[int]:
         return list(self._blocks["file"][blocks].tolist())
@@ -68,33 +89,80 @@ class Index:
         return np.asarray(before - before[files.searchsorted(files)])
 
 
-def _plan(format: Format, files: Sequence[DataFile]) -> list[Part]:
+def count_blocks(data: FileSet, executor: Executor | None) -> NDArray[np.void]:
+    """A `BLOCK` for each block, counted piece by piece on `executor`, or else on threads."""
+    with ThreadPoolExecutor(_PIECES_AT_ONCE, "feedline-index") as threads:
+        jobs = [(executor or threads).submit(_count, data.format, shares) for shares in _pieces(data)]
+        try:
+            with Progress(f"indexing {data.origin}", len(jobs)) as progress:
+                for done, job in enumerate(jobs, 1):
+                    job.result()
+                    progress.update(done)
+            return np.concatenate([job.result() for job in jobs])
+        finally:
+            for job in jobs:
+                job.cancel()
+
+
+def _plan(data: FileSet) -> list[Part]:
+    if data.is_remote and data.size > _WORTH_PUBLISHING and is_first_rank():
+        log.warning(
+            "%s: every machine counts the records in its %s. To spare that, pass index= what write_index() wrote once, "
+            "or call stream().",
+            *(data.origin, in_units(data.size)),
+        )
+    return [partial(_counted if data.is_remote else _scan, data.format, shares) for shares in _pieces(data)]
+
+
+def _pieces(data: FileSet) -> list[list[_Share]]:
     """Cuts large files and gathers small ones, so that a piece is worth its lock and its file."""
     pieces: list[list[_Share]] = [[]]
     size = 0
-    for number, file in enumerate(files):
-        if file.size > PIECE_BYTES and format.is_divisible(file):
-            shares = [_Share(number, range(start, start + PIECE_BYTES)) for start in range(0, file.size, PIECE_BYTES)]
+    for number, file in enumerate(data.files):
+        if file.size > PIECE_BYTES and data.format.may_divide(file):
+            shares = [_Share(number, file, range(at, at + PIECE_BYTES)) for at in range(0, file.size, PIECE_BYTES)]
         else:
-            shares = [_Share(number, None)]
+            shares = [_Share(number, file, None)]
         for share in shares:
             if size >= PIECE_BYTES or len(pieces[-1]) >= _PIECE_FILES:
                 pieces.append([])
                 size = 0
             pieces[-1].append(share)
             size += file.size
-    return [partial(_scan, format, files, shares) for shares in pieces]
+    return pieces
 
 
-def _scan(format: Format, files: Sequence[DataFile], shares: list[_Share]) -> Iterator[Addition]:
+def _blocks(format: Format, share: _Share) -> list[tuple[int, Block]]:
+    blocks = format.blocks(share.file)
+    return [(share.number, block) for block in blocks if share.starts is None or block.start in share.starts]
+
+
+def _scan(format: Format, shares: list[_Share]) -> Iterator[Addition]:
     blocks = []
-    for number, starts in shares:
-        for block in format.blocks(files[number]):
-            if starts is None or block.start in starts:
-                records = lines = 0
-                for found in format.scan(block):
-                    records, lines = records + found.records, lines + found.lines
-                    yield "spans", found.spans.view(np.uint8)
-                blocks.append((number, block.start, block.stop, records, lines))
+    for share in shares:
+        for number, block in _blocks(format, share):
+            records = lines = 0
+            for found in format.scan(block):
+                records, lines = records + found.records, lines + found.lines
+                yield "spans", found.spans.view(np.uint8)
+            blocks.append((number, block.start, block.stop, records, lines))
     yield "spans", np.empty(0, np.uint8)
-    yield "blocks", np.array(blocks, _BLOCK).view(np.uint8)
+    yield "blocks", np.array(blocks, BLOCK).view(np.uint8)
+
+
+def _counted(format: Format, shares: list[_Share]) -> Iterator[Addition]:
+    yield "blocks", _count(format, shares).view(np.uint8)
+
+
+def _count(format: Format, shares: list[_Share]) -> NDArray[np.void]:
+    """Several blocks at a time, since each may wait for a server."""
+
+    def count(number: int, block: Block) -> tuple[int, ...]:
+        return number, block.start, block.stop, *counts(format, block)
+
+    pool = ThreadPoolExecutor(_BLOCKS_AT_ONCE, "feedline-index")
+    try:
+        jobs = [pool.submit(count, *each) for blocks in pool.map(partial(_blocks, format), shares) for each in blocks]
+        return np.array([job.result() for job in jobs], BLOCK)
+    finally:
+        pool.shutdown(cancel_futures=True)

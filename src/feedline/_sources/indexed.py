@@ -1,23 +1,25 @@
 """The source behind every format that has many records in a file."""
 
-import json
-import os
-from functools import cached_property
-from hashlib import blake2b
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from feedline._errors import DataError, printable
+from feedline._errors import printable
 from feedline._plan.keys import Ids
-from feedline._sources.data_files import data_paths
-from feedline._sources.formats.format import Format, MalformedError
-from feedline._sources.index import VERSION, Index
+from feedline._sources import published
+from feedline._sources.file_set import FileSet, Run, digest
+from feedline._sources.formats.format import VERSION, Format, Span
+from feedline._sources.index import Index
+from feedline._sources.scans import scanned
 from feedline._sources.source import Blocked, Unindexed
-from feedline._sources.unindexed import FileBlocks
-from feedline._storage.data_file import DataFile
-from feedline._storage.paths import Paths, common_folder, parse_patterns
+from feedline._sources.unindexed import Slices
+from feedline._storage.data_file import DataChangedError
+from feedline._storage.paths import PathLike, Paths
+from feedline._storage.remote.tree import Options
 
 _SAMPLED_FILES = 32
 
@@ -28,58 +30,62 @@ class IndexedSource(Blocked):
     Making one lists the files. The index is built or mapped when it is first needed, and is left out of a pickle.
     """
 
-    def __init__(self, format: Format, paths: Paths) -> None:
-        patterns = parse_patterns(paths)
-        self._format = format
-        self._root = os.path.join(common_folder(patterns), "")
-        self._origin = str(patterns[0]) if len(patterns) == 1 else self._root
-        self._files = [DataFile.at(path) for path in data_paths(patterns, format.suffixes)]
+    def __init__(self, format: Format, paths: Paths, index: PathLike | None = None, options: Options = None) -> None:
+        self._set = FileSet(format, paths, options)
+        self._options = options
+        self._published = None if index is None else published.find(index, options)
         self._mapped: Index | None = None
 
     def __len__(self) -> int:
         return len(self._index)
 
     def read(self, ids: Ids) -> list[Any]:
-        """Takes each block, or each file where the format allows, once from its start to its end."""
-        index, order = self._index, np.argsort(ids, kind="stable")
-        blocks, rows, spans = index.find(ids[order])
-        records: list[Any] = []
-        try:
-            for _, run in groupby(index.files_of(blocks) if self._format.reads_by_span else blocks):
-                part = slice(len(records), len(records) + len(list(run)))
-                records.extend(self._format.read(index.block(blocks[part.start]), rows[part], spans[part]))
-        except MalformedError as error:
-            raise DataError(f"{printable(self.locate(int(ids[order[len(records)]])))}: {error}") from None
-        return [records[place] for place in np.argsort(order).tolist()]
+        self.prefetch(ids)  # So that the blocks come together also where no loader has announced them.
+        return self._set.read(ids, self._runs, self.locate)
+
+    def prefetch(self, ids: Ids) -> None:
+        if self._set.is_remote:
+            for number in dict.fromkeys(self._index.find(ids)[0]):
+                self._set.prefetch(number, partial(self._index.block, number))
+
+    @property
+    def remote_bytes(self) -> float:
+        return self._set.size / max(len(self), 1) if self._set.is_remote else 0
 
     def locate(self, index: int) -> str:
-        [block], [row], spans = self._index.find(np.array([range(len(self))[index]]))
-        file, span = self._index.block(block).file, spans[0] if spans else None
-        line = self._index.lines_before(block) + (span[2] if span else row)
-        return f"{file.path}, {self._format.place(file, line, span)}"
+        [number], rows, spans = self._index.find(np.array([range(len(self))[index]]))
+        file = self._index.block(number).file
+        span = next(iter(spans if self._index.has_spans else self._scanned(number, rows)), None)
+        line = self._index.lines_before(number) + (span[2] if span else rows[0])
+        return f"{file.path}, {self._set.format.place(file, line, span)}"
 
     def fingerprint(self) -> str:
-        sizes = [file.size for file in self._files]
-        return _digest([self._names(), sizes, self._index.records_by_file()], size=8)
+        return self._set.fingerprint(self._index.records_by_file())
 
     def stamp(self) -> str:
-        """Costs one `stat` a file, and needs no index."""
-        stamps = [(file.stamp, file.current_stamp()) for file in self._files]
-        return _digest([VERSION, repr(self._format), self._names(), stamps], size=16)
+        """Costs one `stat` for each local file, and needs no index."""
+        stamps = [(file.stamp, file.current_stamp()) for file in self._set.files]
+        return digest([VERSION, repr(self._set.format), self._set.names(), stamps], size=16)
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Looks into a few evenly spaced files."""
-        for file in self._files[:: -(-len(self._files) // _SAMPLED_FILES)]:
-            if obstacle := self._format.obstacle(file):
-                return f"{printable(file.path.removeprefix(self._root))} {obstacle}"
+        """Looks into a few evenly spaced files, if they are local."""
+        for file in self._set.files[:: -(-len(self._set.files) // _SAMPLED_FILES)]:
+            if obstacle := "is remote" if file.is_remote else self._set.format.obstacle(file):
+                return f"{printable(file.path.removeprefix(self._set.root))} {obstacle}"
         return None
 
     def block_starts(self) -> Ids:
         return self._index.block_starts
 
+    def room_for(self, blocks: int) -> int:
+        return self._set.room_for(blocks / max(len(self.block_starts()) - 1, 1))
+
     def unindexed(self) -> Unindexed:
-        return FileBlocks(self._format, self._files, self._names())
+        return Slices(self._set)
+
+    def write_index(self, path: PathLike, executor: Executor | None, options: Options) -> None:
+        published.write(self._set, path, executor, self._options if options is None else options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}
@@ -88,12 +94,23 @@ class IndexedSource(Blocked):
     def _index(self) -> Index:
         # Threads that race here share the work as processes do, so there is no lock for a fork to copy.
         if self._mapped is None:
-            self._mapped = Index(self._format, self._files, f"indexing {printable(self._origin)}")
+            self._mapped = published.read(self._set, self._published) if self._published else Index.of(self._set)
         return self._mapped
 
-    def _names(self) -> list[str]:
-        return [file.path.removeprefix(self._root) for file in self._files]
+    def _runs(self, ids: Ids) -> Iterator[Run]:
+        index, done = self._index, 0
+        blocks, rows, spans = index.find(ids)
+        for _, run in groupby(index.files_of(blocks) if index.has_spans and self._set.format.reads_by_span else blocks):
+            part = slice(done, done := done + len(list(run)))
+            found = spans[part] if index.has_spans else self._scanned(blocks[part.start], rows[part])
+            yield index.block(blocks[part.start]), rows[part], found
 
-
-def _digest(value: object, size: int) -> str:
-    return blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()
+    def _scanned(self, number: int, rows: list[int]) -> list[Span]:
+        block, planned = self._index.block(number), self._index.records_in(number)
+        counts, spans = scanned(self._set.format, block, rows)
+        if counts.records != planned:
+            raise DataChangedError(
+                f"{block.file}: a block holds {counts.records} records, and the index says {planned}.\n"
+                "Write the index again with write_index()."
+            )
+        return spans

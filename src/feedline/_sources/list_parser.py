@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import DataError, printable
 from feedline._sources import list_grammar as grammar
+from feedline._storage.data_file import DataFile
 from feedline._storage.text import text_chunks
 
 
@@ -25,11 +26,12 @@ class Piece(NamedTuple):
     labels: NDArray[np.int64]
 
 
-def parse_list(path: str, encoding: str | None) -> Iterator[Piece]:
+def parse_list(file: DataFile, encoding: str | None) -> Iterator[Piece]:
     """The records of a list, at least one, a few MB at a time. Raises at a line that is malformed or in doubt."""
+    path = file.path
     first: list[tuple[int, str]] = []
     last: list[tuple[int, str]] = []
-    for numbers, lines in _record_lines(path, encoding):
+    for numbers, lines in _record_lines(file, encoding):
         bad = _malformed(lines)
         if bad.any():
             raise _error(path, numbers[bad.argmax()], grammar.explain(lines[bad.argmax()].as_py()))
@@ -44,10 +46,10 @@ def parse_list(path: str, encoding: str | None) -> Iterator[Piece]:
             raise _error(path, number, f"{grammar.quote(line)} looks like a title or a total.\n{remedy}")
 
 
-def _record_lines(path: str, encoding: str | None) -> Iterator[tuple[NDArray[np.intp], pa.StringArray]]:
+def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArray[np.intp], pa.StringArray]]:
     """Line numbers and trimmed lines, less blank lines, comments, the header, and the columns that it sets aside."""
-    started, table = False, None
-    for start, chunk in text_chunks(path, encoding=encoding, max_line=grammar.MAX_LINE_BYTES):
+    path, started, table = file.path, False, None
+    for start, chunk in text_chunks(file, encoding=encoding, max_line=grammar.MAX_LINE_BYTES):
         rows = pc.split_pattern(pa.array([chunk], pa.string()), "\n").flatten()
         if (too_long := _lengths(rows) > grammar.MAX_LINE_BYTES).any():
             problem = f"longer than the limit of {grammar.MAX_LINE_BYTES} bytes.\nWrite one `name label` line a file."

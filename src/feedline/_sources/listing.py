@@ -2,7 +2,10 @@
 
 import json
 import os
+import posixpath
+import time
 from abc import abstractmethod
+from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any
 
@@ -10,14 +13,20 @@ from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
 from feedline._sources.columns import Columns
 from feedline._sources.file_bytes import FileBytes
+from feedline._sources.folder_listing import folders_are_unchanged
+from feedline._sources.remote_bytes import Wanted, fetch_early, read_objects
 from feedline._sources.source import Stamped
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
+from feedline._storage.remote.client import Object
+from feedline._storage.remote.tree import Stores
+from feedline._storage.remote.urls import split
 from feedline._storage.stamp import stamp
 from feedline._storage.strings import read_strings
 
-_VERSION = 1  # Raise it when the layout changes, or the rules for what is listed.
+_VERSION = 2  # Raise it when the layout changes, or the rules for what is listed.
 _STAMPED_AT_ONCE = 1 << 16
+_USUAL_BYTES = 128 << 10  # Of an image whose size is not known.
 
 
 class ListedSource(Stamped):
@@ -26,11 +35,13 @@ class ListedSource(Stamped):
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.
     """
 
-    def __init__(self, root: str, *, origin: str, key: object) -> None:
+    def __init__(self, root: str, *, origin: str, key: object, stores: Stores | None) -> None:
         """Names are relative to `root`. `origin` is what messages call the data, and `key` tells it from other data."""
         self._prefix = os.path.join(root, "")
         self._origin = printable(origin)
         self._key = key
+        self._stores = stores
+        self._asked = time.time()
         self._mapped: ArrayFile | None = self._open()
         self._length = len(self._mapped.arrays["names.offsets"]) - 1
         self._fingerprint: str = self._mapped.metadata["fingerprint"]
@@ -39,27 +50,47 @@ class ListedSource(Stamped):
     def _build(self, writer: ArrayWriter) -> Metadata:
         """Write the listing. The metadata must hold its "fingerprint"."""
 
-    @abstractmethod
     def _is_fresh(self, listing: ArrayFile) -> bool:
-        """Whether the data is as it was when listed. Every rank asks this, so it must be cheap."""
+        """Whether the data is as it was when listed. Every rank asks this, so it must be cheap.
+
+        Nothing short of listing a bucket again tells that, so only ranks that ask at the same time share a listing.
+        """
+        if self._stores:
+            return bool(listing.metadata["finished"] >= self._asked)
+        return folders_are_unchanged(listing, self._prefix)
 
     def __len__(self) -> int:
         return self._length
 
     def locate(self, index: int) -> str:
         index = range(len(self))[index]
-        return self._contents(read_strings(self._listing, "names", slice(index, index + 1))).paths[0]
+        return self._paths(read_strings(self._listing, "names", slice(index, index + 1)))[0]
 
     def fingerprint(self) -> str:
         return self._fingerprint
 
     def stamp(self) -> str:
-        """Costs one `stat` a file."""
+        """Costs one `stat` for each local file."""
         digest = blake2b(self._fingerprint.encode(), digest_size=16)
+        if self._stores:
+            versions = self._listing.arrays.get("versions")
+            digest.update(self._era.encode() if versions is None or not len(versions) else versions.data)
+            return digest.hexdigest()
         for start in range(0, len(self), _STAMPED_AT_ONCE):
             names = read_strings(self._listing, "names", slice(start, start + _STAMPED_AT_ONCE))
-            digest.update(json.dumps([stamp(path) for path in self._contents(names).paths]).encode())
+            digest.update(json.dumps([stamp(path) for path in self._paths(names)]).encode())
         return digest.hexdigest()
+
+    def prefetch(self, ids: Ids) -> None:
+        if self._stores:
+            fetch_early(self._wanted(ids, read_strings(self._listing, "names", ids)))
+
+    @property
+    def remote_bytes(self) -> float:
+        if not self._stores:
+            return 0
+        sizes = self._listing.arrays.get("sizes")
+        return _USUAL_BYTES if sizes is None else max(float(sizes.mean()), 1)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}
@@ -67,10 +98,35 @@ class ListedSource(Stamped):
     def _labelled_images(self, ids: Ids) -> Columns:
         names = read_strings(self._listing, "names", ids)
         labels = self._listing.arrays["labels"][ids]
-        return Columns({"image": self._contents(names), "label": labels, "path": names}, len(names))
+        return Columns({"image": self._contents(ids, names), "label": labels, "path": names}, len(names))
 
-    def _contents(self, names: list[str]) -> FileBytes:
-        return FileBytes([name if name[0] == "/" else self._prefix + name for name in names])
+    def _paths(self, names: list[str]) -> list[str]:
+        if self._stores:
+            origin, folder = split(self._prefix)
+            keys = (posixpath.normpath(posixpath.join("/", folder, name)) for name in names)
+            return [origin + key for key in keys]
+        return [name if name[0] == "/" else self._prefix + name for name in names]
+
+    def _contents(self, ids: Ids, names: list[str]) -> Sequence[bytes]:
+        return read_objects(self._wanted(ids, names)) if self._stores else FileBytes(self._paths(names))
+
+    def _wanted(self, ids: Ids, names: list[str]) -> list[Wanted]:
+        assert self._stores is not None
+        found = [self._stores.find(url) for url in self._paths(names)]
+        if "objects" not in self._listing.arrays:
+            return [Wanted(store, key, None, self._era) for store, key in found]
+        listed = zip(
+            self._listing.arrays["objects"][ids].tolist(), read_strings(self._listing, "versions", ids), strict=True
+        )
+        return [
+            Wanted(store, key, Object(key, size, version), version or self._era)
+            for (store, key), (size, version) in zip(found, listed, strict=True)
+        ]
+
+    @property
+    def _era(self) -> str:
+        """Stands for the version of the objects that have none of their own in the listing."""
+        return repr(self._listing.metadata["finished"])
 
     @property
     def _listing(self) -> ArrayFile:
@@ -87,11 +143,11 @@ class ListedSource(Stamped):
 
     def _open(self, fingerprint: str | None = None) -> ArrayFile:
         # Machines that share a home folder may each have their own data at the same path.
-        key = [_VERSION, os.uname().nodename, type(self).__name__, self._key]
+        key = [_VERSION, os.uname().nodename, type(self).__name__, self._key, self._stores and self._stores.endpoints]
         return build_once(
             "listings",
             key,
-            build=self._build,
+            build=lambda writer: self._build(writer) | {"finished": time.time()},
             is_fresh=lambda listing: listing.metadata["fingerprint"] == fingerprint or self._is_fresh(listing),
             task=f"listing {self._origin}",
         )

@@ -43,6 +43,11 @@ class Stamped(Source):
     def prefetch(self, ids: Ids) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
 
+    @property
+    def remote_bytes(self) -> float:
+        """About what is fetched for a record. It is 0 for local data, which needs no `prefetch`."""
+        return 0
+
 
 class Blocked(Stamped, InBlocks):
     """Records that lie in blocks, the units that are fetched or unpacked whole: files, row groups or byte ranges."""
@@ -51,6 +56,10 @@ class Blocked(Stamped, InBlocks):
     @abstractmethod
     def obstacle(self) -> str | None:
         """Why single records are dear to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
+
+    @abstractmethod
+    def room_for(self, blocks: int) -> int:
+        """About how many bytes of the block cache this many open blocks take."""
 
     @abstractmethod
     def unindexed(self) -> "Unindexed":
@@ -72,6 +81,10 @@ class Unindexed(Source):
     @abstractmethod
     def name(self, block: int) -> str:
         """Its file, ready to print."""
+
+    @abstractmethod
+    def room_for(self, blocks: int) -> int:
+        """About how many bytes of the block cache this many open blocks take."""
 
     def prefetch(self, ids: Ids) -> None:
         """Starts fetching the blocks of these records, and does not wait."""

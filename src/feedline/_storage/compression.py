@@ -30,9 +30,13 @@ def compression_of(file: DataFile) -> str | None:
         raise DataError(f"{file}: a Git LFS pointer, not the data.\nRun `git lfs pull`.")
     if kind not in (None, "gzip", "zstd"):
         raise DataError(f"{file}: packed with {kind}, which is not read.\nUnpack it, or pack it with gzip or zstd.")
-    if file.size < 4 and file.path.endswith(SUFFIXES):
+    if file.size < 4 and is_named_packed(file):
         raise _damaged(file, "it is too short to be compressed")
     return kind
+
+
+def is_named_packed(file: DataFile) -> bool:
+    return file.path.lower().endswith(SUFFIXES)
 
 
 def unpack(file: DataFile) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from feedline._errors import DataError, printable
 from feedline._storage.ranges import Range, Ranges
@@ -23,7 +23,9 @@ class DataFile(Ranges):
 
     path: str
     size: int
-    stamp: tuple[int, ...]
+    stamp: tuple[int | str, ...]
+
+    is_remote: ClassVar[bool] = False
 
     @classmethod
     def at(cls, path: str) -> Self:
@@ -40,16 +42,34 @@ class DataFile(Ranges):
     def __str__(self) -> str:
         return printable(self.path)
 
-    def current_stamp(self) -> tuple[int, ...]:
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Stands for these bytes in a cache's keys."""
+        return self.path, self.stamp
+
+    @property
+    def version(self) -> str:
+        """What every machine knows these bytes by, if there is such a thing: an ETag."""
+        return ""
+
+    def within(self, *extents: Range) -> Self:
+        """The same file, for reading mostly these ranges. Only of a remote file does that change what is fetched."""
+        return self
+
+    def whole(self) -> Self:
+        """The same file, for reading all of it."""
+        return self
+
+    def prefetch(self) -> None:
+        """Starts fetching what is to be read of a remote file, and does not wait."""
+
+    def current_stamp(self) -> tuple[int | str, ...]:
         """Empty if the file is gone."""
         return tuple(stamp(self.path) or ())
 
     def require_unchanged(self) -> None:
         if self.current_stamp() != self.stamp:
-            raise DataChangedError(
-                f"{self}: the file has changed, or gone, since the dataset was made.\n"
-                "Make the dataset again, and leave its files alone while they are read."
-            )
+            raise changed(self.path)
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         try:
@@ -70,6 +90,13 @@ class DataFile(Ranges):
                 return file.read_buffer()
         finally:
             self.require_unchanged()
+
+
+def changed(path: str) -> DataChangedError:
+    return DataChangedError(
+        f"{printable(path)}: the file has changed, or gone, since the dataset was made.\n"
+        "Make the dataset again, and leave its files alone while they are read."
+    )
 
 
 def read_at(descriptor: int, start: int, stop: int) -> bytes:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import NamedTuple
 
 from feedline._errors import DataError, printable
+from feedline._storage.remote.urls import is_url, parse_url
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
@@ -24,11 +26,13 @@ class Pattern(NamedTuple):
 
 def absolute(path: PathLike) -> str:
     """`path` with `~` expanded, in a form that survives a change of working folder. Links keep their names."""
-    name = os.path.expanduser(os.fsdecode(path))
+    name = os.path.expanduser(os.fsdecode(path).removeprefix("file://"))
     if not name:
         raise DataError('The path is empty.\nName a file or a folder; "." is the working folder.')
-    if "://" in name:
-        raise DataError(f"{printable(name)}: this source reads local paths only.\nMount or download the data.")
+    if is_url(name):
+        raise DataError(
+            f"{printable(str(parse_url(name)))}: this must be a local path.\nName one on a disk or a mount."
+        )
     # After a link, ".." leads to the parent of its target, which only the file system knows.
     before, dots, after = f"{name}/".rpartition("/../")
     return os.path.abspath(os.path.join(os.path.realpath(before + dots), after) if dots else name)
@@ -45,7 +49,9 @@ def parse_patterns(paths: Paths) -> tuple[Pattern, ...]:
 
 def common_folder(patterns: Iterable[Pattern]) -> str:
     """The folder that the matches' relative paths start from."""
-    return os.path.commonpath({base if parts else os.path.dirname(base) for base, parts in patterns})
+    folders = {base if parts else os.path.dirname(base) for base, parts in patterns}
+    levels = zip(*(folder.split("/") for folder in folders), strict=False)  # `commonpath` would spoil a URL's "//".
+    return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/"
 
 
 def _parse(path: str) -> Pattern:

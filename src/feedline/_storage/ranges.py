@@ -27,9 +27,13 @@ class Ranges(ABC):
             yield chunk
             start += len(chunk)
 
-    def open(self, size: int | None = None) -> BinaryIO:
-        """A stream that holds nothing which needs closing. With a `size`, it can seek from the end."""
-        return io.BufferedReader(_Stream(self, size), 1 << 16)
+    def open(self) -> BinaryIO:
+        """A stream that holds nothing which needs closing."""
+        return io.BufferedReader(_Stream(self, None), 1 << 16)
+
+    def open_exact(self, size: int) -> io.RawIOBase:
+        """A stream that reads no more than it is asked for, and can seek from the end."""
+        return _Stream(self, size)
 
 
 def read_together(source: Ranges, ranges: Sequence[Range]) -> list[bytes]:

@@ -1,25 +1,26 @@
 """Text files of any encoding and line ending, read as UTF-8 in bounded memory."""
 
+import io
 from collections.abc import Iterator
 
 from feedline._errors import DataError, printable
+from feedline._storage.data_file import DataFile
 from feedline._storage.encoding import detect_encoding
 
 _CHUNK_CHARACTERS = 1 << 22
 
 
-def text_chunks(path: str, *, encoding: str | None, max_line: int) -> Iterator[tuple[int, bytes]]:
+def text_chunks(source: DataFile, *, encoding: str | None, max_line: int) -> Iterator[tuple[int, bytes]]:
     """Runs of whole lines, a few MB each, as UTF-8 with "\\n" for every line end, after their first line's number.
 
     To bound memory, a run ends inside a line that is longer than `max_line` characters. The caller must reject those.
     """
-    with open(path, "rb") as raw:
-        head = raw.read(4096)
+    path, head = source.path, source.read(0, 4096)
     codec = detect_encoding(head, encoding)
     if "\0" in head.decode(codec, "replace"):
         raise DataError(f"{printable(path)}: not a text file.\nUnpack it, or save it as plain text.")
     line = 1
-    with open(path, encoding=codec, errors="surrogateescape") as file:
+    with io.TextIOWrapper(source.open(), encoding=codec, errors="surrogateescape") as file:
         try:
             while text := file.read(_CHUNK_CHARACTERS) + file.readline(max_line + 1):
                 # Files that were joined with `cat` keep their byte-order marks.

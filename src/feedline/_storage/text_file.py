@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from feedline._errors import DataError
@@ -11,9 +11,9 @@ from feedline._storage.compression import compression_of, unpack
 from feedline._storage.data_file import DataFile
 from feedline._storage.encoding import detect_encoding
 from feedline._storage.ranges import CHUNK_BYTES, Ranges
-from feedline._storage.unpacked import Shelved, Unpacker, for_one_pass
+from feedline._storage.unpacked import Unpacked, Unpacker
 
-_USUAL_HEAD_BYTES = 1 << 16
+USUAL_HEAD_BYTES = 1 << 16
 _BINARY = re.compile(r"PAR1\x15|(?:[^\n\0]{0,512}\0){2}")  # Parquet, or two zero bytes early in the first line.
 
 # Bytes that do not decode become a lone surrogate, which is not valid UTF-8 either. So just their record fails.
@@ -31,14 +31,19 @@ class TextFile:
 
     def head(self) -> bytes:
         """The start of the text, from which a format tells its layout."""
-        return _head(for_one_pass(self.content))[self.start :]
+        return _head(self.content)[self.start :]
+
+
+def text_file(file: DataFile, encoding: str | None) -> TextFile:
+    """Reads the first 64 kB, or 1 MB of long lines, once in a process."""
+    text = _text_file(file, encoding)
+    return replace(text, content=file) if file.is_remote and not text.obstacle else text  # With these extents.
 
 
 @lru_cache(maxsize=1 << 14)
-def text_file(file: DataFile, encoding: str | None) -> TextFile:
-    """Reads the first 64 kB, or 1 MB of long lines."""
-    is_packed = compression_of(file) is not None
-    head = _head(Unpacker(lambda: unpack(file)) if is_packed else file)
+def _text_file(file: DataFile, encoding: str | None) -> TextFile:
+    is_packed, unpacked = compression_of(file) is not None, Unpacked(file)
+    head = _head(file if not is_packed else unpacked if unpacked.is_cached else Unpacker(lambda: unpack(file)))
     codec = codecs.lookup(detect_encoding(head[:4096], encoding)).name.removesuffix("-sig")
     text = head.decode(codec, "replace")
     if _BINARY.match(text):
@@ -48,14 +53,14 @@ def text_file(file: DataFile, encoding: str | None) -> TextFile:
     ends_in_returns = "\n" not in text and "\r" in text[: CHUNK_BYTES // 8]
     start = len(codecs.BOM_UTF8) if text.startswith("\ufeff") else 0
     if codec == "utf-8" and not ends_in_returns:
-        return TextFile(Shelved(unpack, file), start, "is compressed") if is_packed else TextFile(file, start, None)
+        return TextFile(unpacked, start, "is compressed") if is_packed else TextFile(file, start, None)
     obstacle = "has carriage returns for line ends" if ends_in_returns else f"is in {codec.upper()}, not UTF-8"
-    return TextFile(Shelved(_recode, file, (codec, ends_in_returns)), start, obstacle)
+    return TextFile(Unpacked(file, _recode, (codec, ends_in_returns)), start, obstacle)
 
 
 def _head(content: Ranges) -> bytes:
-    head = content.read(0, _USUAL_HEAD_BYTES)
-    return head if head.count(b"\n") >= 8 or len(head) < _USUAL_HEAD_BYTES else content.read(0, CHUNK_BYTES)
+    head = content.read(0, USUAL_HEAD_BYTES)
+    return head if head.count(b"\n") >= 8 or len(head) < USUAL_HEAD_BYTES else content.read(0, CHUNK_BYTES)
 
 
 def _recode(file: DataFile, codec: str, ends_in_returns: bool) -> Iterator[bytes]:

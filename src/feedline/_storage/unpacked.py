@@ -3,91 +3,87 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from feedline._storage import block_cache
+from feedline._storage.compression import unpack
 from feedline._storage.data_file import DataFile
-from feedline._storage.ranges import CHUNK_BYTES, Range, Ranges
-from feedline._storage.shelf import shelf
-from feedline._storage.spill import Spill
+from feedline._storage.ranges import Range, Ranges
+from feedline._storage.room import NoRoomError
+from feedline._storage.shelf import Held, shelf
 
 WINDOW_BYTES = 16 << 20
 
+_too_large: set[tuple[block_cache.Key, int]] = set()
+
 
 class Unpacker(Ranges):
-    """Unpacks as far as it is asked, for one thread.
+    """Unpacks as far as it is asked, for one thread, and keeps the latest bytes. A read behind those starts again."""
 
-    A first pass keeps only a window of the latest bytes, which serves reads that are in order or nearly so. A read
-    behind the window starts again, and from then on all is kept, on disk. So no order costs more than two passes.
-    """
-
-    def __init__(self, unpack: Callable[[], Iterator[bytes]], keeps_all: bool = False) -> None:
+    def __init__(self, unpack: Callable[[], Iterator[bytes]]) -> None:
         self._unpack = unpack
-        self._start_again(keeps_all)
-
-    @property
-    def memory_bytes(self) -> int:
-        return len(self._window) + (0 if self._has_ended else CHUNK_BYTES)
-
-    @property
-    def disk_bytes(self) -> int:
-        return self._spill.size if self._spill else 0
+        self._start_again()
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         return [self._read(start, stop) for start, stop in ranges]
 
-    def _start_again(self, keeps_all: bool) -> None:
-        self._chunks = self._unpack()
-        self._keeps_all = keeps_all
-        self._spill: Spill | None = None
-        self._window = bytearray()
-        self._window_start = 0
-        self._has_ended = False
-        self._advance()
-        if len(self._window) < CHUNK_BYTES:
-            self._advance()  # A small file ends here, which frees its decompressor.
+    def _start_again(self) -> None:
+        self._chunks, self._window, self._start = self._unpack(), bytearray(), 0
 
     def _read(self, start: int, stop: int) -> bytes:
-        if start < self._window_start and not self._keeps_all:
-            self._start_again(keeps_all=True)
-        while not self._has_ended and self._window_start + len(self._window) < stop:
-            self._retire(start)
-            self._advance()
-        early = self._spill.between(start, min(stop, self._window_start)) if self._spill else b""
-        return early + self._window[max(start - self._window_start, 0) : max(stop - self._window_start, 0)]
-
-    def _advance(self) -> None:
-        chunk = next(self._chunks, None)
-        self._has_ended = chunk is None
-        self._window += chunk or b""
-
-    def _retire(self, wanted: int) -> None:
-        """Make room in the window, and lose nothing from `wanted` on."""
-        if not self._keeps_all:
-            count = max(min(len(self._window) - WINDOW_BYTES, wanted - self._window_start), 0)
-        elif len(self._window) >= CHUNK_BYTES:
-            self._spill = self._spill or Spill()
-            count = self._spill.write(self._window)
-        else:
-            return
-        del self._window[:count]
-        self._window_start += count
+        if start < self._start:
+            self._start_again()
+        while self._start + len(self._window) < stop and (chunk := next(self._chunks, None)) is not None:
+            retired = max(min(len(self._window) - WINDOW_BYTES, start - self._start), 0)
+            del self._window[:retired]
+            self._start += retired
+            self._window += chunk
+        return bytes(self._window[start - self._start : stop - self._start])
 
 
 @dataclass(frozen=True)
-class Shelved(Ranges):
-    """`unpack(file, *options)`, through the one `Unpacker` that all the threads of a process share."""
+class Unpacked(Ranges):
+    """`unpack(file, *options)`, made once a machine, in the block cache.
 
-    unpack: Callable[..., Iterator[bytes]]
+    What is larger than the whole cache is unpacked by each process as it reads, which suits only reading in order.
+    """
+
     file: DataFile
+    unpack: Callable[..., Iterator[bytes]] = unpack
     options: tuple[object, ...] = ()
+
+    @property
+    def is_cached(self) -> bool:
+        return block_cache.holds(self._key)
+
+    def entry(self) -> block_cache.Entry:
+        return block_cache.entry(self._key, lambda sink: sink.writelines(self._chunks()))
+
+    def size(self) -> int:
+        if (entry := self._entry_if_it_fits()) is None:
+            return sum(map(len, self._chunks()))
+        with entry:
+            return entry.size
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         self.file.require_unchanged()
-        with shelf.use(self, self.unpacker) as unpacker:
+        if entry := self._entry_if_it_fits():
+            with entry:
+                return entry.read_ranges(ranges)
+        with shelf.use(self, lambda: Held(Unpacker(self._chunks), WINDOW_BYTES)) as held:
+            unpacker: Unpacker = held.value
             return unpacker.read_ranges(ranges)
 
-    def unpacker(self, keeps_all: bool = False) -> Unpacker:
-        return Unpacker(lambda: self.unpack(self.file, *self.options), keeps_all)
+    @property
+    def _key(self) -> block_cache.Key:
+        return self.unpack.__name__, self.file.identity, self.options
 
+    def _chunks(self) -> Iterator[bytes]:
+        return self.unpack(self.file.whole(), *self.options)
 
-def for_one_pass(source: Ranges) -> Ranges:
-    """The same bytes, for a scan that must not disturb what readers have unpacked."""
-    return source.unpacker() if isinstance(source, Shelved) else source
+    def _entry_if_it_fits(self) -> block_cache.Entry | None:
+        capacity = block_cache.capacity()
+        if self.file.size <= capacity and (self._key, capacity) not in _too_large:
+            try:
+                return self.entry()
+            except NoRoomError:
+                _too_large.add((self._key, capacity))
+        return None

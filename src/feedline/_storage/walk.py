@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from feedline._errors import DataError, printable
+from feedline._storage.data_file import DataFile
+from feedline._storage.paths import EVERYTHING
 from feedline._storage.stamp import Stamp, settled_stamp
 
 _Globs = set[tuple[str, ...]]
@@ -31,7 +33,7 @@ class Walk:
         return sorted(
             name
             for name, is_folder in self._entries(folder)
-            if is_folder and not _is_junk(name) and _identity(os.path.join(folder, name)) not in self._avoid
+            if is_folder and not is_junk(name) and _identity(os.path.join(folder, name)) not in self._avoid
         )
 
     def broken_links(self, folder: str) -> list[str]:
@@ -39,12 +41,21 @@ class Walk:
         return [
             name
             for name, is_folder in self._entries(folder)
-            if not (is_folder or _is_junk(name) or os.path.exists(os.path.join(folder, name)))
+            if not (is_folder or is_junk(name) or os.path.exists(os.path.join(folder, name)))
         ]
 
     def matches(self, base: str, parts: tuple[str, ...]) -> Iterator[str]:
         """The sorted paths of the files that match a `Pattern`. Folders that cannot hold a match are not read."""
         return self._descend(base, _with_empty_stars({parts}), self._avoid) if parts else iter([base])
+
+    def below_each(self, folders: list[str]) -> Iterator[Iterator[str]]:
+        return (self.matches(folder, EVERYTHING) for folder in folders)
+
+    def file(self, path: str) -> DataFile:
+        return DataFile.at(path)
+
+    def size(self, path: str) -> int:
+        return size_of(path)
 
     def _descend(self, folder: str, globs: _Globs, avoid: frozenset[tuple[int, int]]) -> Iterator[str]:
         avoid |= {_identity(folder)}
@@ -75,15 +86,30 @@ class Walk:
         return sorted(entries, key=lambda entry: entry[0] + os.sep * entry[1])
 
 
+def size_of(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return -1  # A broken link keeps its place in the order, and is reported when it is read.
+
+
+def is_match(relative: str, parts: tuple[str, ...]) -> bool:
+    """Whether a walk would find the file at this path."""
+    globs = _with_empty_stars({parts})
+    for name in relative.split("/"):
+        globs = _after(name, globs - {()})
+    return () in globs
+
+
 def _after(name: str, globs: _Globs) -> _Globs:
     """What is left to match of each glob whose first part takes `name`."""
-    junk = _is_junk(name)
+    junk = is_junk(name)
     return _with_empty_stars(
         {
             glob if glob[0] == "**" else glob[1:]
             for glob in globs
             # As in a shell, junk matches only a part that asks for it.
-            if (name == glob[0] or fnmatchcase(name, glob[0])) and (not junk or _is_junk(glob[0]))
+            if (name == glob[0] or fnmatchcase(name, glob[0])) and (not junk or is_junk(glob[0]))
         }
     )
 
@@ -94,7 +120,7 @@ def _with_empty_stars(globs: _Globs) -> _Globs:
     return globs | _with_empty_stars(rests) if rests else globs
 
 
-def _is_junk(name: str) -> bool:
+def is_junk(name: str) -> bool:
     return name.startswith(".") or name.lower() in _JUNK
 
 

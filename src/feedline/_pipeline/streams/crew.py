@@ -71,9 +71,20 @@ class Stages(Work):
 class Crew:
     """With no pool, each errand is done in the caller when its result is asked for."""
 
-    def __init__(self, stages: Stages, pool: Pool | None = None, finish: Supervisor | None = None, workers: int = 0):
+    def __init__(
+        self,
+        stages: Stages,
+        pool: Pool | None = None,
+        finish: Supervisor | None = None,
+        workers: int = 0,
+        is_here: bool = True,
+    ):
         self.stages, self.workers = stages, workers
+        self.is_here = is_here
+        """Whether the workers are on this machine, and so gain from what it fetches."""
         self.seconds: Counter[str] = Counter()
+        self.busy = 0.0
+        """Seconds of work in all, where `seconds` has those since the last batch."""
         self.skipped: list[Skip] = []
         self.notes: dict[Any, Any] = {}
         """What a stage keeps for all its lanes, under a key of its own."""

@@ -17,6 +17,7 @@ from feedline._plan.keys import Ids
 from feedline._plan.lanes import Lanes
 from feedline._plan.order import AsStored, Order, Picks
 from feedline._sources.source import ROW_BITS, Unindexed
+from feedline._storage import pulse
 from feedline._workers.workspace import Workspace
 
 _NEARLY_THROUGH = 0.75  # Of a window, at which the next one is fetched.
@@ -59,7 +60,8 @@ class FromPlan(Reading):
                 return None
             taken += len(positions)
             picks = self.order.resolve(Picks.at(positions, lane.lap))
-            self.reader.prefetch(picks)
+            if lane.crew.is_here:
+                self.reader.prefetch(picks)
             return self._chunk(picks, lane), range(taken - len(positions) + 1, taken + 1)
 
         return supply
@@ -99,7 +101,7 @@ class FromBlocks(Reading):
     def work(self, order: Any, workspace: Workspace, stages: Stages) -> Any:
         if not isinstance(order, _Count):
             return super().work(order, workspace, stages)
-        return [(workspace.mark(), self.blocks.count(block))[1] for block in order.blocks]  # type: ignore[func-returns-value]
+        return [pulse.heard_by(workspace.mark, self.blocks.count, block) for block in order.blocks]
 
     def locate_in(self, order: Any, place: int, stages: Stages) -> str:
         if isinstance(order, _Count):
@@ -150,7 +152,8 @@ class _Windows:
     def _fetch(self, window: int) -> None:
         if window not in self._counting and window < len(self._route.edges) - 1:
             blocks = self._route.blocks[self._parts(window)]
-            self._stage.blocks.prefetch(blocks << ROW_BITS)
+            if self._lane.crew.is_here:
+                self._stage.blocks.prefetch(blocks << ROW_BITS)
             self._counting[window] = self._lane.crew.submit(self._stage, _Count(blocks.tolist()))
 
     def _counted(self) -> tuple[Ids, Ids]:

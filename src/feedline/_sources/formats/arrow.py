@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from feedline._errors import DataError
 from feedline._sources.formats.format import Block, Found
-from feedline._sources.formats.table import Batches, Held, TableFormat, buffer_of, hold
+from feedline._sources.formats.table import Batches, TableFormat, buffer_of
 from feedline._storage.compression import compression_of, refuse_bomb
 from feedline._storage.data_file import DataFile
+from feedline._storage.shelf import Held
 
 _STREAM = -1  # The start of the block that is a whole stream.
 
@@ -26,14 +26,16 @@ class Arrow(TableFormat):
     def obstacle(self, file: DataFile) -> str | None:
         if compression_of(file):
             return "is compressed"
-        with self._parsing(file):
-            buffer = buffer_of(file)
-            first = next((batch for block in self.blocks(file)[:1] for batch in self._batches(block, buffer)), None)
-            return None if first is None or _lies_in(buffer, first) else "has compressed record batches"
+        return "has compressed record batches" if self._has_packed_batches(file) else None
+
+    def unpacked_bytes(self, file: DataFile) -> int:
+        if self._has_packed_batches(file):
+            return super().unpacked_bytes(file)
+        return int(buffer_of(file).value.size) if compression_of(file) else 0
 
     def blocks(self, file: DataFile) -> list[Block]:
         with self._parsing(file):
-            reader = _open(file, buffer_of(file))
+            reader = _open(file, buffer_of(file).value)
             self._require_columns(file, reader.schema.names)
             if isinstance(reader, pa.ipc.RecordBatchStreamReader):
                 return [Block(file, _STREAM, 0)]
@@ -41,27 +43,35 @@ class Arrow(TableFormat):
 
     def scan(self, block: Block) -> Iterator[Found]:
         with self._parsing(block.file):
-            buffer, rows, size = buffer_of(block.file), 0, 0
+            buffer, rows, size = buffer_of(block.file).value, 0, 0
             for batch in self._batches(block, buffer):
                 batch.validate(full=True)  # Offsets that point astray would crash the reader.
                 rows, size = rows + len(batch), size + batch.get_total_buffer_size()
                 refuse_bomb(block.file, buffer.size, size)
         yield Found(rows, rows)
 
-    def _decode(self, block: Block, is_repeat: bool) -> Held:
-        buffer = buffer_of(block.file)
-        batches = (batch for batch in self._batches(block, buffer) if len(batch))
-        first = next(batches)
-        if not _lies_in(buffer, first):
-            return hold(chain([first], batches), is_repeat)
-        mapped = Batches([first, *batches])
-        return Held(mapped, mapped.overhead, buffer.size if compression_of(block.file) else 0)
+    def _decode(self, block: Block) -> Held:
+        whole = buffer_of(block.file)
+        if (first := self._first(block, whole.value)) is None or not _lies_in(whole.value, first):
+            return self._stored(block, lambda: self._batches(block, whole.value))
+        batches = Batches(self._batches(block, whole.value))
+        return Held(batches, batches.overhead, whole.mapped)
+
+    def _has_packed_batches(self, file: DataFile) -> bool:
+        with self._parsing(file):
+            blocks, buffer = self.blocks(file), buffer_of(file).value
+            first = self._first(blocks[0], buffer) if blocks else None
+            return first is not None and not _lies_in(buffer, first)
+
+    def _first(self, block: Block, buffer: pa.Buffer) -> pa.RecordBatch | None:
+        return next((batch for batch in self._batches(block, buffer) if len(batch)), None)
 
     def _batches(self, block: Block, buffer: pa.Buffer) -> Iterator[pa.RecordBatch]:
         reader = _open(block.file, buffer)
         if self.columns:
+            self._require_columns(block.file, reader.schema.names)
             reader = _open(block.file, buffer, sorted(map(reader.schema.names.index, self.columns)))
-        for batch in reader if block.start == _STREAM else [reader.get_batch(block.start)]:
+        for batch in reader if block.start == _STREAM else map(reader.get_batch, range(block.start, block.stop)):
             yield batch.select(self.columns) if self.columns else batch
 
 

@@ -12,7 +12,6 @@ from feedline._sources.formats.csv_layout import Layout, find_layout, fits, spli
 from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
 from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
 from feedline._storage.data_file import DataFile
-from feedline._storage.unpacked import for_one_pass
 
 _FOUND_AT_ONCE = 1 << 13
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -49,7 +48,7 @@ class Csv(TextFormat):
 
     def scan(self, block: Block) -> Iterator[Found]:
         text, layout = self._text(block.file), _layout(self, block.file)
-        stream = for_one_pass(text.content).open()
+        stream = text.content.open()
         stream.seek(text.start)
         rows = self._rows(block.file, stream, layout)
         while batch := list(islice(rows, _FOUND_AT_ONCE)):
@@ -57,7 +56,7 @@ class Csv(TextFormat):
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         delimiter, names, _ = _layout(self, block.file)
-        for record in self._bytes(block.file, spans):
+        for record in self._bytes(block, spans):
             try:
                 cells = next(split_rows([decode(record)], delimiter, self.quote))
             except csv.Error:

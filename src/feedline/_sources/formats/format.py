@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges, read_together
+from feedline._storage.unpacked import Unpacked
+
+VERSION = 2  # Raise it when an index's layout changes, or what any format takes for a block or a record.
 
 SPAN = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])
 Span = tuple[int, int, int]
@@ -53,9 +56,18 @@ class Format(ABC):
     reads_by_span: ClassVar[bool] = False
     """Whether `read` needs only the file and the spans, so that one call can serve all of a file's blocks."""
 
-    def is_divisible(self, file: DataFile) -> bool:
-        """Whether its blocks are ranges of bytes, which are worth scanning in several processes."""
+    @property
+    def layout(self) -> str:
+        """Those of its options that decide what a record is."""
+        return repr(self)
+
+    def may_divide(self, file: DataFile) -> bool:
+        """Whether its name and size let its blocks be ranges of bytes, which several processes can scan."""
         return False
+
+    def slice_size(self, file: DataFile) -> int:
+        """The bytes of this file that a stream takes for a block, from its name and size alone."""
+        return file.size
 
     def blocks(self, file: DataFile) -> list[Block]:
         """From the size, and at most the first bytes or a footer."""
@@ -73,9 +85,22 @@ class Format(ABC):
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         """These records of the block, in rising order. Raises `MalformedError` on reaching a bad one."""
 
+    def fetch(self, block: Block) -> None:
+        """Starts fetching what `scan` and `read` will need of a remote block."""
+        if not Unpacked(block.file).is_cached:
+            self._narrowed(block).prefetch()
+
+    @abstractmethod
+    def unpacked_bytes(self, file: DataFile) -> int:
+        """About what its blocks take in the block cache once unpacked, or 0 if they are read as they lie."""
+
     def place(self, file: DataFile, line: int, span: Span | None) -> str:
         """Where the record lies that has `line` lines before it in its file."""
         return f"line {line + 1}"
+
+    def _narrowed(self, block: Block) -> DataFile:
+        """The block's file, for reading the block."""
+        return block.file
 
 
 def cut_out(content: Ranges, spans: Sequence[Span], limit: int) -> Iterator[bytes]:

@@ -11,7 +11,6 @@ from feedline._sources.formats.format import Found
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import CHUNK_BYTES
 from feedline._storage.text_file import TextFile
-from feedline._storage.unpacked import for_one_pass
 
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
@@ -56,7 +55,7 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
     """The items of an array if `opener` is "[", else the objects of a row of them."""
     structure, position, line, was_between = Structure(), text.start, 0, np.ones(1, np.bool_)
     starts = lines = np.empty(0, np.int64)  # They keep a record that has begun for the chunk in which it ends.
-    for chunk in for_one_pass(text.content).chunks(text.start):
+    for chunk in text.content.chunks(text.start):
         places, values, before, after = structure.follow(chunk)
         line_ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
         is_comma = values == ord(",")

@@ -25,18 +25,15 @@ class Jsonl(Lines):
 
     suffixes = (".jsonl", ".ndjson", ".json", ".jsonlines", ".jl")
 
-    def is_divisible(self, file: DataFile) -> bool:
-        return super().is_divisible(file) and self._opener(file) is None
-
     def scan(self, block: Block) -> Iterator[Found]:
-        if block.start == 0 and (opener := self._opener(block.file)):
+        if block.start == 0 and (opener := self._opener(self._narrowed(block))):
             return scan_values(block.file, self._text(block.file), opener)
         return self._scan_lines(block, keeps_blank=False)
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         from msgspec.json import decode as parse_quickly
 
-        for record in self._bytes(block.file, spans):
+        for record in self._bytes(block, spans):
             if len(record) > MAX_DEPTH and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
                 _refuse_depth(record)
             try:
@@ -44,6 +41,9 @@ class Jsonl(Lines):
             except ValueError:  # It is stricter than `json`, which takes NaN, 1e999 and lone surrogates.
                 value = _parse(record)
             yield value
+
+    def _is_in_plain_lines(self, file: DataFile) -> bool:
+        return super()._is_in_plain_lines(file) and self._opener(file) is None
 
     def _opener(self, file: DataFile) -> str | None:
         """What starts a file that is one array, or a row of indented objects. None if a line is a record."""

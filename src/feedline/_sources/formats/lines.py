@@ -8,14 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._sources.formats.format import Block, Found, Span
-from feedline._sources.formats.text import TextFormat, decode
+from feedline._sources.formats.text import TextFormat, decode, head_of
+from feedline._storage.compression import is_named_packed
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import CHUNK_BYTES, Ranges
-from feedline._storage.unpacked import for_one_pass
+from feedline._storage.text_file import USUAL_HEAD_BYTES
 
 BLOCK_BYTES = 8 << 20
 
 _OVERRUN = 1 << 14  # Most often enough to reach the end of a block's last line.
+_MARGIN = 1 << 16  # What is fetched with a remote block, of the next one.
 _BLANK = b" \t\r\n\x1a\xef\xbb\xbf"  # With DOS's end of file, and the bytes of a byte-order mark.
 _IS_BLANK = np.isin(np.arange(256), list(_BLANK))
 
@@ -26,11 +28,14 @@ class Lines(TextFormat):
 
     reads_by_span = True
 
-    def is_divisible(self, file: DataFile) -> bool:
-        return file.size > BLOCK_BYTES and self._text(file).content is file
+    def may_divide(self, file: DataFile) -> bool:
+        return file.size > BLOCK_BYTES and not is_named_packed(file)
+
+    def slice_size(self, file: DataFile) -> int:
+        return BLOCK_BYTES if self.may_divide(file) else file.size
 
     def blocks(self, file: DataFile) -> list[Block]:
-        if not self.is_divisible(file):
+        if not (self.may_divide(file) and self._is_in_plain_lines(head_of(file))):
             return super().blocks(file)
         return [Block(file, start, min(start + BLOCK_BYTES, file.size)) for start in range(0, file.size, BLOCK_BYTES)]
 
@@ -38,17 +43,25 @@ class Lines(TextFormat):
         return self._scan_lines(block, keeps_blank=True)
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
-        for line in self._bytes(block.file, spans):
+        for line in self._bytes(block, spans):
             yield {"text": decode(line).removesuffix("\r")}
 
+    def _is_in_plain_lines(self, file: DataFile) -> bool:
+        return self._text(file).obstacle is None
+
+    def _narrowed(self, block: Block) -> DataFile:
+        if (block.start, block.stop) == (0, block.file.size):
+            return block.file
+        return block.file.within((block.start - 1, block.stop + _MARGIN), (0, USUAL_HEAD_BYTES))
+
     def _scan_lines(self, block: Block, keeps_blank: bool) -> Iterator[Found]:
-        text = self._text(block.file)
-        content, limit = for_one_pass(text.content), block.stop if block.stop < block.file.size else 1 << 62
+        text = self._text(self._narrowed(block))
+        content, limit = text.content, block.stop if block.stop < block.file.size else 1 << 62
         start = _next_line(content, block) if block.start else text.start
         position, before, is_blank_so_far = start, 0, True
         while start < limit:
             # `start` is that of the line which is not yet ended. It may lie in an earlier chunk.
-            size = min(CHUNK_BYTES, limit - position + _OVERRUN) if position < limit else CHUNK_BYTES
+            size = min(CHUNK_BYTES, abs(limit - position) + _OVERRUN)
             chunk = content.read(position, position + size)
             if not chunk and start == position:
                 return

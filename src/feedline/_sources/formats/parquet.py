@@ -8,12 +8,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline._sources.formats.format import Block, Found
-from feedline._sources.formats.table import Held, TableFormat, buffer_of, hold
-from feedline._storage.compression import compression_of, refuse_bomb
+from feedline._sources.formats.table import TableFormat, buffer_of
+from feedline._storage import block_cache
+from feedline._storage.compression import compression_of, is_named_packed, refuse_bomb
 from feedline._storage.data_file import DataFile
-from feedline._storage.ranges import CHUNK_BYTES
-from feedline._storage.shelf import shelf
+from feedline._storage.ranges import CHUNK_BYTES, Range
+from feedline._storage.shelf import Held, shelf
 
+SLICE_BYTES = 64 << 20
+
+_TAIL_BYTES = 1 << 16  # What PyArrow reads first, hoping for the whole footer.
+_NEAR = 1 << 13
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 4096
 _FOOTER_GROWTH = 8  # About how much larger a footer is once it is parsed.
@@ -27,6 +32,9 @@ class Parquet(TableFormat):
     def obstacle(self, file: DataFile) -> str | None:
         return "is Parquet, which is decoded a row group at a time"
 
+    def slice_size(self, file: DataFile) -> int:
+        return file.size if is_named_packed(file) else SLICE_BYTES
+
     def blocks(self, file: DataFile) -> list[Block]:
         with self._parsing(file):
             footer = _footer(file)
@@ -34,27 +42,61 @@ class Parquet(TableFormat):
             return [Block(file, group, group + 1) for group in range(footer.num_row_groups)]
 
     def scan(self, block: Block) -> Iterator[Found]:
-        group = _footer(block.file).row_group(block.start)
-        refuse_bomb(block.file, block.file.size, group.total_byte_size)
-        yield Found(group.num_rows, group.num_rows)
+        for group in _groups(block):
+            refuse_bomb(block.file, block.file.size, group.total_byte_size)
+            yield Found(group.num_rows, group.num_rows)
 
-    def _decode(self, block: Block, is_repeat: bool) -> Held:
-        footer = _footer(block.file)
-        group = footer.row_group(block.start)
-        size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _BATCH_ROWS)
+    def fetch(self, block: Block) -> None:
+        if not block_cache.holds(self._decoded_key(block)):
+            super().fetch(block)
+
+    def _narrowed(self, block: Block) -> DataFile:
+        """To the chunks of the columns asked for, with neighbours joined."""
+        if not block.file.is_remote or compression_of(_ends(block.file)):
+            return block.file
+        prefixes, extents = tuple(f"{name}." for name in self.columns or ()) or "", list[Range]()
+        chunks = (group.column(number) for group in _groups(block) for number in range(group.num_columns))
+        for start, stop in sorted(
+            _extent(chunk) for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)
+        ):
+            extents.append((extents.pop()[0] if extents and start - extents[-1][1] <= _NEAR else start, stop))
+        return block.file.within(*extents) if block.file.size > _TAIL_BYTES else _ends(block.file)
+
+    def _decode(self, block: Block) -> Held:
+        return self._stored(block, lambda: self._batches(block))
+
+    def _batches(self, block: Block) -> Iterator[pa.RecordBatch]:
+        footer, file = _footer(block.file), self._narrowed(block)
+        self._require_columns(file, footer.schema.to_arrow_schema().names)
+        file.prefetch()
         # The loader has its own threads. A buffer makes PyArrow read page by page, and not whole columns.
-        reader = pq.ParquetFile(_open(block.file), metadata=footer, buffer_size=CHUNK_BYTES, pre_buffer=False)
-        batches = reader.iter_batches(size, [block.start], self.columns and list(self.columns), use_threads=False)
-        return hold(batches, is_repeat)
+        reader = pq.ParquetFile(_open(file), metadata=footer, buffer_size=CHUNK_BYTES, pre_buffer=False)
+        for number, group in enumerate(_groups(block), block.start):
+            size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _BATCH_ROWS)
+            yield from reader.iter_batches(size, [number], self.columns and list(self.columns), use_threads=False)
+
+
+def _groups(block: Block) -> list[Any]:
+    return list(map(_footer(block.file).row_group, range(block.start, block.stop)))
+
+
+def _extent(chunk: Any) -> Range:
+    start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+    return start, start + chunk.total_compressed_size
+
+
+def _ends(file: DataFile) -> DataFile:
+    """The file, for reading its magic and its footer."""
+    return file.within((file.size - _TAIL_BYTES, file.size), (0, 32))
 
 
 def _open(file: DataFile) -> Any:
-    return pa.BufferReader(buffer_of(file)) if compression_of(file) else file.open(file.size)
+    return pa.BufferReader(buffer_of(file).value) if compression_of(_ends(file)) else file.open_exact(file.size)
 
 
 def _footer(file: DataFile) -> Any:
-    def make(_: bool) -> Held:
-        footer = pq.read_metadata(_open(file))
+    def make() -> Held:
+        footer = pq.read_metadata(_open(_ends(file)))
         return Held(footer, footer.serialized_size * _FOOTER_GROWTH)
 
     with shelf.use((_footer, file), make) as held:

@@ -1,33 +1,27 @@
 """What Parquet and Arrow share: a block is decoded to record batches once, and rows are taken from those."""
 
+import io
+import os
 from abc import abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, chain
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from feedline._errors import DataError, printable
 from feedline._sources.formats.format import SKIP, Block, Format, MalformedError, Span
-from feedline._storage.compression import compression_of, unpack
+from feedline._storage import block_cache
+from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
-from feedline._storage.shelf import shelf
-from feedline._storage.spill import Spill
+from feedline._storage.shelf import Held, shelf
+from feedline._storage.unpacked import Unpacked
 
-_IN_MEMORY_BYTES = 32 << 20
-_IN_MEMORY_AGAIN_BYTES = 1 << 20  # A block that is needed again is being read at random, and disk holds more of them.
+_SINK_BYTES = 1 << 20
 _COLUMN_BYTES = 512  # About what PyArrow's objects take for one column of one batch.
-
-
-class Held(NamedTuple):
-    """Something on the shelf, and what it costs."""
-
-    value: Any
-    memory_bytes: int = 0
-    disk_bytes: int = 0
 
 
 @dataclass(frozen=True)
@@ -38,15 +32,26 @@ class TableFormat(Format):
 
     title: ClassVar[str]
 
+    @property
+    def layout(self) -> str:
+        return type(self).__name__
+
     @abstractmethod
-    def _decode(self, block: Block, is_repeat: bool) -> Held:
+    def _decode(self, block: Block) -> Held:
         """The block's `Batches`, with only the columns asked for."""
+
+    def unpacked_bytes(self, file: DataFile) -> int:
+        """Judged by the first block. The last is taken for half full."""
+        blocks = self.blocks(file)
+        with self._parsing(file):
+            mapped = self._decode(blocks[0]).mapped if blocks else None
+        return int(mapped[1].st_size * max(len(blocks) - 0.5, 1)) if mapped else 0
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
         with (
             self._parsing(block.file, is_open=True),
-            shelf.use((self, block), lambda is_repeat: self._decode(block, is_repeat)) as held,
+            shelf.use((self, block), lambda: self._decode(block)) as held,
         ):
             batches: Batches = held.value
         yield from batches.rows(rows)
@@ -54,6 +59,23 @@ class TableFormat(Format):
 
     def place(self, file: DataFile, line: int, span: Span | None) -> str:
         return f"row {line}"
+
+    def _decoded_key(self, block: Block) -> block_cache.Key:
+        return "decoded", repr(self), block.file.identity, block.start, block.stop
+
+    def _stored(self, block: Block, decode: Callable[[], Iterator[pa.RecordBatch]]) -> Held:
+        """The batches, which one process of the machine decodes into the block cache and all map."""
+
+        def fill(sink: block_cache.Sink) -> None:
+            batches, buffered = decode(), io.BufferedWriter(sink, _SINK_BYTES)
+            first = next(batches, pa.record_batch([]))
+            with buffered, pa.ipc.new_stream(buffered, first.schema) as writer:
+                for batch in chain([first], batches):
+                    writer.write_batch(batch)
+
+        held = _mapped(block_cache.entry(self._decoded_key(block), fill))
+        batches = Batches(pa.ipc.open_stream(held.value))
+        return Held(batches, batches.overhead, held.mapped)
 
     def _require_columns(self, file: DataFile, names: list[str]) -> None:
         if missing := [name for name in self.columns or () if name not in names]:
@@ -98,35 +120,21 @@ class Batches:
             first += count
 
 
-def hold(batches: Iterator[pa.RecordBatch], is_repeat: bool) -> Held:
-    """Decoded batches: in memory while they are few, else mapped from a spill."""
-    kept, size = [], 0
-    for batch in batches:
-        kept.append(batch)
-        size += batch.get_total_buffer_size()
-        if size > (_IN_MEMORY_AGAIN_BYTES if is_repeat else _IN_MEMORY_BYTES):
-            spill = Spill()
-            with pa.ipc.new_stream(spill, batch.schema) as writer:
-                for each in chain(kept, batches):
-                    writer.write_batch(each)
-            mapped = Batches(pa.ipc.open_stream(pa.py_buffer(spill.map())))
-            return Held(mapped, mapped.overhead, spill.size)
-    return Held(held := Batches(kept), held.overhead + size)
+def buffer_of(file: DataFile) -> Held:
+    """The whole file as a mapped buffer: from the block cache if it is remote, or inside gzip or zstd."""
 
-
-def buffer_of(file: DataFile) -> pa.Buffer:
-    """The whole file, mapped: from a spill if it is inside gzip or zstd."""
-
-    def make(_: bool) -> Held:
-        if not compression_of(file):
-            return Held(file.map())
-        spill = Spill()
-        spill.writelines(unpack(file))
-        return Held(pa.py_buffer(spill.map()), disk_bytes=spill.size)
+    def make() -> Held:
+        return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else Held(file.map())
 
     file.require_unchanged()
     with shelf.use((buffer_of, file), make) as held:
-        return held.value
+        return held
+
+
+def _mapped(entry: block_cache.Entry) -> Held:
+    # By its descriptor, since its name may be gone already. Unlike Python's, PyArrow's map keeps no file open.
+    with entry, pa.memory_map(f"/dev/fd/{entry.descriptor}") as file:
+        return Held(file.read_buffer(entry.size), mapped=(entry.path, os.fstat(entry.descriptor)))
 
 
 def _to_python(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:

@@ -10,10 +10,10 @@ from typing import IO, Any, Self, cast
 
 from feedline._errors import DataError
 from feedline._sources.formats.format import SKIP, Block, Format, Found, MalformedError, Span, cut_out
-from feedline._storage.compression import compression_of, unpack
+from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges
-from feedline._storage.unpacked import Shelved, for_one_pass
+from feedline._storage.unpacked import Unpacked
 
 MAX_RECORD_BYTES = 1 << 30
 
@@ -30,6 +30,9 @@ class Tar(Format):
 
     def obstacle(self, file: DataFile) -> str | None:
         return compression_of(file) and "is compressed"
+
+    def unpacked_bytes(self, file: DataFile) -> int:
+        return Unpacked(file).size() if compression_of(file) else 0
 
     def scan(self, block: Block) -> Iterator[Found]:
         spans = _spans(block.file)
@@ -58,7 +61,7 @@ class Tar(Format):
 
 
 def _content(file: DataFile) -> Ranges:
-    return Shelved(unpack, file) if compression_of(file) else file
+    return Unpacked(file) if compression_of(file) else file
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, str]]:
@@ -74,7 +77,7 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, s
 def _spans(file: DataFile) -> Iterator[tuple[int, int]]:
     if not file.size:
         raise DataError(f"{file}: the file is empty.\nCopy or download it again, or leave it out.")
-    stream = _Headers(for_one_pass(_content(file)))
+    stream = _Headers(_content(file))
     try:
         # It reads on past an end mark, so that archives joined with `cat` are whole and gzip's checksum is reached.
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), tarinfo=_Strict, ignore_zeros=True, encoding="utf-8")

@@ -4,9 +4,10 @@ import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from feedline._sources.formats.format import Format, MalformedError, Span, cut_out
+from feedline._sources.formats.format import Block, Format, MalformedError, Span, cut_out
 from feedline._storage.data_file import DataFile
-from feedline._storage.text_file import TextFile, text_file
+from feedline._storage.text_file import USUAL_HEAD_BYTES, TextFile, text_file
+from feedline._storage.unpacked import Unpacked
 
 MAX_RECORD_BYTES = 128 << 20
 
@@ -24,11 +25,19 @@ class TextFormat(Format):
     def obstacle(self, file: DataFile) -> str | None:
         return self._text(file).obstacle
 
+    def unpacked_bytes(self, file: DataFile) -> int:
+        content = self._text(head_of(file) if self.may_divide(file) else file).content
+        return content.size() if isinstance(content, Unpacked) else 0
+
     def _text(self, file: DataFile) -> TextFile:
         return text_file(file, self.encoding)
 
-    def _bytes(self, file: DataFile, spans: Sequence[Span]) -> Iterator[bytes]:
-        return cut_out(self._text(file).content, spans, MAX_RECORD_BYTES)
+    def _bytes(self, block: Block, spans: Sequence[Span]) -> Iterator[bytes]:
+        return cut_out(self._text(self._narrowed(block)).content, spans, MAX_RECORD_BYTES)
+
+
+def head_of(file: DataFile) -> DataFile:
+    return file.within((0, USUAL_HEAD_BYTES))
 
 
 def decode(record: bytes) -> str:

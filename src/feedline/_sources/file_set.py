@@ -1,0 +1,75 @@
+"""The files of a source in a format, and what can be done with them whichever way their records are numbered."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, printable
+from feedline._plan.keys import Ids
+from feedline._sources.data_files import data_paths
+from feedline._sources.formats.format import Block, Format, MalformedError, Span
+from feedline._storage import block_cache
+from feedline._storage.background import background
+from feedline._storage.paths import Paths, common_folder
+from feedline._storage.places import explore
+from feedline._storage.remote.tree import Options
+
+Run = tuple[Block, Sequence[int], Sequence[Span]]
+"""Rows of one block in rising order, with their spans if the format has them."""
+
+_MOST_GROWTH = 20  # Of nearly all data, when it is unpacked.
+
+
+class FileSet:
+    """In the order of their relative paths. Making one lists the files, and reads none."""
+
+    def __init__(self, format: Format, paths: Paths, options: Options) -> None:
+        patterns, walk, stores = explore(paths, options)
+        self.format = format
+        self.root = os.path.join(common_folder(patterns), "")
+        self.origin = printable(str(patterns[0]) if len(patterns) == 1 else self.root)
+        self.files = [walk.file(path) for path in data_paths(walk, patterns, format.suffixes)]
+        self.size = sum(file.size for file in self.files)
+        self.is_remote = stores is not None
+
+    def names(self) -> list[str]:
+        return [file.path.removeprefix(self.root) for file in self.files]
+
+    def fingerprint(self, *more: object) -> str:
+        return digest([self.names(), [file.size for file in self.files], *more], size=8)
+
+    def read(self, ids: Ids, runs: Callable[[Ids], Iterator[Run]], locate: Callable[[int], str]) -> list[Any]:
+        """`runs` is given the ids in rising order, so that each block is taken once, from its start to its end."""
+        order, records = np.argsort(ids, kind="stable"), list[Any]()
+        try:
+            for run in runs(ids[order]):
+                records.extend(self.format.read(*run))
+        except MalformedError as error:
+            raise DataError(f"{printable(locate(int(ids[order[len(records)]])))}: {error}") from None
+        return [records[place] for place in np.argsort(order).tolist()]
+
+    def prefetch(self, key: object, find: Callable[[], Block | None]) -> None:
+        """Finds a block and fetches it, both in the background, since either may take a request."""
+
+        def fetch() -> None:
+            if block := find():
+                self.format.fetch(block)
+
+        background.submit((self, key), fetch)
+
+    def room_for(self, share: float) -> int:
+        """About what this share of the blocks takes in the block cache. Only in doubt is one unpacked to tell."""
+        stored = int(self.size * min(share, 1))
+        if stored * _MOST_GROWTH > block_cache.capacity():
+            usual = sorted(self.files, key=lambda file: file.size)[len(self.files) // 2]
+            if usual.size and (unpacked := self.format.unpacked_bytes(usual)):
+                return stored * unpacked // usual.size
+        return stored if self.is_remote else 0
+
+
+def digest(value: object, size: int) -> str:
+    return blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()

@@ -1,0 +1,192 @@
+"""What a machine has fetched, unpacked or scanned, in files that all its processes share.
+
+    the bytes | their length, 8 bytes | their hash, 8 bytes
+
+An entry is written as `<name>.partial` and renamed. That file is also the lock, so others wait for the one process
+that makes it, and take over if it dies. Readers hold no lock: an entry may be removed at any time, and is then made
+again.
+"""
+
+import errno
+import io
+import os
+import struct
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any, Self
+
+from feedline._errors import printable
+from feedline._storage import pulse, room
+from feedline._storage.cache_folder import cache_folder
+from feedline._storage.data_file import read_at
+from feedline._storage.ranges import Range, Ranges
+
+Key = tuple[object, ...]
+"""Plain values whose `repr` stands for all that an entry depends on."""
+Fill = Callable[["Sink"], object]
+
+_VERSION = 1
+_TRAILER = struct.Struct("<QQ")
+_BOOTED = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+_TOUCH_AFTER = 0.02
+_PATIENCE = 600.0  # Seconds in which another process adds nothing to the entry that it holds.
+
+
+class Entry(Ranges):
+    """An open entry, which stays readable if it is removed meanwhile. Use it in a `with`, and briefly."""
+
+    def __init__(self, path: str, descriptor: int, size: int) -> None:
+        self.path, self.descriptor, self.size = path, descriptor, size
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        found = [read_at(self.descriptor, start, min(stop, self.size)) for start, stop in ranges]
+        if os.fstat(self.descriptor).st_size < self.size:
+            raise OSError(errno.EIO, f"{printable(self.path)}: cut short while it was read.\nLeave the cache alone.")
+        return found
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self.descriptor)
+
+
+class Sink(io.RawIOBase):
+    """Takes the bytes of a new entry, and makes room for them first."""
+
+    def __init__(self, folder: str, descriptor: int) -> None:
+        from xxhash import xxh3_64
+
+        self.size, self._hash = 0, xxh3_64()
+        self._folder, self._descriptor = folder, descriptor
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        room.grow(self._folder, self._descriptor, self.size + len(view) + _TRAILER.size)
+        self._put(view)
+        self._hash.update(view)
+        self.size += len(view)
+        pulse.beat()
+        return len(view)
+
+    def finish(self) -> None:
+        if not self.size:
+            self.write(b"")
+        self._put(memoryview(_TRAILER.pack(self.size, self._hash.intdigest())))
+
+    def _put(self, view: memoryview) -> None:
+        done = 0
+        try:
+            while done < len(view):
+                done += os.pwrite(self._descriptor, view[done:], self.size + done)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            remedy = "Free some, lower FEEDLINE_CACHE_SIZE, or set FEEDLINE_CACHE to a larger disk."
+            raise OSError(error.errno, f"{printable(self._folder)}: no room left on the disk.\n{remedy}") from None
+
+
+def entry(key: Key, fill: Fill) -> Entry:
+    """Opens the entry, which one process of the machine first makes with `fill` if it is missing or damaged."""
+    path, pause, seen, since = _path(key), 0.001, None, 0.0
+    while (found := _open(path) or _make(path, fill)) is None:
+        with suppress(FileNotFoundError):
+            if (changed := os.stat(path + room.PARTIAL).st_mtime_ns) != seen:
+                seen, since = changed, time.monotonic()
+                pulse.beat()
+            elif time.monotonic() - since > _PATIENCE:
+                raise TimeoutError(
+                    f"Waited {_PATIENCE:.0f} s for another process to fetch or unpack a block.\n"
+                    f"If it is stuck, end the process that holds {printable(path)}{room.PARTIAL}."
+                )
+        time.sleep(pause := min(1.5 * pause, 0.02))
+    return found
+
+
+def provide(key: Key, fill: Fill) -> None:
+    """Makes the entry, unless it exists or another process is at it."""
+    if not holds(key) and (made := _make(_path(key), fill)):
+        os.close(made.descriptor)
+
+
+def holds(key: Key) -> bool:
+    """Asking counts as a use."""
+    if found := _open(_path(key)):
+        os.close(found.descriptor)
+    return found is not None
+
+
+def capacity() -> int:
+    return room.capacity(_folder(os.environ.get("FEEDLINE_CACHE")))
+
+
+def _open(path: str) -> Entry | None:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        return None
+    status = os.fstat(descriptor)
+    found = Entry(path, descriptor, status.st_size - _TRAILER.size)
+    size, digest = _TRAILER.unpack(os.pread(descriptor, _TRAILER.size, found.size)) if found.size >= 0 else (0, 0)
+    # Entries are not synced to the disk, so one from before a restart may have lost pages to a power cut.
+    if size != found.size or not digest or (status.st_mtime < _BOOTED and digest != _digest(found)):
+        os.close(descriptor)
+        return None
+    if time.time() - status.st_mtime > _TOUCH_AFTER:
+        with suppress(OSError):
+            os.utime(descriptor)  # Many mounts keep no access times.
+    return found
+
+
+def _make(path: str, fill: Fill) -> Entry | None:
+    """None if another process is at it."""
+    folder, partial = os.path.dirname(path), path + room.PARTIAL
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(partial, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        if not (room.try_lock(descriptor) and room.is_named(descriptor, partial)):
+            return None
+        try:
+            if found := _open(path):
+                return found
+            os.ftruncate(descriptor, 0)
+            fill(sink := Sink(folder, descriptor))
+            sink.finish()
+            with suppress(FileNotFoundError):  # The cache is safe to delete.
+                os.rename(partial, path)
+            return Entry(path, os.dup(descriptor), sink.size)
+        finally:
+            if room.is_named(descriptor, partial):
+                os.unlink(partial)
+    finally:
+        room.release(descriptor)
+
+
+def _digest(found: Entry) -> int:
+    from xxhash import xxh3_64
+
+    digest = xxh3_64()
+    for chunk in found.chunks():
+        digest.update(chunk)
+    return digest.intdigest()
+
+
+def _path(key: Key) -> str:
+    return f"{_folder(os.environ.get('FEEDLINE_CACHE'))}/{_name(key)}"
+
+
+@lru_cache(maxsize=1 << 12)
+def _name(key: Key) -> str:
+    return blake2b(ascii((_VERSION, key)).encode(), digest_size=16).hexdigest()
+
+
+@lru_cache(maxsize=1)
+def _folder(_chosen: str | None) -> str:
+    """Looked up again only when the variable changes, since every read needs it."""
+    return str(cache_folder() / "blocks")

@@ -1,0 +1,40 @@
+"""Where a source's files are: all on disks, or all behind URLs."""
+
+import os
+from collections.abc import Iterable
+
+from feedline._errors import DataError
+from feedline._storage.cache_folder import cache_folder
+from feedline._storage.data_file import DataFile
+from feedline._storage.paths import PathLike, Paths, Pattern, absolute, parse_patterns
+from feedline._storage.remote.tree import Options, RemoteWalk, Stores
+from feedline._storage.remote.urls import is_url
+from feedline._storage.walk import Walk
+
+AnyWalk = Walk | RemoteWalk
+
+
+def stores_of(paths: Iterable[PathLike], options: Options) -> Stores | None:
+    """None if the paths are local."""
+    listed = list(paths)
+    urls = [str(path) for path in listed if is_url(path)]
+    if urls and len(urls) < len(listed):
+        raise DataError("The list of paths has both URLs and local paths.\nMake a source of each, and mix() them.")
+    return Stores(urls, options) if urls else None
+
+
+def explore(paths: Paths, options: Options) -> tuple[tuple[Pattern, ...], AnyWalk, Stores | None]:
+    """The patterns that `paths` stands for, and a walk to find their files with."""
+    listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+    if (stores := stores_of(listed, options)) is None:
+        return parse_patterns(listed), Walk(str(cache_folder())), None
+    walk = RemoteWalk(stores)
+    return walk.patterns(), walk, stores
+
+
+def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
+    """Its name, fit to print, and the file if there is one."""
+    if stores := stores_of([path], options):
+        return stores.urls[0], stores.file(stores.urls[0])
+    name = absolute(path)
+    return name, DataFile.at(name) if os.path.isfile(name) else None

@@ -1,0 +1,155 @@
+"""Finding the objects that URLs name, by the rules for local folders and with no request for each object."""
+
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from feedline._errors import DataError, printable
+from feedline._storage.paths import EVERYTHING, Pattern
+from feedline._storage.remote.client import Object
+from feedline._storage.remote.file import RemoteFile
+from feedline._storage.remote.store import StorageError, Store
+from feedline._storage.remote.urls import HTTP, parse_url, scheme_of, split
+from feedline._storage.stamp import Stamp
+from feedline._storage.walk import is_junk, is_match
+
+T = TypeVar("T")
+Options = Mapping[str, Any] | None
+
+_WORTH_A_LISTING = 16  # Names in one folder.
+_THREADS = 32
+
+
+class Stores:
+    """The stores behind some URLs. Past this point a URL holds no credential: they all stay in here."""
+
+    def __init__(self, urls: Iterable[str], options: Options) -> None:
+        if not isinstance(options, Mapping | None):
+            raise TypeError(f"storage_options must be a dict, not a {type(options).__name__}.")
+        self.urls: list[str] = []
+        self._stores: dict[str, Store] = {}
+        made: dict[tuple[str, ...], Store] = {}
+        for url in map(parse_url, urls):
+            if (access := (url.origin, url.login, url.query)) not in made:
+                made[access] = Store(url, dict(options or {}))
+            if self._stores.setdefault(str(url), made[access]) is not made[access] and url.key:
+                raise DataError(
+                    f"{printable(str(url))}: named twice, with different queries.\nGive each file a path of its own."
+                )
+            self._stores.setdefault(url.origin, made[access])
+            self.urls.append(str(url))
+        self.endpoints = sorted({store.endpoint for store in made.values()})
+        """Buckets of one name may lie behind several."""
+
+    def find(self, url: str) -> tuple[Store, str]:
+        """The store and the key of one of `urls`, or of anything else at their origins."""
+        origin, key = split(url)
+        return self._stores.get(url) or self._stores[origin], key
+
+    def file(self, url: str) -> RemoteFile | None:
+        store, key = self.find(url)
+        return (found := store.stat(key)) and RemoteFile.of(store, found._replace(key=key))
+
+
+class RemoteWalk:
+    """Like `Walk`. It keeps what its listings said, so `file` costs no request."""
+
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self.objects: dict[str, Object] = {}
+        self.stamps: dict[str, Stamp] = {}
+        """Stays empty: a bucket's folders have no times."""
+
+    def patterns(self) -> tuple[Pattern, ...]:
+        """One for each URL. Where many names lie in one folder, a listing tells which are objects."""
+        names = defaultdict(list)
+        for url in self._stores.urls:
+            if not _glob(url):
+                names[posixpath.dirname(url)].append(url)
+        for folder, urls in names.items():
+            if len(urls) >= _WORTH_A_LISTING and scheme_of(folder) not in HTTP and split(urls[0])[1]:
+                try:
+                    self._list(folder, is_deep=False)
+                except StorageError:  # Reading may be allowed where listing is not.
+                    continue
+        unknown = [url for urls in names.values() for url in urls if url not in self.objects]
+        _together(self._stat, unknown)
+        return tuple(_glob(url) or Pattern(url, () if url in self.objects else EVERYTHING) for url in self._stores.urls)
+
+    def matches(self, base: str, parts: tuple[str, ...]) -> Iterator[str]:
+        if not parts:
+            return iter([base])
+        urls = self._list(base, is_deep=len(parts) > 1)
+        return iter(sorted(url for url in urls if is_match(url[len(base) + 1 :], parts)))
+
+    def below_each(self, folders: list[str]) -> Iterator[Iterator[str]]:
+        return iter(_together(lambda folder: self.matches(folder, EVERYTHING), folders))
+
+    def subfolders(self, folder: str) -> list[str]:
+        store, key = self._listable(folder)
+        return sorted(name for name in map(posixpath.basename, store.directly_in(key)[1]) if not is_junk(name))
+
+    def file(self, url: str) -> RemoteFile:
+        return RemoteFile.of(self._stores.find(url)[0], self.objects[url])
+
+    def size(self, url: str) -> int:
+        return self.objects[url].size
+
+    def broken_links(self, folder: str) -> list[str]:
+        return []
+
+    def _stat(self, url: str) -> None:
+        store, key = self._stores.find(url)
+        found, is_http = store.stat(key), scheme_of(url) in HTTP
+        if found and (found.size or is_http or not any(store.directly_in(key))):  # Azure's folders are empty objects.
+            self.objects[url] = found._replace(key=key)
+        elif is_http:
+            raise DataError(
+                f"{printable(url)}: no such file (404).\nCorrect the URL. A web server has no folders or globs."
+            )
+
+    def _list(self, folder: str, is_deep: bool) -> list[str]:
+        store, key = self._listable(folder)
+        listed = store.below(key) if is_deep else store.directly_in(key)[0]
+        listed = [each for each in listed if each.key.startswith(f"{key}/" if key else "")]
+        found = {store.url(each.key): each for each in (_less_markers(store, listed) if is_deep else listed)}
+        self.objects |= found
+        return list(found)
+
+    def _listable(self, folder: str) -> tuple[Store, str]:
+        if scheme_of(folder) in HTTP:
+            raise DataError(f"{printable(folder)}: a web server lists no folders.\nName each file, or use file_list().")
+        return self._stores.find(folder)
+
+
+def _together(request: Callable[[str], T], urls: list[str]) -> list[T]:
+    pool = ThreadPoolExecutor(_THREADS, "feedline-list")
+    try:
+        return list(pool.map(request, urls))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _glob(url: str) -> Pattern | None:
+    origin, key = split(url)
+    parts = key.split("/")
+    first = next((place for place, part in enumerate(parts) if any(mark in part for mark in "*?[")), None)
+    if first is None or scheme_of(url) in HTTP:
+        return None
+    return Pattern("/".join([origin, *parts[:first]]), (*parts[first:], *["*"] * (parts[-1] == "**")))
+
+
+def _less_markers(store: Store, listed: list[Object]) -> list[Object]:
+    """Consoles make a folder as an empty object whose key ends in a slash, and obstore drops that slash."""
+    doubtful = {each.key for each in listed if not each.size}
+    folders = set()
+    for folder in {posixpath.dirname(each.key) for each in listed} if doubtful else ():
+        while folder.strip("/"):
+            folders.add(folder)
+            folder = posixpath.dirname(folder)
+    bare = (key for key in doubtful - folders if "." not in (name := posixpath.basename(key)) and name != "_SUCCESS")
+    for parent in set(map(posixpath.dirname, bare)):
+        folders.update(store.directly_in(parent)[1])
+    return [each for each in listed if each.size or each.key not in folders]

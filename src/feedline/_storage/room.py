@@ -1,0 +1,128 @@
+"""How large the block cache may grow, and the ledger that holds it to that."""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+from contextlib import suppress
+from functools import cache
+
+from feedline._errors import DataError, printable
+
+PARTIAL = ".partial"
+
+_LARGEST_DEFAULT = 200 * 10**9
+_MOST_ENTRIES = 1 << 21  # Each counts for at least this share, or tiny ones would use up the file system's names.
+_KEPT = 0.9  # Clearing out lists the folder, so it makes room for many entries at once.
+_LEDGER = "ledger"
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
+
+
+class NoRoomError(DataError, OSError):
+    """Also an I/O error, because no record is at fault."""
+
+    errno = errno.ENOSPC
+
+
+def capacity(folder: str) -> int:
+    """`FEEDLINE_CACHE_SIZE`, else half of the room that the disk has for the cache, up to 200 GB."""
+    if not (chosen := os.environ.get("FEEDLINE_CACHE_SIZE", "").strip()):
+        return _default(folder)
+    if not (match := _SIZE.fullmatch(chosen)):
+        problem = f"FEEDLINE_CACHE_SIZE is {chosen!r}, which is not a size."
+        raise NoRoomError(f'{problem}\nSet it to bytes, or as in "500GB" or "2TiB".')
+    number, prefix, is_binary = match.groups()
+    return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
+
+
+def in_units(size: float) -> str:
+    """Rounded up, in a form that `FEEDLINE_CACHE_SIZE` takes."""
+    power = min((len(str(int(size))) - 1) // 3, 4)
+    return f"{-(-size * 10 // 1000**power) / 10:g}{('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def grow(folder: str, descriptor: int, size: int) -> None:
+    """Extends an entry that is being written to `size`, first removing those used longest ago if it would not fit.
+
+    The ledger is one number, raised before the bytes are written. So a kill can only leave it too high, which brings
+    the next count of the folder forward.
+    """
+    limit, least = capacity(folder), capacity(folder) // _MOST_ENTRIES
+    if size > limit:
+        raise NoRoomError(
+            f"{printable(folder)}: one block takes more than the {in_units(limit)} that the block cache may hold.\n"
+            "Raise FEEDLINE_CACHE_SIZE, or store the data in smaller files or row groups."
+        )
+    ledger = os.open(os.path.join(folder, _LEDGER), os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(ledger, fcntl.LOCK_EX)
+        before, written = os.fstat(descriptor).st_size, os.pread(ledger, 8, 0)
+        more = max(size, least) - (before and max(before, least))
+        total = int.from_bytes(written, "little")
+        if len(written) < 8 or total + more > limit:
+            total = _clear_out(folder, int(limit * _KEPT) - more, least)
+        os.pwrite(ledger, (total + more).to_bytes(8, "little"), 0)
+        os.ftruncate(descriptor, size)
+    finally:
+        release(ledger)
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def release(descriptor: int) -> None:
+    """Unlocks and closes. Closing alone would leave the lock with a child that was forked meanwhile."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
+def is_named(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
+
+
+def _clear_out(folder: str, target: int, least: int) -> int:
+    """Returns the bytes that are left. What killed writers left goes first, and what live ones write stays."""
+    entries = {}  # By inode, since one that is finished meanwhile shows under two names, or under only its old one.
+    for _ in range(2):
+        for entry in os.scandir(folder):
+            with suppress(FileNotFoundError):
+                if entry.name != _LEDGER and entry.inode() not in entries and not _remove_abandoned(entry.path):
+                    status = entry.stat()
+                    entries[entry.inode()] = status.st_mtime_ns, max(status.st_size, least), entry.path
+    total = sum(size for _, size, _ in entries.values())
+    for _, size, path in sorted(entries.values()):
+        if total > target and not path.endswith(PARTIAL):
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            total -= size
+    return total
+
+
+def _remove_abandoned(path: str) -> bool:
+    if not path.endswith(PARTIAL):
+        return False
+    descriptor = os.open(path, os.O_RDWR)
+    try:
+        if is_abandoned := try_lock(descriptor) and is_named(descriptor, path):
+            os.unlink(path)
+        return is_abandoned
+    finally:
+        release(descriptor)
+
+
+@cache
+def _default(folder: str) -> int:
+    held = 0
+    with suppress(FileNotFoundError), open(os.path.join(folder, _LEDGER), "rb") as ledger:
+        held = int.from_bytes(ledger.read(8), "little")
+    free = shutil.disk_usage(folder if os.path.isdir(folder) else os.path.dirname(folder)).free
+    return min((free + held) // 2, _LARGEST_DEFAULT)
