@@ -28,7 +28,7 @@ from feedline._workers.workspace import Workspace
 log = logging.getLogger("feedline")
 
 _FIRST_CHUNK, _LARGEST_CHUNK = 4, 1024
-_CHUNK_SECONDS, _CHUNK_BYTES = 0.02, 1 << 20
+_CHUNK_SECONDS, _CHUNK_BYTES = (0.01, 0.1), 1 << 20
 _AHEAD = 2
 _MOST_DROPPED = 1 << 19  # In a row, in one lane.
 
@@ -125,7 +125,8 @@ class Chunked(Working):
             chunk, cursors, finish = ahead.popleft()
             done = finish()
             crew.seconds.update(done.seconds)
-            crew.notes[self] = _next_size(len(cursors), done, crew.notes.get(self, _FIRST_CHUNK))
+            crew.busy += sum(done.seconds.values())
+            crew.notes[self] = _next_size(len(cursors), done, crew.notes.get(self, _FIRST_CHUNK), crew.busy)
             dropped = 0 if done.places else self._count_dropped(dropped, len(cursors), lane)
             if done.places:
                 crew.notes[self, "has passed"] = True
@@ -178,7 +179,8 @@ class Mapped(Chunked, Derived):
         return f"{self.parent}.map(...)"
 
 
-def _next_size(size: int, done: Done, planned: int) -> int:
-    """Long enough to be worth sending, and short enough for every lane to have two."""
-    fitting = size * min(_CHUNK_SECONDS / max(sum(done.seconds.values()), 1e-6), _CHUNK_BYTES / max(done.nbytes, 1))
+def _next_size(size: int, done: Done, planned: int, busy: float) -> int:
+    """Long chunks cost least, but every lane keeps two ahead. So they start short, for the first batch's sake."""
+    seconds = min(_CHUNK_SECONDS[0] + busy / 256, _CHUNK_SECONDS[1])
+    fitting = size * min(seconds / max(sum(done.seconds.values()), 1e-6), _CHUNK_BYTES / max(done.nbytes, 1))
     return max(1, int(min(fitting, 2 * planned, _LARGEST_CHUNK)))

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline._pipeline.streams.stage import Cursor, Derived, Item, Lane, Origin
 from feedline._pipeline.tokens.budget import Budget, Truncate
-from feedline._pipeline.tokens.fields import tokens_of
+from feedline._pipeline.tokens.fields import DICTS, tokens_of
 from feedline._plan.keys import derive
 from feedline._plan.permutation import permute
 
@@ -165,7 +165,7 @@ class TokenBatched(OfTokens):
 
 def token_count(item: Item, key: str, lane: Lane) -> int:
     record, _, origin = item
-    if isinstance(tokens := record.get(key) if isinstance(record, Mapping) else record, list):
+    if isinstance(tokens := record.get(key) if isinstance(record, DICTS) else record, list):
         return len(tokens)
     return int(tokens_of([record], key, lambda _: lane.crew.stages.where(origin)).lengths[0])
 

@@ -12,6 +12,9 @@ from feedline._sources.columns import Columns
 IGNORED = -100
 """The label that torch's losses pass over."""
 
+DICTS = (dict, Mapping)
+"""For `isinstance`, which takes five times as long to ask an abstract class alone."""
+
 Locate = Callable[[int], str]
 
 
@@ -19,9 +22,9 @@ def columns_of(records: Sequence[Any], key: str, locate: Locate) -> Mapping[str,
     """One column a field. A record that is no dict counts as the field `key`."""
     if isinstance(records, Columns):
         return records.columns
-    if not any(isinstance(record, Mapping) for record in records):
+    if not any(isinstance(record, DICTS) for record in records):
         return {key: records}
-    names = [set(record) if isinstance(record, Mapping) else None for record in records]
+    names = [set(record) if isinstance(record, DICTS) else None for record in records]
     if (odd := next((index for index, found in enumerate(names) if found != names[0]), None)) is not None:
         raise DataError(
             f"{locate(odd)}: the record has fields {names[odd]}, and {locate(0)} in its batch has {names[0]}.\n"
@@ -35,9 +38,9 @@ def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> A
     if isinstance(records, Columns) and key in records.columns:
         return records.columns[key]
     for index, record in enumerate(records):
-        if isinstance(record, Mapping) and key not in record:
+        if isinstance(record, DICTS) and key not in record:
             raise DataError(f"{locate(index)}: the record has no field {key!r}, only {list(record)}.\n{remedy}")
-    return [record[key] if isinstance(record, Mapping) else record for record in records]
+    return [record[key] if isinstance(record, DICTS) else record for record in records]
 
 
 def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
@@ -60,7 +63,7 @@ def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> 
     if isinstance(records, Columns):
         names = list(records.columns)
     else:
-        names = list(dict.fromkeys(name for record in records if isinstance(record, Mapping) for name in record))
+        names = list(dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record))
     found = {}
     for name in names:
         if name != key and is_per_token(name):

@@ -10,7 +10,7 @@ import numpy as np
 from feedline._errors import DataError
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.operation import Context, Operation
-from feedline._pipeline.tokens.fields import field_of
+from feedline._pipeline.tokens.fields import DICTS, field_of
 from feedline._pipeline.tokens.ragged import Ragged
 from feedline._pipeline.tokens.tokenizer import encoder_for, end_token, is_tokenizer, load
 from feedline._sources.columns import Columns
@@ -56,7 +56,7 @@ class Tokenize(Operation):
         tokens = self._tokens(list(field_of(records, self._key, context.locate, _REMEDY)), context)
         if isinstance(records, Columns):
             return Columns(self._replaced(records.columns, tokens), len(records))
-        records = [record if isinstance(record, Mapping) else {self._key: record} for record in records]
+        records = [record if isinstance(record, DICTS) else {self._key: record} for record in records]
         if records and all(list(record) == list(records[0]) for record in records):
             columns = {name: [record[name] for record in records] for name in records[0]}
             return Columns(self._replaced(columns, tokens), len(records))
