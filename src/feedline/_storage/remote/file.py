@@ -32,7 +32,7 @@ class RemoteFile(DataFile):
     8 MiB, and what lies outside them into small ones. They change what a read costs and never what it gives.
     """
 
-    store: Store = field(compare=False, repr=False)
+    store: Store = field(repr=False)
     extents: tuple[Range, ...] | None = field(default=None, compare=False)
     """By default, the whole file."""
 

@@ -2,22 +2,24 @@
 
 import os
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
 import obstore.store
 
 from feedline._storage.ranges import CHUNK_BYTES, Range
 from feedline._storage.remote.aws import with_profile
 from feedline._storage.remote.client import Client, Object, RequestError
-from feedline._storage.remote.urls import HTTP, scheme_of
+from feedline._storage.remote.urls import HTTP, parse_url, scheme_of
 
 _TIMEOUTS = {"connect_timeout": "10s", "read_timeout": "20s", "timeout": "1h"}
 _STATUSES = {"FileNotFoundError": 404, "PermissionDeniedError": 403, "UnauthenticatedError": 401, "ValueError": 400}
 _STATUS = re.compile(r"status code: (\d{3})|status: (\d{3})")
 _CODE = re.compile(r"<Code>([A-Za-z]{1,60})</Code>")
-_CAUSES = re.compile(r"timed ?out|connection ?(?:refused|reset)|dns error|certificate|credential|token|body", re.I)
+_CAUSES = re.compile(r"timed ?out|connection (?:refused|reset)|dns error|certificate|credential|token|body", re.I)
 _NO_RANGES = re.compile(r"non-partial response|Range request not supported", re.IGNORECASE)
 
 
@@ -27,7 +29,13 @@ class ObstoreClient(Client):
         self._is_http = scheme_of(url) in HTTP
         config = with_profile(options) if scheme_of(url) in ("s3", "s3a") else dict(options)
         is_plain = any(str(each).startswith("http://") for each in (url, endpoint, config.get("endpoint")))
-        client = _TIMEOUTS | ({"allow_http": True} if is_plain else {}) | config.pop("client_options", {})
+        client: dict[str, Any] = (
+            _TIMEOUTS | ({"allow_http": True} if is_plain else {}) | config.pop("client_options", {})
+        )
+        if self._is_http and (login := parse_url(url).login):  # obstore would drop it.
+            user, _, password = login.partition(":")
+            basic = "Basic " + b64encode(unquote(f"{user}:{password}").encode()).decode()
+            client["default_headers"] = {"authorization": basic, **client.get("default_headers", {})}
         # The store retries by itself, also what obstore would not: expired tokens, and bodies that break off.
         config = {"retry_config": {"max_retries": 0}, "client_options": client} | config
         make: Any = obstore.store.HTTPStore.from_url if self._is_http else obstore.store.from_url

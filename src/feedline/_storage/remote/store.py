@@ -6,11 +6,11 @@ import os
 import random
 import sys
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
+from time import sleep
 from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
@@ -59,6 +59,13 @@ class Store:
         named = [value for name, value in options.items() if "endpoint" in name or name == "base_url"]
         named += map(os.environ.get, _ENDPOINT_VARIABLES.get(scheme_of(url.origin), ()))
         self.endpoint = next((str(parse_url(each)) for each in named if isinstance(each, str) and "://" in each), "")
+
+    def __eq__(self, other: object) -> bool:
+        """Only its copies are equal, so that nothing remembered of one source lends its credentials to another."""
+        return isinstance(other, Store) and other._token == self._token
+
+    def __hash__(self) -> int:
+        return hash(self._token)
 
     def url(self, key: str) -> str:
         return f"{self.origin}/{key}" if key else self.origin
@@ -133,7 +140,7 @@ class Store:
                 level = logging.WARNING if pause > 3 else logging.DEBUG
                 log.log(level, "%s: %s on attempt %d. Trying again.", printable(self.url(key)), reason, attempt)
                 pulse.beat()
-                time.sleep(pause * _jitter.uniform(0.5, 1))
+                sleep(pause * _jitter.uniform(0.5, 1))
         raise _error(self.url(key), status, reason, attempt)
 
     def _client(self) -> Client:
