@@ -1,4 +1,4 @@
-"""Runs a loader's tasks and cache builds on a Ray cluster."""
+"""Runs a loader's tasks, and cache and index builds, on a Ray cluster."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ _connecting = threading.Lock()
 
 
 class Executor(PoolExecutor):
-    """Pass it as `executor=` to a loader or to `cache`. The batches are the same as on any other workers.
+    """Pass it as `executor=` to a loader, `cache` or `write_index`. The batches are the same as on other workers.
 
     It uses this process's connection to Ray, and calls `ray.init()` at first use if there is none. It holds no CPU
     between tasks, so loaders and ranks can share a cluster. A pickled copy has the same options, and connects anew.

@@ -71,6 +71,14 @@ def test_a_cache_is_built_on_the_cluster_and_still_pickles(executor, tmp_path):
     assert len(list(tmp_path.glob("seen-*"))) == 100
 
 
+def test_an_index_is_built_on_the_cluster(executor, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for file in range(3):
+        (folder / f"{file}.txt").write_text("line\n" * (file + 1))
+    fl.write_index(fl.lines(folder), tmp_path / "index", executor=executor)
+    assert list(fl.lines(folder, index=tmp_path / "index")) == [{"text": "line"}] * 6
+
+
 def test_a_running_loader_pickles_with_its_executor(executor):
     with fl.Loader(numbers(), executor=executor) as loader:
         next(epoch := iter(loader))
