@@ -47,6 +47,7 @@ add_library(feedline_core STATIC
   native/file.cpp
   native/filter.cpp
   native/geometry.cpp
+  native/huffman.cpp
   native/job.cpp
   native/jpeg.cpp
   native/kernels_avx2.cpp

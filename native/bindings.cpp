@@ -41,11 +41,16 @@ Format to_format(nb::handle format) {
 // Keeps an object's memory in place while the GIL is released.
 struct HeldBuffer : Py_buffer {
   explicit HeldBuffer(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), this, PyBUF_C_CONTIGUOUS) < 0) throw nb::python_error();
+    if (PyObject_GetBuffer(object.ptr(), this, PyBUF_STRIDES) < 0) throw nb::python_error();
   }
   HeldBuffer(const HeldBuffer&) = delete;
   ~HeldBuffer() { PyBuffer_Release(this); }
 };
+
+// Whether it is a contiguous CHW array, seen as HWC.
+bool is_planar(const Py_buffer& view) {
+  return view.strides[0] == view.shape[1] && view.strides[1] == 1 && view.strides[2] == view.len / 3;
+}
 
 class BoundJob {
  public:
@@ -99,9 +104,10 @@ class BoundJob {
     if (!PyObject_CheckBuffer(image.ptr())) return Bytes{};
     const Py_buffer& view = buffers_.emplace_back(image);
     const auto* data = static_cast<const uint8_t*>(view.buf);
-    if (view.ndim == 3 && view.shape[2] == 3 && view.itemsize == 1 && view.len > 0) {
-      return Array{data, {view.shape[1], view.shape[0]}};
-    }
+    const bool is_rgb = view.ndim == 3 && view.shape[2] == 3 && view.itemsize == 1 && view.len > 0;
+    const bool is_contiguous = PyBuffer_IsContiguous(&view, 'C');
+    if (is_rgb && (is_contiguous || is_planar(view))) return Array{data, {view.shape[1], view.shape[0]}, !is_contiguous};
+    if (!is_contiguous) return Bytes{};
     return Bytes{data, static_cast<size_t>(view.len)};
   }
 

@@ -2,6 +2,7 @@
 
 #include <system_error>
 
+#include "clones.h"
 #include "file.h"
 #include "jpeg.h"
 
@@ -22,6 +23,23 @@ int shrink_factor(const Placement& placement) {
 }
 
 Axis shrunk(Axis axis, int factor) { return {axis.begin / factor, axis.end / factor, axis.size, axis.reversed}; }
+
+FEEDLINE_ALSO_FOR_AVX2
+void interleave(const uint8_t* __restrict red, size_t plane, size_t count, uint8_t* __restrict out) {
+  for (size_t i = 0; i < count; ++i) {
+    out[3 * i] = red[i], out[3 * i + 1] = red[plane + i], out[3 * i + 2] = red[2 * plane + i];
+  }
+}
+
+// The part of a planar image that the filters read.
+Pixels interleaved(Array array, const Filter& x, const Filter& y) {
+  const size_t width = x.end - x.begin, plane = array.size.width * array.size.height;
+  uint8_t* out = pixel_buffer.reserve(3 * width * (y.end - y.begin));
+  for (size_t row = y.begin; row < y.end; ++row) {
+    interleave(array.rgb + row * array.size.width + x.begin, plane, width, out + 3 * width * (row - y.begin));
+  }
+  return {out, 3 * width};
+}
 
 }  // namespace
 
@@ -52,10 +70,16 @@ Outcome Job::decode(size_t index) {
   const auto* path = std::get_if<std::string>(&input);
   const Bytes data = path ? read_file(*path, file_buffer) : std::get<Bytes>(input);
   const bool is_jpeg = data.size() > 2 && data[0] == 0xFF && data[1] == 0xD8;
-  return is_jpeg ? decode_jpeg(index, data) : Outcome::kUnsupported;
+  if (!is_jpeg) return Outcome::kUnsupported;
+  try {
+    // The portable kernels go with libjpeg's own entropy decoder, so that comparing the two checks both.
+    return decode_jpeg(index, data, settings_.kernels != &portable_kernels() || !avx2_kernels());
+  } catch (const Jpeg::Irregular&) {
+    return decode_jpeg(index, data, false);
+  }
 }
 
-Outcome Job::decode_jpeg(size_t index, Bytes data) {
+Outcome Job::decode_jpeg(size_t index, Bytes data, bool quick) {
   Jpeg jpeg(data);
   const Placement placement =
       place(settings_.framing, draws_[index], jpeg.size(), settings_.exif ? jpeg.orientation() : 1);
@@ -67,7 +91,7 @@ Outcome Job::decode_jpeg(size_t index, Bytes data) {
   const int factor = settings_.dct_scaling ? shrink_factor(placement) : 1;
   const Size size = jpeg.shrink(factor);
   const Filter x(shrunk(placement.x, factor), size.width), y(shrunk(placement.y, factor), size.height);
-  write(index, jpeg.decode(x.begin, x.end, y.begin, y.end, pixel_buffer), x, y, placement.transposed);
+  write(index, jpeg.decode(x.begin, x.end, y.begin, y.end, quick, pixel_buffer), x, y, placement.transposed);
   return Outcome::kDone;
 }
 
@@ -76,7 +100,8 @@ Outcome Job::resize_array(size_t index, Array array) {
   if (!fits(index, array.size, placement.output())) return Outcome::kOversized;
   const Filter x(placement.x, array.size.width), y(placement.y, array.size.height);
   const size_t stride = 3 * array.size.width;
-  write(index, {array.rgb + y.begin * stride + 3 * x.begin, stride}, x, y, false);
+  const Pixels in_place{array.rgb + y.begin * stride + 3 * x.begin, stride};
+  write(index, array.is_planar ? interleaved(array, x, y) : in_place, x, y, false);
   return Outcome::kDone;
 }
 

@@ -15,6 +15,7 @@ namespace feedline {
 struct Array {
   const uint8_t* rgb;
   Size size;
+  bool is_planar;  // one channel after another, as `Decode` itself gives them
 };
 
 // A path, an encoded image, or decoded pixels.
@@ -51,7 +52,7 @@ class Job {
 
  private:
   Outcome decode(size_t index);
-  Outcome decode_jpeg(size_t index, Bytes data);
+  Outcome decode_jpeg(size_t index, Bytes data, bool quick);
   Outcome resize_array(size_t index, Array array);
   bool fits(size_t index, Size source, Size output);
   void write(size_t index, Pixels source, const Filter& x, const Filter& y, bool transposed);

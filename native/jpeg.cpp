@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "exif.h"
+#include "huffman.h"
 
 namespace feedline {
 namespace {
@@ -82,7 +83,7 @@ Size Jpeg::shrink(int factor) {
   return {state_.info.output_width, state_.info.output_height};
 }
 
-Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, Buffer& buffer) {
+Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, bool quick, Buffer& buffer) {
   // Subsampled colour is interpolated from its neighbours, which the decoded strip must therefore include.
   const size_t margin = state_.info.max_h_samp_factor > 1 ? 2 * state_.info.max_h_samp_factor : 0;
   JDIMENSION first = left - std::min(left, margin);
@@ -90,8 +91,12 @@ Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, Buffer
   guarded([&](j_decompress_ptr info) {
     jpeg_start_decompress(info);
     jpeg_crop_scanline(info, &first, &width);  // Widens the strip to whole blocks.
-    if (top > 0) jpeg_skip_scanlines(info, top);
   });
+  const size_t blocks_across = state_.info.num_components == 1 ? 1 : state_.info.max_h_samp_factor;
+  const size_t mcu_width = blocks_across * DCTSIZE / state_.info.scale_denom;
+  HuffmanDecoder& huffman = HuffmanDecoder::of_this_thread();
+  quick = quick && huffman.attach(&state_.info, first / mcu_width, (first + width + mcu_width - 1) / mcu_width);
+  if (top > 0) guarded([&](j_decompress_ptr info) { jpeg_skip_scanlines(info, top); });
 
   const size_t stride = 3 * size_t{width};
   uint8_t* pixels = buffer.reserve(stride * (bottom - top));
@@ -103,6 +108,7 @@ Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, Buffer
       if (jpeg_read_scanlines(info, rows, count) == 0) throw Unsupported{};
     }
   });
+  if (quick && huffman.gave_up()) throw Irregular{};
   return {pixels + 3 * (left - first), stride};
 }
 

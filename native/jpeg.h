@@ -18,6 +18,8 @@ class Jpeg {
  public:
   // Thrown for what libjpeg refuses, or cannot turn into RGB.
   struct Unsupported {};
+  // Thrown by a quick `decode` of damaged data, which a new decoder must then take with `quick` off.
+  struct Irregular {};
 
   // Reads the header. `data` must outlive this.
   explicit Jpeg(Bytes data);
@@ -35,7 +37,7 @@ class Jpeg {
 
   // Columns [left, right) of rows [top, bottom) of the shrunk image, held in `buffer`. Rows above cost their Huffman
   // decoding, and rows below nothing. Call it once.
-  Pixels decode(size_t left, size_t right, size_t top, size_t bottom, Buffer& buffer);
+  Pixels decode(size_t left, size_t right, size_t top, size_t bottom, bool quick, Buffer& buffer);
 
  private:
   template <typename Calls>

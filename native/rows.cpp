@@ -7,6 +7,8 @@
 #include <deque>
 #include <vector>
 
+#include "clones.h"
+
 namespace nb = nanobind;
 
 namespace {
@@ -65,9 +67,7 @@ struct Row {
   int64_t start, length;
 };
 
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-__attribute__((target_clones("avx2", "default"), flatten))
-#endif
+FEEDLINE_ALSO_FOR_AVX2
 void write_rows(const std::vector<Row>& rows, int64_t width, int64_t fill, bool left, int64_t* out, int64_t* mask) {
   for (const Row& row : rows) {
     const int64_t spare = width - row.length, values_at = left ? spare : 0, spare_at = left ? 0 : row.length;

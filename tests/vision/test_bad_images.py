@@ -100,7 +100,7 @@ def test_a_jpeg_of_endless_scans_is_refused(use_backend):
         ({"jpg": JPEG}, r"no 'image', only \['jpg'\]"),
         ({"image": None, "path": "a.jpg"}, "a.jpg: expected an image, not NoneType"),
         ({"image": np.zeros((8, 8, 3))}, "float64"),
-        ({"image": np.zeros((3, 8, 8), np.uint8)}, r"\(3, 8, 8\)"),
+        ({"image": np.zeros((2, 8, 8), np.uint8)}, r"\(2, 8, 8\)"),
         ({"image": np.zeros((0, 8, 3), np.uint8)}, "empty"),
     ],
 )

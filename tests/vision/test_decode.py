@@ -134,3 +134,14 @@ def test_threads_may_share_a_pil_image_that_is_not_loaded_yet():
     image.decodermaxblock = 64
     with fl.Loader(fl.sequence([image] * 4).map(Decode(16)).batch(4), workers=4) as loader:
         np.testing.assert_array_equal(next(iter(loader)), [Decode(16)(opened(JPEG))] * 4)
+
+
+@pytest.mark.parametrize("crop", ["center", None])
+def test_images_that_were_stored_decoded_are_cropped_as_arrays_are(crop):
+    pixels = np.random.default_rng(0).integers(0, 256, (5, 40, 70, 3), np.uint8)
+    decoded = fl.sequence([{"image": image} for image in pixels]).map(Decode(32, crop=crop))
+    interleaved = fl.sequence([{"image": record["image"].transpose(1, 2, 0).copy()} for record in decoded])
+    stored = decoded.cache(version="decoded")
+    found, expected = (data.map(Decode(16, crop="random", flip=True)).batch(5)[0] for data in (stored, interleaved))
+    assert np.array_equal(found["image"], expected["image"])
+    assert stored[0]["image"].flags.writeable

@@ -1,6 +1,6 @@
 """Records held field by field, so that built-in operations need no Python loop over them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -15,6 +15,10 @@ class View(Sequence[T]):
 
     def item(self, index: int) -> T:
         raise NotImplementedError
+
+    def to_read(self) -> Iterable[T]:
+        """The items, for a caller that changes and keeps none of them, and so needs no copies."""
+        return self
 
     @overload
     def __getitem__(self, index: int) -> T: ...

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import DataError, printable
 from feedline._pipeline.operation import Context, Operation
-from feedline._sources.columns import Column, Columns
+from feedline._sources.columns import Column, Columns, View
 from feedline._sources.file_bytes import FileBytes
 from feedline._workers.workspace import Workspace
 from feedline.vision import _arguments
@@ -38,7 +38,7 @@ class Decode(Operation):
         normalize: `(mean, std)` for pixels from 0 to 1, such as `IMAGENET`.
         dtype: uint8, float32, float16 or bfloat16. By default uint8, or float32 with `normalize`. Floats run from 0
             to 1 without it.
-        key: The field that holds encoded bytes, a path, an HWC or HW uint8 array, or a PIL image.
+        key: The field that holds encoded bytes, a path, an HWC, CHW or HW uint8 array, or a PIL image.
         scale: The range of a random crop's share of the image's area.
         ratio: The range of a random crop's width over its height.
         exif: Whether to turn the image upright, by its EXIF orientation, before the crop.
@@ -114,11 +114,12 @@ class Decode(Operation):
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if isinstance(records, Columns) and self.key in records.columns:
             column = records.columns[self.key]
-            images = column.paths if isinstance(column, FileBytes) else _inputs(column, context)
+            cells = column.to_read() if isinstance(column, View) else column
+            images = column.paths if isinstance(column, FileBytes) else _inputs(cells, context)
             return Columns({**records.columns, self.key: self._decode(images, context)}, len(records))
 
-        cells = [self._image_of(record, index, context) for index, record in enumerate(records)]
-        pixels = self._decode(_inputs(cells, context), context)
+        found = [self._image_of(record, index, context) for index, record in enumerate(records)]
+        pixels = self._decode(_inputs(found, context), context)
         if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
             columns: dict[str, Column] = {name: [record[name] for record in records] for name in records[0]}
             return Columns({**columns, self.key: pixels}, len(records))

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from PIL import Image
 
 Input: TypeAlias = "str | bytes | NDArray[np.uint8] | Image.Image"
-"""A path, an encoded image (bytes or a flat array), a contiguous HWC RGB array, or a PIL image."""
+"""A path, an encoded image (bytes or a flat array), an HWC RGB array that is contiguous or planar, or a PIL image."""
 
-_REMEDY = "Give Decode encoded bytes, a path, an HWC or HW uint8 array or a PIL image"
+_REMEDY = "Give Decode encoded bytes, a path, an HWC, CHW or HW uint8 array or a PIL image"
 
 
 def as_input(value: object) -> Input:
@@ -41,6 +41,14 @@ def as_input(value: object) -> Input:
 
 
 def _from_array(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    if (
+        array.ndim == 3
+        and len(array) == 3
+        and array.shape[2] not in (1, 3, 4)
+        and array.dtype == np.uint8
+        and array.size
+    ):
+        return np.ascontiguousarray(array).transpose(1, 2, 0)
     has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4)
     if array.dtype != np.uint8 or not (array.ndim in (1, 2) or has_channels):
         raise BadImage(f"expected an image, not a {array.dtype} array of shape {array.shape}", _REMEDY)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -24,10 +25,11 @@ def pack(value: Any) -> bytes:
     return msgpack.encode(_plain(value, 0))
 
 
-def unpack(data: Any) -> Any:
+def unpack(data: Any, copy: bool = True) -> Any:
+    """Without `copy`, arrays are read-only views of `data`."""
     from msgspec import msgpack
 
-    return msgpack.decode(data, ext_hook=_extension)
+    return msgpack.decode(data, ext_hook=partial(_extension, copy))
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
@@ -76,7 +78,13 @@ def _plain(value: Any, depth: int) -> Any:
     raise Unstorable(f"a {type(value).__name__}")
 
 
-def _extension(code: int, data: memoryview) -> Any:
+def _extension(copy: bool, code: int, data: memoryview) -> Any:
+    from msgspec import msgpack
+
+    if code in (_ARRAY, _SCALAR):
+        dtype, shape, values = msgpack.decode(data, type=tuple[str, list[int], memoryview])
+        array = np.frombuffer(values, dtype_named(dtype)).reshape(shape)
+        return array[()] if code == _SCALAR else array.copy() if copy else array
     if code == _JSON:
         return json.loads(bytes(data))
     parts = unpack(data)
@@ -92,8 +100,7 @@ def _extension(code: int, data: memoryview) -> Any:
             if is_bfloat16
             else torch.from_numpy(parts[1])
         )
-    array = np.frombuffer(parts[2], dtype_named(parts[0])).reshape(parts[1]).copy()
-    return array if code == _ARRAY else array[()]
+    raise ValueError(f"Unknown kind of stored value: {code}.")
 
 
 def _textual_type(name: str) -> Any:

@@ -74,12 +74,12 @@ class Piece:
     def record(self, row: int) -> Any:
         return self.cell(WHOLE, row) if WHOLE in self.forms else {name: self.cell(name, row) for name in self.forms}
 
-    def cell(self, name: str, row: int) -> Any:
+    def cell(self, name: str, row: int, copy: bool = True) -> Any:
         form = self.forms[name]
         if form == "native":
             return self._arrays[name][row].as_py()
         if form == "packed":
-            return cells.unpack(self._arrays[name][row].as_buffer())
+            return cells.unpack(self._arrays[name][row].as_buffer(), copy)
         values, offsets = self.tokens[name]
         tokens = values[offsets[row] : offsets[row + 1]]
         return tokens.tolist() if form == "list" else tokens.astype(form)

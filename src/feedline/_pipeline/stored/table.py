@@ -1,6 +1,6 @@
 """A finished folder of pieces, read as one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -117,3 +117,7 @@ class _Cells(View[Any]):
 
     def item(self, index: int) -> Any:
         return self._pieces[self._numbers.item(index)].cell(self._name, self._rows.item(index))
+
+    def to_read(self) -> Iterator[Any]:
+        places = zip(self._numbers.tolist(), self._rows.tolist(), strict=True)
+        return (self._pieces[number].cell(self._name, row, copy=False) for number, row in places)
