@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
-#include <deque>
+#include <unordered_map>
 #include <vector>
 
 #include "clones.h"
@@ -30,6 +30,12 @@ class Buffer {
 
   int64_t size() const { return view_.len / view_.itemsize; }
   const void* address(int64_t index) const { return static_cast<char*>(view_.buf) + index * view_.itemsize; }
+
+  // Shuffled rows each miss the caches, and asked for early they do so side by side. The CPU follows long ones itself.
+  void prefetch(int64_t start, int64_t count) const {
+    const int64_t bytes = std::min<int64_t>(count * view_.itemsize + 63, 1024);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(address(start)) + at, 0, 2);
+  }
 
   int64_t operator[](int64_t index) const {
     int64_t value;
@@ -80,6 +86,23 @@ void write_rows(const std::vector<Row>& rows, int64_t width, int64_t fill, bool 
   }
 }
 
+// Arrays by number, each opened once: NumPy takes longer to describe one than a short row takes to copy.
+class Opened {
+ public:
+  explicit Opened(nb::object arrays) : arrays_(std::move(arrays)) {}
+  Opened(const Opened&) = delete;
+
+  const Buffer& operator[](int64_t number) {
+    if (const auto found = buffers_.find(number); found != buffers_.end()) return found->second;
+    const nb::object array = arrays_[nb::int_(number)];  // It may run Python, and so let in another thread.
+    return buffers_.try_emplace(number, array).first->second;
+  }
+
+ private:
+  nb::object arrays_;
+  std::unordered_map<int64_t, Buffer> buffers_;
+};
+
 void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::handle mask) {
   const Buffer which(ragged.attr("which")), starts(ragged.attr("starts")), lengths(ragged.attr("lengths"));
   const Buffer out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
@@ -87,17 +110,16 @@ void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::hand
   if (which.size() != count || starts.size() != count || is_value.size() != out.size()) {
     throw nb::value_error("the arrays differ in size");
   }
-  const nb::object arrays = ragged.attr("arrays");
-  std::deque<Buffer> opened;
+  const nb::object arrays = ragged.attr("arrays"), kept = nb::getattr(arrays, "opened", nb::none());
+  Opened own(arrays), &opened = kept.is_none() ? own : nb::cast<Opened&>(kept);
   std::vector<Row> rows;
   rows.reserve(count);
   for (int64_t i = 0; i < count; ++i) {
-    if (i == 0 || which[i] != which[i - 1]) opened.emplace_back(nb::object(arrays[nb::int_(which[i])]));
-    const Row& row = rows.emplace_back(Row{&opened.back(), starts[i], lengths[i]});
+    const Row& row = rows.emplace_back(Row{&opened[which[i]], starts[i], lengths[i]});
     if (row.start < 0 || row.length < 0 || row.length > width || row.start > row.values->size() - row.length) {
       throw nb::value_error("a row lies outside its array, or is wider than the batch");
     }
-    __builtin_prefetch(row.values->address(row.start));
+    row.values->prefetch(row.start, row.length);
   }
   int64_t *values = out.wide(), *ones = is_value.wide();
   nb::gil_scoped_release released;  // The tokens may have to come from the disk.
@@ -106,4 +128,8 @@ void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::hand
 
 }  // namespace
 
-NB_MODULE(_rows, module) { module.def("pad", &pad); }
+NB_MODULE(_rows, module) {
+  nb::set_leak_warnings(false);  // A dataset may live until the program ends.
+  nb::class_<Opened>(module, "Opened").def(nb::init<nb::object>());
+  module.def("pad", &pad);
+}

@@ -97,19 +97,14 @@ class Batching:
         self, records: Sequence[Any], seed: int, picks: Picks, locate: Callable[[int], str], valid: Any, run: Run
     ) -> Any:
         """The micro-batch, with `valid` as a field unless that is None. The first pick keys any draws."""
-
-        def through(chain: Chain, batch: Any) -> Any:
-            whole, prefix = replace(run, places=[NO_RECORD]), "the batch that starts with " * (len(records) > 1)
-            return chain.apply([batch], seed, picks[:1], lambda _: prefix + locate(0), whole)[0]
-
         if self.collate.operations:
-            batch = through(self.collate, list(records))
+            batch = _through(self.collate, list(records), seed, picks, locate, run)
         else:
             start = perf_counter()
             batch = (collate if self.built_in is None else self.built_in._collate)(records, locate, run.workspace)
             run.charge("collate", start)
         batch = batch if valid is None else with_field(batch, "valid", valid)
-        batch = through(self.chain, batch) if self.chain.operations else batch
+        batch = _through(self.chain, batch, seed, picks, locate, run) if self.chain.operations else batch
         is_marked = valid is None or (isinstance(batch, Mapping) and "valid" in batch)
         return batch if is_marked else with_field(batch, "valid", valid)
 
@@ -134,7 +129,7 @@ class BatchMaker(RecordWork):
         run = Run(workspace, range(len(task.picks)), task.condemned)
         records = self.reader.read(task.picks, run, self.order)
         batch = None if task.is_trial else self._batch(records, task, run)
-        skipped = [skip for skip in run.skipped if skip.place < task.real]
+        skipped = run.skipped and [skip for skip in run.skipped if skip.place < task.real]
         return Made(batch, task.real, size_of(batch), run.seconds, skipped)
 
     def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
@@ -144,6 +139,11 @@ class BatchMaker(RecordWork):
             valid[[skip.place for skip in run.skipped]] = False
         locate = partial(self.reader.locate, task.picks)
         return self.batching.finish(records, self.reader.seed, task.picks, locate, valid, run)
+
+
+def _through(chain: Chain, batch: Any, seed: int, picks: Picks, locate: Callable[[int], str], run: Run) -> Any:
+    whole, prefix = replace(run, places=[NO_RECORD]), "the batch that starts with " * (len(picks) > 1)
+    return chain.apply([batch], seed, picks[:1], lambda _: prefix + locate(0), whole)[0]
 
 
 def with_field(batch: Any, key: str, value: Any) -> dict[str, Any]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline._plan.schedule import Position
 from feedline._workers.workspace import Workspace
 
@@ -40,7 +42,7 @@ class Made(NamedTuple):
     place: Place | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Run:
     """What the readers of one task share."""
 
@@ -65,7 +67,7 @@ class Run:
 def size_of(value: Any) -> int:
     """About how many bytes a batch holds."""
     if type(value) is dict:
-        return sum(map(size_of, value.values()))
+        return sum([part.nbytes if type(part) is np.ndarray else size_of(part) for part in value.values()])
     if (size := getattr(value, "nbytes", None)) is not None:
         return int(size)
     if isinstance(value, str | bytes):

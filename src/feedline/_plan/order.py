@@ -17,7 +17,7 @@ _RECORDS_IN_A_BLOCK = 4096  # For data that has no blocks of its own.
 _ENDLESS_STRIDE = 1 << 32  # Keeps the passes of one endless epoch apart from those of the next.
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # Never changed, but a frozen one takes three times as long to make.
 class Picks:
     """Records to read. An order turns positions into numbers in the source, and keeps the arrays parallel."""
 

@@ -92,7 +92,9 @@ class Schedule:
         epoch, step, lap, offset, micro = position
         if micro + 1 < self.accumulate:
             return Position(epoch, step, lap, offset, micro + 1)
-        return self.settled(Position(epoch, step + 1, lap, self.steps.stop(lap, offset)))
+        offset = self.steps.stop(lap, offset)
+        is_over = self.steps.count(offset) == 0
+        return Position(epoch, step + 1, lap + is_over, 0 if is_over else offset)
 
     def is_end(self, position: Position) -> bool:
         if self.limit is not None:

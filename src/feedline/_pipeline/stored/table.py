@@ -1,6 +1,8 @@
 """A finished folder of pieces, read as one."""
 
+import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,9 @@ class Table:
         self.folder = folder
         self._arrays, self._metadata = summary.arrays, summary.metadata
         self._firsts = self._arrays["firsts"]
+        sizes = np.diff(self._firsts)
+        self._each = int(sizes[0]) if len(sizes) and (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0] else 0
+        """The records in every piece but the last, unless they differ."""
         self._pieces = _Pieces([folder / name for name in summary.metadata["pieces"]])
         self._tokens = {name: _Tokens(self._pieces, name) for name in summary.metadata["tokens"]}
 
@@ -48,7 +53,7 @@ class Table:
         return column and (self._arrays[f"lengths/{name}"], column["digest"])
 
     def read(self, ids: Ids) -> Sequence[Any]:
-        pieces = self._firsts.searchsorted(ids, "right") - 1
+        pieces = ids // self._each if self._each else self._firsts.searchsorted(ids, "right") - 1
         if (names := self._metadata["columns"]) is None:
             places = zip(pieces.tolist(), (ids - self._firsts[pieces]).tolist(), strict=True)
             return [self._pieces[piece].record(row) for piece, row in places]
@@ -101,6 +106,10 @@ class _Pieces(dict[int, Piece]):
 class _Tokens(dict[int, NDArray[Any]]):
     def __init__(self, pieces: _Pieces, name: str) -> None:
         self._pieces, self._name = pieces, name
+        with suppress(ImportError):
+            from feedline._pipeline.tokens import _rows
+
+            self.opened = _rows.Opened(weakref.proxy(self))
 
     def __missing__(self, number: int) -> NDArray[Any]:
         return self.setdefault(number, self._pieces[number].tokens[self._name][0])

@@ -65,7 +65,7 @@ class Pad(Collation):
 
     def _padded(self, rows: Ragged, fill: int, workspace: Workspace) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """The rows, and a mask of where their values lie."""
-        shape = len(rows), -(-max(1, *rows.lengths.tolist()) // self.multiple_of) * self.multiple_of
+        shape = len(rows), -(-(max(rows.lengths.tolist()) or 1) // self.multiple_of) * self.multiple_of
         padded, mask = workspace.empty(shape, np.int64), workspace.empty(shape, np.int64)
         pad(rows, fill, self.side == "left", padded, mask)
         return padded, mask
