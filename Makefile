@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test quick lint
 
-demo: $(INSTALLED)
+demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
+# The tests start hundreds of processes, which must not each compile the package.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q src
+	$(PYTEST)
 
 quick: $(INSTALLED)
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -19,7 +23,12 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(INSTALLED): pyproject.toml CMakeLists.txt $(wildcard native/*)
+.venv/installed-for-demo: $(BUILT_FROM)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable . torch==2.13.0
+	touch $@
+
+$(INSTALLED): $(BUILT_FROM)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
