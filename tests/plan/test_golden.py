@@ -1,5 +1,6 @@
 """Users' checkpoints point into this order. A change here is a new `ORDER_VERSION`, beside the old one."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -55,3 +56,66 @@ def test_token_batches_packs_and_mixes_are_frozen():
         list(fl.mix({"a": records(9), "b": records(9)[5:], "c": records(9)[8:]}, {"a": 5, "b": 3, "c": 1}, 9)),
     ]
     assert found == [[1392, 1420, 3603], [1448, 3465, 4375], [1361, 1356], [0, 5, 1, 6, 2, 8, 3, 7, 4]]
+
+
+def windowed(folder):
+    for number in range(9):
+        lines = (json.dumps({"input_ids": [n] * (1 + n * n % 7)}) + "\n" for n in range(20 * number, 21 * number + 9))
+        (folder / f"{number}.jsonl").write_text("".join(lines))
+    return fl.jsonl(folder).shuffle(3, window=2, lanes=2)
+
+
+def generated():
+    return fl.stream(lambda: ({"input_ids": [n] * (1 + n * n % 7)} for n in range(500, 700)), lanes=2)
+
+
+def mixed(folder):
+    return fl.mix(
+        {"files": windowed(folder), "generated": generated().shuffle(1, buffer=40)}, {"files": 2, "generated": 1}
+    )
+
+
+def first_tokens(batches, count):
+    return [batch["input_ids"][:, 0].tolist() for batch in itertools.islice(batches, count)]
+
+
+def alone(records):
+    return {"input_ids": np.array([record["input_ids"][:1] for record in records])}
+
+
+LANED = {
+    "windowed": lambda folder: windowed(folder).batch(4, collate=alone),
+    "windowed stream": lambda folder: windowed(folder).stream().batch(4, collate=alone),
+    "packed": lambda folder: windowed(folder).stream().pack(8).batch(4),
+    "packed whole": lambda folder: windowed(folder).stream().pack(8, "whole").batch(4),
+    "by tokens": lambda folder: generated().batch_by_tokens(16),
+    "buffered": lambda folder: generated().shuffle(5, buffer=40).batch(4, collate=alone),
+    "mixed": lambda folder: mixed(folder).batch(4, collate=alone),
+}
+LANED_STEPS = {
+    "windowed": [[82, 92, 7, 20], [87, 83, 24, 3], [142, 155, 25, 20]],
+    "windowed stream": [[82, 92, 7, 20], [87, 83, 24, 3], [148, 120, 8, 45]],
+    "packed": [[82, 87, 7, 3], [90, 80, 5, 27], [129, 128, 61, 70]],
+    "packed whole": [[124, 121, 44, 68], [82, 155, 103, 43], [160, 82, 68, 44]],
+    "by tokens": [[597, 607, 611], [571, 577, 585, 591, 599], [581]],
+    "buffered": [[534, 504, 531, 539], [516, 522, 537, 535], [599, 587, 608, 596]],
+    "mixed": [[538, 82, 7, 20], [92, 500, 521, 24], [149, 602, 609, 113]],
+}
+
+
+@pytest.mark.parametrize("name", LANED)
+def test_windows_and_streams_are_frozen(tmp_path, name):
+    """Steps 0, 1 and 70, which lies in a later pass."""
+    steps = first_tokens(fl.Loader(LANED[name](tmp_path), steps=71, workers=0), 71)
+    assert [steps[0], steps[1], steps[70]] == LANED_STEPS[name]
+
+
+def stream_loader(folder):
+    return fl.Loader(mixed(folder).map(dict).pack(8).batch(4), steps=40, workers=0)
+
+
+def test_a_streams_state_of_version_1_resumes(tmp_path):
+    fixture = json.loads((Path(__file__).parents[1] / "fixtures/stream-state-1.json").read_text())
+    loader = stream_loader(tmp_path)
+    loader.load_state_dict(fixture["state"])
+    assert first_tokens(loader, 40) == fixture["rest of the epoch"]
