@@ -1,5 +1,6 @@
 import itertools
 import os
+import weakref
 from collections import Counter
 
 import numpy as np
@@ -121,6 +122,75 @@ def test_so_does_one_on_endless_data(monkeypatch):
     for endless in (numbers(20).repeat(), fl.stream(lambda: itertools.count(), 2)):
         with pytest.raises(fl.DataError, match="passed the stream's filters"):
             take(endless.filter(lambda record: False).batch(8), steps=5)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "batched"),
+    [
+        ([], lambda stream: stream.pack(4).batch(2)),
+        ([], lambda stream: stream.pack(4, "whole").batch(2)),
+        ([1] * 9, lambda stream: stream.batch_by_tokens(4, too_long="drop")),
+    ],
+)
+def test_so_do_endless_records_that_are_all_empty_or_too_long(monkeypatch, tokens, batched):
+    monkeypatch.setattr("feedline._pipeline.streams.stage._MOST_UNUSED", 200)
+    with pytest.raises(fl.DataError, match="no tokens, or were dropped"):
+        take(batched(fl.stream(lambda: [tokens] * 99, 2)), steps=5)
+
+
+def test_one_pass_with_no_full_step_to_keep_says_so():
+    with pytest.raises(fl.DataError, match="no full step"):
+        take(numbers(3).batch(8, last="drop"))
+
+
+@pytest.fixture
+def short_queues(monkeypatch):
+    for name, value in {"_MOST_HELD": 0, "_LONGEST_LAG": 16, "_LARGEST_PULL": 32}.items():
+        monkeypatch.setattr(f"feedline._pipeline.streams.generated.{name}", value)
+    monkeypatch.setattr("feedline._pipeline.streams.chunked._LARGEST_CHUNK", 4)
+
+
+def test_lanes_that_fall_behind_do_not_hold_the_data(short_queues):
+    alive, counts = weakref.WeakSet(), []
+
+    class Payload:
+        pass
+
+    def records():
+        for number in range(1200):
+            alive.add(payload := Payload())
+            counts.append(len(alive))
+            yield {"id": number, "payload": payload}
+
+    data = fl.stream(records, 4).filter(lambda row: row["id"] % 4).select("id")
+    assert [row["id"] for row in data] == [number for number in range(1200) if number % 4]
+    assert max(counts) < 200
+    assert len(counts) <= 3 * 1200
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [None, 150])
+def test_lanes_that_move_to_another_iterator_give_the_same_steps(request, steps):
+    data = fl.stream(Resumable(900), LANES).filter(lambda row: row["id"] % (row["id"] % 8 * 8 + 9) < 4).batch(8)
+    unbroken = take(data, 150, steps=steps)
+    request.getfixturevalue("short_queues")
+    with StreamJob(data, shards=2, steps=steps) as job:
+        head, state = list(itertools.islice(job.real_steps(2), 30)), job.gathered_state()
+    assert head + take(data, 120, shards=4, steps=steps, state=state) == unbroken
+
+
+def test_a_shard_runs_a_dealt_generator_once_for_each_pass():
+    passes = []
+
+    class Noting:
+        def set_epoch(self, epoch):
+            passes.append(epoch)
+
+        def __iter__(self):
+            return iter(range(80))
+
+    list(fl.Loader(fl.stream(Noting, LANES).batch(8), shard=(0, 2), steps=50, workers=0))
+    assert len(passes) == len(set(passes)) == 5
 
 
 def test_a_bad_line_is_named_after_a_shuffle_and_dropped_by_skip_errors(tmp_path):

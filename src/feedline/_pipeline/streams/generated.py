@@ -19,7 +19,7 @@ from feedline._pipeline.blame import blame
 from feedline._pipeline.global_generators import borrowed
 from feedline._pipeline.run import size_of
 from feedline._pipeline.stored import cells
-from feedline._pipeline.streams.crew import Crew, Stages, Working
+from feedline._pipeline.streams.crew import Stages, Working
 from feedline._pipeline.streams.stage import Cursor, Item, Lane
 from feedline._plan.keys import record_keys
 from feedline._sources.sequence import copied
@@ -27,6 +27,8 @@ from feedline._workers.workspace import Workspace
 
 _PULL_SECONDS, _PULL_BYTES, _LARGEST_PULL = 0.02, 1 << 20, 1024
 _KEPT_LAPS = 3
+_MOST_HELD, _RECORD_OVERHEAD = 128 << 20, 256  # Bytes in one dealer's queues.
+_LONGEST_LAG = 1 << 14  # Records. Lanes fill their pools one after another, which is no reason to part them.
 _END = object()
 
 Saved = tuple[int, str] | None
@@ -51,6 +53,7 @@ class _Pulled(NamedTuple):
     saved: Saved
     has_ended: bool
     seconds: float
+    nbytes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,12 @@ class Generated(Working):
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         taken, saved = cursor or (0, None)
         first = taken if self.by_lane else taken * self.lanes + lane.number
-        dealer = _Dealer(self, lane) if self.by_lane else self._dealer_for(lane, first)
-        return self._items(lane, dealer, dealer.join(lane.number, first, saved and tuple(saved)), taken)
+        seat = _Seat(lane.number, first, saved and tuple(saved))
+        if self.by_lane:
+            _Dealer(self, lane, [seat]).begin()
+        else:
+            seat = self._seated(lane, seat, is_at_start=not taken)
+        return self._items(lane, seat)
 
     def work(self, order: _Pull, workspace: Workspace, stages: Stages) -> _Pulled:
         with borrowed() if workspace.owns_process else nullcontext(lambda key: None) as seed:
@@ -89,8 +96,8 @@ class Generated(Working):
                 if len(records) >= _LARGEST_PULL or size >= _PULL_BYTES or perf_counter() - begun >= _PULL_SECONDS:
                     saved = running.saved()
                     self.live.put(order.token, running)
-                    return _Pulled(records, running.count, saved, False, perf_counter() - begun)
-        return _Pulled(records, running.count, None, True, perf_counter() - begun)
+                    return _Pulled(records, running.count, saved, False, perf_counter() - begun, size)
+        return _Pulled(records, running.count, None, True, perf_counter() - begun, size)
 
     def locate(self, number: int, epoch: int) -> str:
         nth, lane = divmod(number, self.lanes)
@@ -105,80 +112,119 @@ class Generated(Working):
     def __str__(self) -> str:
         return "stream(by lane)" if self.by_lane else "stream(dealt)"
 
-    def _dealer_for(self, lane: Lane, first: int) -> _Dealer:
-        """One iterator serves all of a rank's lanes, also those that come to a pass later than others."""
-        opened: dict[int, set[int]]
-        dealers: dict[int, _Dealer]
-        ever, opened, dealers = lane.crew.notes.setdefault(self, (set(), {}, {}))
-        dealer: _Dealer | None = dealers.get(lane.lap)
-        if dealer is None or not dealer.can_serve(lane.number, first):
-            dealer = dealers[lane.lap] = _Dealer(self, lane, set() if lane.lap in opened else ever)
-        ever.add(lane.number)
-        opened.setdefault(lane.lap, set())
-        for lap in list(dealers)[:-_KEPT_LAPS]:
-            del dealers[lap], opened[lap]
-        return dealer
+    def _seated(self, lane: Lane, seat: _Seat, is_at_start: bool) -> _Seat:
+        """Lanes that open together share an iterator. So do those that come to a later pass one by one."""
+        laps: dict[int, _Lap] = lane.crew.notes.setdefault(self, {})
+        is_late = any(other.dealer.has_begun for other in laps.values())
+        if lane.lap not in laps:
+            laps[lane.lap] = _Lap(_Dealer(self, lane), set(), {})
+        lap = laps[lane.lap]
+        for old in list(laps)[:-_KEPT_LAPS]:
+            del laps[old]
+        lap.opened.add(lane.number)
+        if is_at_start and lane.number in lap.spare:
+            seat = lap.spare.pop(lane.number)
+            seat.is_spare = False
+            return seat
+        if lap.dealer.has_begun or lane.number in lap.dealer.seats:
+            lap.dealer = _Dealer(self, lane)
+        lap.dealer.add(seat)
+        if is_at_start and is_late:
+            for number in set(range(self.lanes)) - lap.opened - lap.spare.keys():
+                lap.spare[number] = _Seat(number, number, None, is_spare=True)
+                lap.dealer.add(lap.spare[number])
+        return seat
 
-    def _items(self, lane: Lane, dealer: _Dealer, queue: deque[Any], taken: int) -> Iterator[Item]:
+    def _items(self, lane: Lane, seat: _Seat) -> Iterator[Item]:
         stage = lane.crew.number(self)
-        while queue or dealer.deal():
-            while queue:
-                index, record, saved = queue.popleft()
-                if (nth := index if self.by_lane else index // self.lanes) >= taken:
-                    yield record, (nth + 1, saved), (stage, nth * self.lanes + lane.number, lane.lap)
+        while seat.queue or seat.dealer.deal(seat):
+            while seat.queue:
+                index, record, seat.saved = seat.queue.popleft()
+                seat.first, nth = index + 1, index if self.by_lane else index // self.lanes
+                yield record, (nth + 1, seat.saved), (stage, nth * self.lanes + lane.number, lane.lap)
+
+
+@dataclass(eq=False)
+class _Seat:
+    """One lane's place at a dealer: it is owed its records from index `first` on, and `saved` lies before those."""
+
+    lane: int
+    first: int
+    saved: Saved
+    is_spare: bool = False
+    """Kept for a lane that has not opened, and may never."""
+    queue: deque[tuple[int, Any, Saved]] = field(default_factory=deque)
+    dealer: _Dealer = field(init=False)
+
+
+@dataclass
+class _Lap:
+    dealer: _Dealer
+    """The latest, which takes more lanes until it begins."""
+    opened: set[int]
+    spare: dict[int, _Seat]
 
 
 class _Dealer:
-    """Pulls from one iterator, a chunk ahead, into a queue for each of its lanes."""
+    """Pulls from one iterator, a chunk ahead, into the queues of its seats.
 
-    def __init__(self, stage: Generated, lane: Lane, expected: Iterable[int] = ()) -> None:
-        self._stage = stage
-        self._crew: Crew = lane.crew
-        self._queues: dict[int, deque[Any]] = {number: deque() for number in expected}
-        self._unclaimed = set(self._queues)
-        self._order = _Pull(os.urandom(8), lane.number if stage.by_lane else None, lane.lap, -1, None, frozenset())
-        self._first = -1
+    Seats that fall far behind move to a dealer of their own, which reads their records again when they want them.
+    """
+
+    def __init__(self, stage: Generated, lane: Lane, seats: Iterable[_Seat] = ()) -> None:
+        self._stage, self._lane = stage, lane
+        self.seats: dict[int, _Seat] = {}
+        self._order: _Pull | None = None
         self._finish: Callable[[], _Pulled] | None = None
-        self._has_begun = False
+        self._successor: _Dealer | None = None
+        for seat in seats:
+            self.add(seat)
 
-    def can_serve(self, lane: int, first: int) -> bool:
-        return (
-            lane in self._unclaimed and first >= self._first
-            if self._has_begun
-            else lane not in self._queues.keys() - self._unclaimed
-        )
+    @property
+    def has_begun(self) -> bool:
+        return self._order is not None
 
-    def join(self, lane: int, first: int, saved: Saved) -> deque[Any]:
-        if not self._has_begun:
-            first = 0 if self._unclaimed else first
-            earliest = min([self._order.saved, saved], key=lambda at: at[0] if at else 0) if self._first >= 0 else saved
-            self._first = first if self._first < 0 else min(self._first, first)
-            self._order = self._order._replace(start=self._first, saved=None if self._unclaimed else earliest)
-        self._unclaimed.discard(lane)
-        queue = self._queues.setdefault(lane, deque())
-        if self._stage.by_lane:
-            self._submit()
-        return queue
+    def add(self, seat: _Seat) -> None:
+        seat.queue.clear()
+        self.seats[seat.lane], seat.dealer = seat, self
 
-    def deal(self) -> bool:
+    def begin(self) -> None:
+        seats, lane = self.seats.values(), self._lane.number if self._stage.by_lane else None
+        earliest = min((seat.saved for seat in seats), key=lambda saved: saved[0] if saved else 0)
+        self._submit(_Pull(os.urandom(8), lane, self._lane.lap, min(s.first for s in seats), earliest, frozenset()))
+
+    def deal(self, asking: _Seat) -> bool:
         """False once there is no more."""
-        if not self._has_begun:
-            self._submit()
-        if self._finish is None:
+        if not self.has_begun:
+            self.begin()
+        if self._order is None or self._finish is None:
             return False
-        pulled, saved, self._finish = self._finish(), self._order.saved, None
-        self._crew.seconds["stream"] += pulled.seconds  # type: ignore[assignment]
+        pulled, order, self._finish = self._finish(), self._order, None
+        self._lane.crew.seconds["stream"] += pulled.seconds  # type: ignore[assignment]
         for index, record in pulled.records:
-            lane = index % self._stage.lanes if self._order.lane is None else self._order.lane
-            self._queues[lane].append((index, record, saved))
+            seat = self.seats[index % self._stage.lanes if order.lane is None else order.lane]
+            if index >= seat.first:
+                seat.queue.append((index, record, order.saved))
         if not pulled.has_ended:
-            self._order = self._order._replace(start=pulled.stop, saved=pulled.saved)
-            self._submit()
+            self._shed(asking, pulled.nbytes // len(pulled.records) + _RECORD_OVERHEAD)
+            self._submit(order._replace(start=pulled.stop, saved=pulled.saved))
         return True
 
-    def _submit(self) -> None:
-        self._has_begun, order = True, self._order._replace(wanted=frozenset(self._queues))
-        self._finish = self._crew.submit(self._stage, order, affinity=order.lane or 0)
+    def _shed(self, asking: _Seat, record_size: int) -> None:
+        seats = [seat for seat in self.seats.values() if seat is not asking]
+        if sum(len(seat.queue) for seat in seats) * record_size <= _MOST_HELD:
+            return
+        # With the furthest go those that would soon follow, so that they share an iterator.
+        lag = _LONGEST_LAG // 2 if any(len(seat.queue) > _LONGEST_LAG for seat in seats) else _LONGEST_LAG
+        for seat in seats:
+            if seat.is_spare or len(seat.queue) > lag:
+                if self._successor is None or self._successor.has_begun:
+                    self._successor = _Dealer(self._stage, self._lane)
+                self._successor.add(self.seats.pop(seat.lane))
+
+    def _submit(self, order: _Pull) -> None:
+        self._order = order._replace(wanted=frozenset(self.seats))
+        self._finish = self._lane.crew.submit(self._stage, self._order, affinity=order.lane or 0)
 
 
 class _Running:

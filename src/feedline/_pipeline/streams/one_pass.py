@@ -2,12 +2,18 @@
 
 from collections.abc import Callable, Iterable
 
+from feedline._errors import DataError
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
 from feedline._pipeline.streams.stage import nothing_passes
 from feedline._plan.schedule import Position, Schedule
 
 Step = tuple[Position, list[Made]]
+
+_NO_FULL_STEP = (
+    'The stream yields no full step, and last="drop" keeps no other.\n'
+    'Check the paths and filters, or use a smaller batch, last="keep" or steps=.'
+)
 
 
 class OnePass(Feed):
@@ -44,7 +50,7 @@ class OnePass(Feed):
         if is_start or position.micro == 0:
             self._current = self._find(position._replace(micro=0), alone=True) if is_start else self._next
             if self._current is None:
-                raise nothing_passes()
+                raise DataError(_NO_FULL_STEP) if self._drops else nothing_passes()
             self._next = self._find(self._schedule.ahead(self._current[0], 1), alone=is_start)
         assert self._current is not None
         start, batches = self._current

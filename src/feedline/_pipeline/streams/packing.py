@@ -37,15 +37,16 @@ class SplitPacking(Derived):
 
     def _items(self, lane: Lane, items: Iterator[Item], before: Cursor, used: int) -> Iterator[Item]:
         waiting: list[Item] = []
-        tokens = -used
+        tokens, empty = -used, 0
         for item in items:
             waiting.append(item)
-            tokens += token_count(item, self.key, lane)
+            tokens += (size := token_count(item, self.key, lane))
+            if empty := 0 if size else empty + 1:
+                self._require_progress(empty, lane)
             if tokens >= self.length:
                 after = item[1]
                 before = waiting[-2][1] if len(waiting) > 1 else before
                 documents, origin = _Documents(waiting, self.key, lane), waiting[0][2]
-                size = int(documents.lengths[-1])
                 while tokens >= self.length:
                     tokens -= self.length
                     row = self._row(documents, used)

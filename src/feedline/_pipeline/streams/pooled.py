@@ -71,7 +71,7 @@ class Pooled(Derived):
         return self._items(lane, self.parent.open(lane, inner), number, Pool(inner), taken)
 
     def _items(self, lane: Lane, items: Iterator[Item], number: int, pool: Pool, taken: int) -> Iterator[Item]:
-        capacity = self.capacity(lane)
+        capacity, unused = self.capacity(lane), 0
 
         def fill(pool: Pool, total: float) -> None:
             while pool.total < total and (item := next(items, None)):
@@ -82,6 +82,7 @@ class Pooled(Derived):
             if not pool.sizes:
                 return
             outputs, following = self.arrange(pool, lane), Pool(pool.end)
+            self._require_progress(unused := 0 if outputs else unused + len(pool.sizes), lane)
             order = np.arange(len(outputs))
             if self.seed is not None:
                 order = permute(order, len(order), derive(self.seed, "pool", lane.lap, lane.number, number))

@@ -21,6 +21,8 @@ Origin = tuple[int, int, int]
 
 Item = tuple[Any, Cursor, Origin]
 
+_MOST_UNUSED = 1 << 15  # Records in a row, in one lane.
+
 
 class Lane(NamedTuple):
     number: int
@@ -86,6 +88,14 @@ class Derived(Stage):
     def cycling(self) -> Stage:
         """Packs and batches run over the seam between passes, and so stay full."""
         return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
+
+    def _require_progress(self, unused: int, lane: Lane) -> None:
+        """Raises where so many records in a row gave no output that the stage might read on for ever."""
+        if unused >= _MOST_UNUSED and self.may_be_endless:
+            raise DataError(
+                f"The last {unused:,} records in lane {lane.number} have no tokens, or were dropped as too long.\n"
+                "Check the tokenizer, key= and max_tokens, or filter such records out first."
+            )
 
 
 @dataclass(frozen=True, eq=False)
