@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+BENCH := .venv-bench
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick lint
+.PHONY: demo test quick lint bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -31,4 +32,17 @@ lint: $(INSTALLED)
 $(INSTALLED): $(BUILT_FROM)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+bench: $(BENCH)/built
+	@$(BENCH)/bin/python -m benchmarks.side_by_side $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(TEXT),--text "$(TEXT)") \
+		$(if $(ONLY),--only "$(ONLY)") $(ARGS)
+
+$(BENCH)/peers: benchmarks/requirements.txt
+	test -x $(BENCH)/bin/pip || $(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install --quiet --requirement $<
+	touch $@
+
+$(BENCH)/built: $(BENCH)/peers pyproject.toml CMakeLists.txt $(shell find src native -type f ! -name '*.pyc')
+	$(BENCH)/bin/pip install --quiet . -C build-dir=build/bench -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 	touch $@

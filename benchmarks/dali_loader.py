@@ -2,57 +2,53 @@
 
     python benchmarks/dali_loader.py path/to/list.txt
 
-Both decode on the CPU, on the same cores. Their rounds alternate, so a noisy machine slows both. The ratio is
-feedline's figure over DALI's.
+Both decode on the CPU, on the same cores, and are timed and checked as in `make bench`.
 """
 
 import argparse
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-from images import SIDE, NextBatch, dali_batches, one_round, spread, wait_until_idle
+from side_by_side import CORES, image_loaders, photos, report
+from side_by_side.rounds import Contender, race
 
 import feedline as fl
-from feedline.dali import Loader
 from feedline.vision import IMAGENET, Decode
 
 
-@contextmanager
-def loader_batches(listing: Path, crop: str, batch: int, threads: int) -> Iterator[NextBatch]:
-    decode = Decode(SIDE, crop=crop, flip=crop == "random", normalize=IMAGENET)
-    data = fl.file_list(listing).shuffle().map(decode).repeat().batch(batch)
-    with Loader(data, device="cpu", workers=threads, steps=10**9) as loader:
-        batches = iter(loader)
-        yield lambda: next(batches)["image"]
+def loader_batches(data: photos.Photos, crop: str) -> image_loaders.Batches:
+    from feedline.dali import Loader
+
+    decode = Decode(photos.SIDE, crop=crop, flip=crop == "random", normalize=IMAGENET)
+    batches = fl.file_list(data.listing).shuffle().map(decode).repeat().batch(data.batch)
+    with Loader(batches, device="cpu", workers=CORES, steps=10**9) as loader:
+        for batch in loader:
+            yield batch["image"], batch["label"]
 
 
-def compare(listing: Path, crop: str, batch: int, threads: int, rounds: int, steps: int) -> None:
-    with loader_batches(listing, crop, batch, threads) as loader, dali_batches(listing, crop, batch, threads) as reader:
-        wait_until_idle()
-        measured = np.array([[one_round(each, batch, steps) for each in (loader, reader)] for _ in range(rounds)])
-    ours, theirs = measured.swapaxes(0, 1)
-    for name, rows, digits in (("feedline", ours, 0), ("DALI", theirs, 0), ("ratio", ours / theirs, 2)):
-        print(f"{crop:8}{name:10}{spread(tuple(rows[:, 0]), digits):26}{spread(tuple(rows[:, 1]), 2)}", flush=True)
+def compare(data: photos.Photos, crop: str, rounds: int, seconds: float) -> str:
+    contenders = [
+        Contender(name, partial(loader, data, crop), partial(photos.check, data, crop), lambda _: data.batch)
+        for name, loader in {"feedline.dali.Loader": loader_batches, "DALI": image_loaders.dali}.items()
+    ]
+    results = {name: asdict(result) for name, result in race(contenders, rounds, seconds).items()}
+    return report.race({"title": f'crop="{crop}"', "data": str(data), "unit": "images", "results": results})
 
 
 def main() -> None:
-    cores = len(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="a list of `name label` lines, or a folder that holds list.txt")
-    parser.add_argument("--batch", type=int, default=64)
-    parser.add_argument("--threads", type=int, default=cores)
+    parser.add_argument("data", type=Path, help="a list of `name label` lines, or a folder of JPEGs")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=32, help="batches timed in each round")
+    parser.add_argument("--seconds", type=float, default=3, help="the shortest round")
     arguments = parser.parse_args()
-    listing = (arguments.data / "list.txt" if arguments.data.is_dir() else arguments.data).absolute()
 
-    print(f"{arguments.threads} threads on {cores} cores; median (least to most) of the rounds")
-    print(f"{'crop':8}{'loader':10}{'images a second':26}CPU ms an image")
-    for crop in ("random", "center"):
-        compare(listing, crop, arguments.batch, arguments.threads, arguments.rounds, arguments.steps)
+    print(f"{report.machine()['hardware']}. Median (least to most) of the rounds.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        data = photos.given(arguments.data, Path(folder))
+        for crop in ("random", "center"):
+            print(compare(data, crop, arguments.rounds, arguments.seconds), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Tokenising once, and batching what was tokenised, against the bare tokenizer and a hand-written loader.
+"""Tokenising against the bare tokenizer, the padding that each kind of batch needs, and a cache on several ranks.
 
     python benchmarks/text.py path/to/text
 
@@ -14,7 +14,7 @@ import resource
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"  # On one thread the bare tokenizer does most for a CPU-second.
@@ -100,55 +100,6 @@ def streaming(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -
     report("Tokenising and packing on the fly", *rates, "bare tokenizer")
 
 
-class HandWritten:
-    """One memory-mapped array of tokens, and where each record starts."""
-
-    def __init__(self, tokens: fl.Dataset, path: Path) -> None:
-        rows = [np.array(record["input_ids"], np.uint16) for record in tokens]
-        np.concatenate(rows).tofile(path)
-        self.tokens = np.asarray(np.memmap(path, np.uint16, "r"))
-        self.starts = np.cumsum([0, *map(len, rows)]).tolist()
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.tokens[self.starts[index] : self.starts[index + 1]]
-
-    @staticmethod
-    def collate(rows: list[np.ndarray]) -> dict:
-        import torch
-
-        lengths = np.array([len(row) for row in rows])
-        ids = np.full((len(rows), lengths.max()), PAD, np.int64)
-        for place, row in enumerate(rows):
-            ids[place, : len(row)] = row
-        mask = (np.arange(ids.shape[1]) < lengths[:, None]).astype(np.int64)
-        return {"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}
-
-
-def batching(tokens: fl.Dataset, folder: Path, rounds: int) -> None:
-    import torch
-
-    from feedline.torch import Loader
-
-    def drain(loader: Iterable[dict]) -> None:
-        for _ in loader:
-            pass
-
-    torch.set_num_threads(1)
-    theirs = torch.utils.data.DataLoader(
-        HandWritten(tokens, folder / "tokens"), BATCH, True, collate_fn=HandWritten.collate
-    )
-    with Loader(tokens.shuffle().batch(BATCH, collate=fl.Pad(PAD))) as ours:
-        if {sum(int(b["attention_mask"].sum()) for b in side) for side in (ours, theirs)} != {tokens.count_tokens()}:
-            raise SystemExit("The loaders did not deliver the same tokens.")
-        rates = [
-            [len(tokens) / cpu_of(lambda side=side: drain(side)) for side in (ours, theirs)] for _ in range(rounds)
-        ]
-    report(f"Padded batches of {BATCH}", *zip(*rates, strict=True), "hand-written")
-
-
 def padding(tokens: fl.Dataset) -> None:
     kinds = {
         "batch(64)": tokens.shuffle().batch(BATCH, collate=fl.Pad(PAD)),
@@ -189,7 +140,8 @@ def on_ranks(path: Path, tokenizer: Tokenizer, records: int, ranks: int = 4) -> 
     stored = sum(file.stat().st_size for file in folder.glob("*/*.arrow"))
     print(
         f"{records:,} records on {ranks} ranks: built in {build.sum():.1f} CPU s, an epoch in {read.sum():.2f}; "
-        f"{private.max() / 1e6:.0f} MB private a rank; tokens: {share.sum() / 1e6:.0f} MB held, {stored / 1e6:.0f} stored"
+        f"{private.max() / 1e6:.0f} MB private a rank; "
+        f"tokens: {share.sum() / 1e6:.0f} MB held, {stored / 1e6:.0f} stored"
     )
 
 
@@ -198,7 +150,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--records", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["building", "streaming", "batching", "padding", "scaling"])
+    parser.add_argument("--only", choices=["building", "streaming", "padding", "scaling"])
     arguments = parser.parse_args()
     tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
     with tempfile.TemporaryDirectory() as name:
@@ -209,8 +161,6 @@ def main() -> None:
             building(path, texts, tokenizer, arguments.rounds)
         if arguments.only in (None, "streaming"):
             streaming(path, texts, tokenizer, arguments.rounds)
-        if arguments.only in (None, "batching"):
-            batching(cached(path, tokenizer, 0), folder, 3 * arguments.rounds)
         if arguments.only in (None, "padding"):
             padding(cached(path, tokenizer, 0))
         for records in (arguments.records, 10 * arguments.records) if arguments.only in (None, "scaling") else ():

@@ -1,0 +1,106 @@
+"""Who races whom on what, and the targets. The first contender of a race is the one that ratios are for."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from . import CORES, corpus, image_loaders, limits, overheads, photos, text_loaders
+from .corpus import Corpus
+from .photos import Photos
+from .rounds import Contender
+
+DALI, POOL, STORED = "DALI on the CPU", "simplejpeg and OpenCV threads", "feedline, stored decoded"
+PEERS = {
+    DALI: image_loaders.dali,
+    POOL: image_loaders.thread_pool,
+    "DataLoader, torchvision": image_loaders.torch_torchvision,
+    "DataLoader, Pillow": image_loaders.torch_pillow,
+    "SPDL": image_loaders.spdl,
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """`ours` must be `least` times as fast as the fastest of `theirs`."""
+
+    ours: str
+    theirs: tuple[str, ...]
+    least: float
+
+
+@dataclass(frozen=True)
+class Race:
+    title: str
+    data: str
+    unit: str
+    contenders: list[Contender]
+    targets: tuple[Target, ...] = ()
+
+
+def _images(name: str, loader, data: Photos, crop: str, **options) -> Contender:
+    batches = partial(loader, data, crop, **options)
+    return Contender(name, batches, partial(photos.check, data, crop), lambda batch: len(batch[1]))
+
+
+def _crops(title: str, data: Photos, crop: str = "random", peers: tuple[str, ...] = (DALI, POOL)) -> Race:
+    loaders = {"feedline": image_loaders.feedline} | {name: PEERS[name] for name in peers}
+    targets = (Target("feedline", (DALI,), 2), Target("feedline", peers[1:], 1.8))
+    return Race(title, str(data), "images", [_images(*each, data, crop) for each in loaders.items()], targets)
+
+
+def random(data: Photos, _: Path) -> Race:
+    race = _crops("Random crops", data, peers=tuple(PEERS))
+    stored = _images(STORED, image_loaders.feedline, data, "random", stored=True)
+    contenders = [*race.contenders, stored, limits.bare_decode(data), limits.image_copy()]
+    return Race(race.title, race.data, race.unit, contenders, (*race.targets, Target(STORED, (DALI,), 6)))
+
+
+def center(data: Photos, _: Path) -> Race:
+    return _crops("Centre crops", data, "center", tuple(PEERS))
+
+
+def large(data: Photos, folder: Path) -> Race:
+    return _crops("Random crops of 12-megapixel photos", photos.large(data, folder))
+
+
+def subsampled(data: Photos, folder: Path) -> Race:
+    return _crops("Random crops of 4:2:0 photos", photos.subsampled(data, folder))
+
+
+def tar(data: Photos, folder: Path) -> Race:
+    return _crops("Random crops from tar shards", photos.in_shards(data, folder))
+
+
+def workers(data: Photos, _: Path) -> Race:
+    counts = {"feedline, 2 workers": 2, "feedline, 1 worker": 1}
+    contenders = [_images(name, image_loaders.feedline, data, "random", workers=n) for name, n in counts.items()]
+    two, one = counts
+    return Race("2 workers against 1", str(data), "images", contenders, (Target(two, (one,), 1.8),))
+
+
+def thread(data: Photos, _: Path) -> Race:
+    ours, theirs = contenders = overheads.training_threads(data)
+    about = f"Steps of {1000 * overheads.BUSY:.0f} ms beside {CORES} busy threads, whose CPU time is counted"
+    target = Target(ours.name, (theirs.name,), 0.95)
+    return Race("A training thread busy in Python", about, "turns", contenders, (target,))
+
+
+def text(data: Corpus) -> Race:
+    def with_and_without_workers(name: str, loader) -> dict:
+        return {name: partial(loader, workers=0), f"{name}, {CORES} workers": partial(loader, workers=CORES)}
+
+    hand = with_and_without_workers("Hand-written DataLoader", text_loaders.hand_written)
+    hub = with_and_without_workers("Hugging Face datasets", text_loaders.hugging_face)
+    lit = with_and_without_workers("LitData", text_loaders.litdata)
+    others = {"Grain": text_loaders.grain, "infinibatch": text_loaders.infinibatch, "Zephon": text_loaders.zephon}
+    contenders = [
+        Contender(name, partial(loader, data), partial(corpus.check, data), lambda _: corpus.BATCH)
+        for name, loader in ({"feedline": text_loaders.feedline} | hand | hub | lit | others).items()
+    ]
+    contenders += [limits.bare_tokenizer(data), limits.token_copy(data)]
+    targets = (Target("feedline", tuple(hand), 3), Target("feedline", tuple(hub), 10))
+    return Race("Cached tokens to padded batches", str(data), "records", contenders, targets)
+
+
+ON_PHOTOS = {part.__name__: part for part in (random, center, large, subsampled, tar, workers, thread)}
+NAMES = (*ON_PHOTOS, "text", "import")

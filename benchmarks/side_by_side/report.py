@@ -1,0 +1,90 @@
+"""The figures as Markdown."""
+
+import platform
+from collections.abc import Iterable, Sequence
+from importlib import metadata
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from feedline.vision import backend
+
+from . import CORES
+
+IMPORT_TARGET = 50
+PACKAGES = "torch torchvision nvidia-dali-cuda130 spdl simplejpeg opencv-python-headless pillow datasets litdata grain"
+
+
+def machine() -> dict[str, Any]:
+    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    model = models[0].split(":", 1)[1].strip() if models else platform.machine()
+    installed = {each.name.lower(): each.version for each in metadata.distributions()}
+    names = ["feedline", *PACKAGES.split(), "infinibatch", "zephon", "tokenizers"]
+    return {
+        "hardware": f"{CORES} cores of {model}, Python {platform.python_version()}, back end {backend()}",
+        "versions": {name: installed.get(name, "not installed") for name in names},
+    }
+
+
+def _spread(values: Sequence[float]) -> str:
+    middle = median(values)
+    form = ",.0f" if middle >= 100 else ".1f" if middle >= 10 else ".2f"
+    return f"{middle:{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def _ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:
+    """Round by round, so that a slow spell of the machine slows both sides."""
+    return [a / b for a, b in zip(above, below, strict=True)]
+
+
+def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *([*row, *[""] * (len(head) - len(row))] for row in rows)]
+    return f"### {title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def race(figures: dict[str, Any]) -> str:
+    ours, rows = next(iter(figures["results"].values())), []
+    for name, result in figures["results"].items():
+        if result["failure"]:
+            rows.append([name, f"Did not run: {result['failure'].replace('|', '/')}"])
+            continue
+        ratios = ["", ""]
+        if result is not ours and not ours["failure"]:
+            ratios = [
+                _spread(_ratios(ours["rates"], result["rates"])),
+                _spread(_ratios(result["costs"], ours["costs"])),
+            ]
+        costs = [1e6 * cost for cost in result["costs"]]
+        rows.append([name, _spread(result["rates"]), _spread(costs), *ratios, result["checked"]])
+    rate = f"{figures['unit'].capitalize()} a second"
+    head = ["", rate, "CPU µs each", "First row's lead, wall", "First row's lead, CPU", "Check (pixels of 255)"]
+    if figures["unit"] != "images":
+        head[-1] = "Check"
+    return _table(f"{figures['title']}\n\n{figures['data']}.", head, rows)
+
+
+def imports(times: dict[str, list[list[float]]]) -> str:
+    rows = [[name, *map(_spread, zip(*runs, strict=True))] for name, runs in times.items()]
+    return _table("Import, beyond NumPy", ["", "Wall ms", "CPU ms"], rows)
+
+
+def targets(figures: dict[str, Any]) -> str:
+    rows = []
+    for each in figures["races"].values():
+        results = each["results"]
+        for target in each["targets"]:
+            ours, least = results[target["ours"]], target["least"]
+            ran = [name for name in target["theirs"] if results[name]["rates"]]
+            best = max(ran, key=lambda name: median(results[name]["rates"]), default=target["theirs"][0])
+            row = [each["title"], f"{target['ours']} / {best}", f"{least} times"]
+            if ran and ours["rates"]:
+                ratios = _ratios(ours["rates"], results[best]["rates"])
+                rows.append([*row, _spread(ratios), "Met" if median(ratios) >= least else "Missed"])
+            else:
+                rows.append([*row, "Not measured"])
+    if figures["imports"]:
+        name, runs = next(iter(figures["imports"].items()))
+        walls = [wall for wall, _ in runs]
+        verdict = "Met" if median(walls) < IMPORT_TARGET else "Missed"
+        rows.append([name, "Beyond NumPy", f"Under {IMPORT_TARGET} ms", _spread(walls), verdict])
+    return _table("Targets", ["Work", "Compared", "Target", "Measured, wall", "Verdict"], rows)
