@@ -145,12 +145,15 @@ def test_one_pass_with_no_full_step_to_keep_says_so():
 
 @pytest.fixture
 def short_queues(monkeypatch):
-    for name, value in {"_MOST_HELD": 0, "_LONGEST_LAG": 16, "_LARGEST_PULL": 32}.items():
+    for name, value in {"_FREELY_HELD": 0, "_LONGEST_LAG": 16, "_LARGEST_PULL": 32}.items():
         monkeypatch.setattr(f"feedline._pipeline.streams.generated.{name}", value)
     monkeypatch.setattr("feedline._pipeline.streams.chunked._LARGEST_CHUNK", 4)
 
 
-def test_lanes_that_fall_behind_do_not_hold_the_data(short_queues):
+@pytest.mark.parametrize("bound", [{}, {"_LONGEST_LAG": 10**9, "_MOST_HELD": 20_000}])
+def test_lanes_that_fall_behind_do_not_hold_the_data(short_queues, monkeypatch, bound):
+    for name, value in bound.items():
+        monkeypatch.setattr(f"feedline._pipeline.streams.generated.{name}", value)
     alive, counts = weakref.WeakSet(), []
 
     class Payload:
@@ -191,6 +194,31 @@ def test_a_shard_runs_a_dealt_generator_once_for_each_pass():
 
     list(fl.Loader(fl.stream(Noting, LANES).batch(8), shard=(0, 2), steps=50, workers=0))
     assert len(passes) == len(set(passes)) == 5
+
+
+def test_another_shards_lanes_share_one_replay():
+    starts = []
+    data = fl.stream(lambda: starts.append(None) or [{"id": n} for n in range(80)], LANES).batch(8, last="drop")
+    with StreamJob(data) as job:
+        next(job.real_steps(1))
+        state = job.loaders[0].state_dict()
+    loader = fl.Loader(data, shard=(0, 2), workers=0)
+    loader.load_state_dict(state)
+    starts.clear()
+    assert len(list(loader)) == 9
+    assert len(starts) == 2
+
+
+def test_a_map_that_shrinks_large_records_does_not_read_far_ahead():
+    made, large = [], bytes(1 << 19)
+
+    def records(lane, lanes):
+        while True:
+            made.append(lane)
+            yield large
+
+    next(iter(fl.Loader(fl.stream(records, 16).map(len).batch(16), steps=1, workers=0)))
+    assert len(made) <= 16 * 8
 
 
 def test_a_bad_line_is_named_after_a_shuffle_and_dropped_by_skip_errors(tmp_path):

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -39,6 +40,8 @@ class Chunk(NamedTuple):
     records: Sequence[Any] | None = None
     """None where the stage reads them itself."""
     condemned: tuple[tuple[int, str], ...] = ()
+    gathering: float = 0.0
+    """Seconds that the stages before took to give those records."""
 
 
 class Done(NamedTuple):
@@ -86,13 +89,7 @@ class Chunked(Working):
             run,
         )()
         records = list(records)
-        return Done(
-            records,
-            places,
-            run.skipped,
-            run.seconds,
-            size_of(records[:: len(records) // 8 + 1]) * (len(records) // 8 + 1),
-        )
+        return Done(records, places, run.skipped, run.seconds, max(_bytes_in(records), _bytes_in(order.records or ())))
 
     def locate_in(self, order: Chunk, place: int, stages: Stages) -> str:
         return stages.where(order.origins[max(place, 0)])
@@ -126,7 +123,7 @@ class Chunked(Working):
             done = finish()
             crew.seconds.update(done.seconds)
             crew.busy += sum(done.seconds.values())
-            crew.notes[self] = _next_size(len(cursors), done, crew.notes.get(self, _FIRST_CHUNK), crew.busy)
+            crew.notes[self] = _next_size(chunk, done, crew.notes.get(self, _FIRST_CHUNK), crew.busy)
             dropped = 0 if done.places else self._count_dropped(dropped, len(cursors), lane)
             if done.places:
                 crew.notes[self, "has passed"] = True
@@ -158,11 +155,12 @@ class Mapped(Chunked, Derived):
         items = enumerate(self.parent.open(lane, inner), taken)
 
         def supply(size: int) -> tuple[Chunk, list[Cursor]] | None:
+            begun = perf_counter()
             if not (numbered := list(islice(items, size))):
                 return None
             picks = Picks.at(np.array([nth for nth, _ in numbered]) * lane.lanes + lane.number, lane.lap)
             records, cursors, origins = zip(*(item for _, item in numbered), strict=True)
-            return Chunk(picks, origins, records), [
+            return Chunk(picks, origins, records, gathering=perf_counter() - begun), [
                 (nth + 1, at) for (nth, _), at in zip(numbered, cursors, strict=True)
             ]
 
@@ -179,8 +177,14 @@ class Mapped(Chunked, Derived):
         return f"{self.parent}.map(...)"
 
 
-def _next_size(size: int, done: Done, planned: int, busy: float) -> int:
+def _bytes_in(records: Sequence[Any]) -> int:
+    stride = len(records) // 8 + 1
+    return size_of(list(records[::stride])) * stride
+
+
+def _next_size(chunk: Chunk, done: Done, planned: int, busy: float) -> int:
     """Long chunks cost least, but every lane keeps two ahead. So they start short, for the first batch's sake."""
     seconds = min(_CHUNK_SECONDS[0] + busy / 256, _CHUNK_SECONDS[1])
-    fitting = size * min(seconds / max(sum(done.seconds.values()), 1e-6), _CHUNK_BYTES / max(done.nbytes, 1))
+    took = chunk.gathering + sum(done.seconds.values())
+    fitting = len(chunk.picks) * min(seconds / max(took, 1e-6), _CHUNK_BYTES / max(done.nbytes, 1))
     return max(1, int(min(fitting, 2 * planned, _LARGEST_CHUNK)))

@@ -27,7 +27,7 @@ from feedline._workers.workspace import Workspace
 
 _PULL_SECONDS, _PULL_BYTES, _LARGEST_PULL = 0.02, 1 << 20, 1024
 _KEPT_LAPS = 3
-_MOST_HELD, _RECORD_OVERHEAD = 128 << 20, 256  # Bytes in one dealer's queues.
+_FREELY_HELD, _MOST_HELD, _RECORD_OVERHEAD = 128 << 20, 2 << 30, 256  # Bytes in one dealer's queues.
 _LONGEST_LAG = 1 << 14  # Records. Lanes fill their pools one after another, which is no reason to part them.
 _END = object()
 
@@ -212,10 +212,11 @@ class _Dealer:
 
     def _shed(self, asking: _Seat, record_size: int) -> None:
         seats = [seat for seat in self.seats.values() if seat is not asking]
-        if sum(len(seat.queue) for seat in seats) * record_size <= _MOST_HELD:
+        if (held := sum(len(seat.queue) for seat in seats) * record_size) <= _FREELY_HELD:
             return
+        longest = max(len(seat.queue) for seat in seats)
         # With the furthest go those that would soon follow, so that they share an iterator.
-        lag = _LONGEST_LAG // 2 if any(len(seat.queue) > _LONGEST_LAG for seat in seats) else _LONGEST_LAG
+        lag = longest // 2 if longest > _LONGEST_LAG or held > _MOST_HELD else longest
         for seat in seats:
             if seat.is_spare or len(seat.queue) > lag:
                 if self._successor is None or self._successor.has_begun:

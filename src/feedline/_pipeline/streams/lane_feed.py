@@ -104,6 +104,9 @@ class LaneFeed(Feed):
         batching, crew = self._data._batching, self._crew
         assert batching is not None
         places, real = self.schedule.steps.micro_batch(position.lap, position.offset, part)
+        if lanes is self._theirs:
+            for number in np.unique(places[:real] % self._data._lanes).tolist():
+                lanes.lane(number)  # Together, as in `_seek`.
         items = [item for place in places[:real].tolist() if (item := lanes.at(place))]
         is_one_pass, last = not self.root.is_endless, batching.grouping.last
         real = 0 if last == "drop" and len(items) < real else len(items)
