@@ -131,6 +131,7 @@ def _groups(photos: Photos) -> Iterator[list[int]]:
 
 
 def spdl(photos: Photos, crop: str) -> Batches:
+    """Needs FFmpeg's shared libraries on the machine, as from `apt install ffmpeg`."""
     from spdl import io
     from spdl.pipeline import PipelineBuilder
 
@@ -144,6 +145,7 @@ def spdl(photos: Photos, crop: str) -> Batches:
             _normalise(io.to_numpy(io.convert_frames(frames)).transpose(2, 0, 1), out)
         return images, labels
 
+    load([0])  # A pipeline only logs its failures, such as FFmpeg's libraries being absent.
     builder = PipelineBuilder().add_source(_groups(photos)).pipe(load, concurrency=CORES).add_sink(CORES)
     pipeline = builder.build(num_threads=CORES)
     with pipeline.auto_stop():

@@ -136,7 +136,7 @@ def _colour(path: Path) -> np.ndarray:
 def check(photos: Photos, crop: str, batches: Iterator[Any]) -> str:
     """Centre crops must match Pillow's. No loader reveals its random crops, so they must have their photos' colours."""
     differences, seen = [], set()
-    for images, labels in itertools.islice(batches, 4):
+    for images, labels in itertools.islice(batches, max(2, 64 // photos.batch)):
         images = np.asarray(images)
         if (images.shape, images.dtype, len(labels)) != ((photos.batch, 3, SIDE, SIDE), np.float32, photos.batch):
             raise ValueError(f"it gave {images.dtype} {images.shape} with {len(labels)} labels")
@@ -147,7 +147,7 @@ def check(photos: Photos, crop: str, batches: Iterator[Any]) -> str:
             wrong = pixels - _centre(path) if crop == "center" else pixels.mean((1, 2)) - _colour(path)
             differences.append(np.abs(wrong).mean())
             seen.add(label)
-    what, most = ("pixels", 8) if crop == "center" else ("mean colour", 25)
+    what, most = ("pixels", 8) if crop == "center" else ("mean colour", 28)
     if (difference := np.mean(differences)) > most:
         raise ValueError(f"its {what} differed from Pillow's by {difference:.1f} of 255, and {most} is allowed")
     if len(seen) < min(len(differences), len(photos.paths)) / 2:

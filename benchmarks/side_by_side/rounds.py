@@ -7,6 +7,7 @@ cannot work ahead in another's round, nor start its own with batches that were m
 import multiprocessing
 import os
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ import psutil
 from . import CORES
 
 DEADLINE = 300
+ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 
 class NotRunError(Exception):
@@ -93,7 +95,9 @@ def _cpu_seconds(family: list[psutil.Process]) -> float:
 @contextmanager
 def _forked(work: Callable[[Connection], None]) -> Iterator[Child]:
     def main() -> None:
-        os.setpgid(0, 0)  # The kernel hangs up on a stopped group if this program is killed.
+        os.setpgid(0, 0)
+        for number in ENDINGS:
+            signal.signal(number, signal.SIG_DFL)
         os.dup2(2, 1)  # Standard output is for the tables.
         try:
             work(theirs)
@@ -102,6 +106,8 @@ def _forked(work: Callable[[Connection], None]) -> Iterator[Child]:
             theirs.send(NotRunError(" ".join(f"{type(error).__name__}: {error}".split())[:200]))
         time.sleep(DEADLINE)  # Stays to be killed, together with its workers.
 
+    for number in ENDINGS:  # Unwinds, or frozen children would be left behind.
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     ours, theirs = multiprocessing.Pipe()
     process = multiprocessing.get_context("fork").Process(target=main)
     process.start()
