@@ -15,6 +15,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"  # On one thread the bare tokenizer does most for a CPU-second.
@@ -26,6 +27,7 @@ from tokenizers import Tokenizer
 import feedline as fl
 
 BATCH, PAD = 64, 50256
+PARTS = ["building", "streaming", "padding", "scaling"]
 
 
 def write_corpus(folder: Path, path: Path, records: int) -> list[str]:
@@ -68,18 +70,39 @@ def bare(tokenizer: Tokenizer, texts: list[str]) -> None:
 def bare_on_every_core(tokenizer: Tokenizer, texts: list[str]) -> None:
     """As many processes as feedline uses: a core does less for a CPU-second when its neighbour is busy too."""
     cores, fork = len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
-    processes = [fork.Process(target=bare, args=(tokenizer, texts[core::cores])) for core in range(cores)]
+    processes = [
+        fork.Process(
+            target=bare, args=(tokenizer, texts[len(texts) * core // cores : len(texts) * (core + 1) // cores])
+        )
+        for core in range(cores)
+    ]
     for process in processes:
         process.start()
     for process in processes:
         process.join(3600)
 
 
+def cpu_at_once(*works: Callable[[], object]) -> list[float]:
+    """Each in its own process, all at the same time: a shared machine's speed drifts, and so slows them alike."""
+    fork = multiprocessing.get_context("fork")
+    costs = fork.Array("d", len(works))
+
+    def measure(place: int) -> None:
+        costs[place] = cpu_of(works[place])
+
+    processes = [fork.Process(target=measure, args=(place,)) for place in range(len(works))]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(3600)
+    if not all(costs):
+        raise SystemExit("A contender failed.")
+    return list(costs)
+
+
 def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
-    costs = [
-        (cpu_of(lambda n=n: len(cached(path, tokenizer, n))), cpu_of(lambda: bare_on_every_core(tokenizer, texts)))
-        for n in range(rounds)
-    ]
+    theirs = partial(bare_on_every_core, tokenizer, texts)
+    costs = [cpu_at_once(partial(len, cached(path, tokenizer, n)), theirs) for n in range(rounds)]
     report("Building", *([len(texts) / cost for cost in side] for side in zip(*costs, strict=True)), "bare tokenizer")
     start = time.perf_counter()
     cached(path, tokenizer, 0)[0]
@@ -90,12 +113,12 @@ def streaming(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -
     def one_pass() -> None:
         stream = fl.jsonl(path).shuffle(window=4).stream().map(fl.Tokenize(tokenizer)).pack(2048).batch(64)
         with fl.Loader(stream) as loader:
-            rows.append(sum(int(batch["valid"].sum()) for batch in loader))
+            rows = sum(int(batch["valid"].sum()) for batch in loader)
+        if not 0 <= rows - total / 2048 < 64:
+            raise SystemExit(f"{rows} rows do not hold {total} tokens.")
 
-    rows, total = [], cached(path, tokenizer, 0).count_tokens()
-    costs = [(cpu_of(one_pass), cpu_of(lambda: bare_on_every_core(tokenizer, texts))) for _ in range(rounds)]
-    if not all(0 <= count - total / 2048 < 64 for count in rows):
-        raise SystemExit(f"{rows} rows do not hold {total} tokens.")
+    total = cached(path, tokenizer, 0).count_tokens()
+    costs = [cpu_at_once(one_pass, partial(bare_on_every_core, tokenizer, texts)) for _ in range(rounds)]
     rates = ([len(texts) / cost for cost in side] for side in zip(*costs, strict=True))
     report("Tokenising and packing on the fly", *rates, "bare tokenizer")
 
@@ -150,20 +173,21 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--records", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["building", "streaming", "padding", "scaling"])
+    parser.add_argument("--only", nargs="+", choices=PARTS)
     arguments = parser.parse_args()
+    parts = arguments.only or PARTS
     tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["FEEDLINE_CACHE"] = str(folder / "cache")
         texts = write_corpus(arguments.folder, path := folder / "corpus.jsonl", arguments.records)
-        if arguments.only in (None, "building"):
+        if "building" in parts:
             building(path, texts, tokenizer, arguments.rounds)
-        if arguments.only in (None, "streaming"):
+        if "streaming" in parts:
             streaming(path, texts, tokenizer, arguments.rounds)
-        if arguments.only in (None, "padding"):
+        if "padding" in parts:
             padding(cached(path, tokenizer, 0))
-        for records in (arguments.records, 10 * arguments.records) if arguments.only in (None, "scaling") else ():
+        for records in (arguments.records, 10 * arguments.records) if "scaling" in parts else ():
             write_corpus(arguments.folder, path := folder / f"{records}.jsonl", records)
             on_ranks(path, tokenizer, records)
 

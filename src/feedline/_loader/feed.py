@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, Protocol
 
+from feedline._pipeline.batching import BatchMaker
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.run import Made
-from feedline._plan.schedule import Position, Task
+from feedline._plan.schedule import Position, Schedule, Task
 from feedline._workers.pool import Function, Job, Pool
 from feedline._workers.workspace import Workspace
 
@@ -47,23 +48,39 @@ class InlineWhileQuick(Feed):
     When they turn out slow, because they are large or the disk is cold, it goes over to the feed that `ahead` makes.
     """
 
-    def __init__(self, inline: Inline, ahead: Callable[[], Feed]) -> None:
-        self._feed: Feed = inline
-        self._ahead: Callable[[], Feed] | None = ahead
+    def __init__(self, schedule: Schedule, maker: BatchMaker, ahead: Callable[[], Feed]) -> None:
+        self._schedule, self._maker, self._make_ahead = schedule, maker, ahead
+        self._ahead: Feed | None = None
+        self._made: Iterator[Made] = iter(())
+        self._due: deque[Position] = deque()
         self._lost = 0.0
 
     def take(self, position: Position) -> Made:
-        if self._ahead is None:
-            return self._feed.take(position)
+        if self._ahead is not None:
+            return self._ahead.take(position)
         start = perf_counter()
-        made = self._feed.take(position)
-        self._lost = max(0.0, self._lost + min(perf_counter() - start, _SLOW_SECONDS) - _QUICK_SECONDS)
-        if self._lost > _SLOW_IN_A_ROW * _SLOW_SECONDS:
-            self._feed, self._ahead = self._ahead(), None
+        if not self._due or self._due.popleft() != position:
+            self._plan(position)
+        try:
+            made = next(self._made)
+        except BaseException:
+            self._due.clear()
+            raise
+        if (seconds := perf_counter() - start) > _QUICK_SECONDS or self._lost:
+            self._lost = max(0.0, self._lost + min(seconds, _SLOW_SECONDS) - _QUICK_SECONDS)
+            if self._lost > _SLOW_IN_A_ROW * _SLOW_SECONDS:
+                self._ahead = self._make_ahead()
         return made
 
     def close(self) -> None:
-        self._feed.close()
+        self._due.clear()
+        if self._ahead is not None:
+            self._ahead.close()
+
+    def _plan(self, position: Position) -> None:
+        tasks = self._schedule.many_tasks(position)
+        self._due = deque(task.position for task in tasks[1:])
+        self._made = self._maker.together(tasks, Workspace())
 
 
 class Prefetch(Feed):

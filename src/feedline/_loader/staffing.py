@@ -46,7 +46,7 @@ class Staffing:
             plan = Announced(schedule, maker.reader) if maker.reader.remote_bytes else plan
         ahead = partial(self._with_workers, plan, maker, buffers, tally)
         if maker.only_copies and (self.workers, self.executor, self.prefetch) == (None, None, None):
-            return InlineWhileQuick(Inline(plan, maker), ahead)
+            return InlineWhileQuick(schedule, maker, ahead)
         return ahead()
 
     def crew(self, schedule: Schedule, stages: Stages, tally: Tally) -> Crew:

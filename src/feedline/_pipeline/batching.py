@@ -1,7 +1,7 @@
 """How records are grouped into steps, and the pure function that makes one micro-batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from time import perf_counter
@@ -21,6 +21,7 @@ from feedline._pipeline.work import RecordWork
 from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
+from feedline._sources.columns import Columns
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Collate = Callable[[list[Any]], Any]
@@ -131,6 +132,16 @@ class BatchMaker(RecordWork):
         batch = None if task.is_trial else self._batch(records, task, run)
         skipped = run.skipped and [skip for skip in run.skipped if skip.place < task.real]
         return Made(batch, task.real, size_of(batch), run.seconds, skipped)
+
+    def together(self, tasks: Sequence[Task], workspace: Workspace) -> Iterator[Made]:
+        """For one that `only_copies`. It finds all the tasks' records in one read, and copies each batch when asked."""
+        run, start = Run(workspace, range(sum(len(task.picks.ids) for task in tasks))), 0
+        records = self.reader.read(Picks.join([task.picks for task in tasks]), run, self.order)
+        for task in tasks:
+            rows = slice(start, start := start + len(task.picks.ids))
+            batch = self._batch(records.part(rows) if type(records) is Columns else records[rows], task, run)
+            seconds, run.seconds = run.seconds, {}
+            yield Made(batch, task.real, size_of(batch), seconds, ())
 
     def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
         grouping = self.batching.grouping

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +106,10 @@ class Schedule:
         """This shard's tasks from `position` on, over the ends of epochs."""
         return self._resolved(self._walk(position))
 
+    def many_tasks(self, position: Position) -> list[Task]:
+        """The next tasks from `position` on, as many as are worth planning at once."""
+        return next(self._groups(self._walk(position), _PLANNED_AT_ONCE))
+
     def step_tasks(self, position: Position) -> Iterator[Task]:
         """The tasks of all shards in one step, in order."""
         return self._resolved((position, part) for part in range(self.steps.parts))
@@ -142,24 +147,27 @@ class Schedule:
                 position = next_epoch(position)
 
     def _resolved(self, parts: Iterable[tuple[Position, int]]) -> Iterator[Task]:
+        return chain.from_iterable(self._groups(parts, 1))
+
+    def _groups(self, parts: Iterable[tuple[Position, int]], wanted: int) -> Iterator[list[Task]]:
+        """The first group has about `wanted` records, and later ones more."""
         group: list[tuple[Position, Ids, int]] = []
-        records, wanted = 0, 1
+        records = 0
         for position, part in parts:
             places, real = self.steps.micro_batch(position.lap, position.offset, part)
             group.append((position, places, real))
             records += len(places)
             if records >= wanted:
-                yield from self._resolve(group)
+                yield self._resolve(group)
                 group, records, wanted = [], 0, min(4 * records, _PLANNED_AT_ONCE)
-        yield from self._resolve(group) if group else ()
+        if group:
+            yield self._resolve(group)
 
-    def _resolve(self, group: list[tuple[Position, Ids, int]]) -> Iterator[Task]:
+    def _resolve(self, group: list[tuple[Position, Ids, int]]) -> list[Task]:
         laps = np.repeat([position.lap for position, _, _ in group], [len(places) for _, places, _ in group])
         picks = self.order.resolve(Picks.at(np.concatenate([places for _, places, _ in group]), laps))
-        start = 0
-        for position, places, real in group:
-            yield Task(position, picks[start : start + len(places)], real)
-            start += len(places)
+        stop = 0
+        return [Task(position, picks[stop : (stop := stop + len(places))], real) for position, places, real in group]
 
 
 def next_epoch(end: Position) -> Position:

@@ -16,6 +16,10 @@ class View(Sequence[T]):
     def item(self, index: int) -> T:
         raise NotImplementedError
 
+    def part(self, rows: slice) -> Sequence[T]:
+        """Some of the items, still unmade if a subclass can see to that."""
+        return self[rows]
+
     def to_read(self) -> Iterable[T]:
         """The items, for a caller that changes and keeps none of them, and so needs no copies."""
         return self
@@ -40,6 +44,10 @@ class Columns(View[dict[str, Any]]):
 
     def __len__(self) -> int:
         return self._length
+
+    def part(self, rows: slice) -> "Columns":
+        columns = {name: c.part(rows) if hasattr(c, "part") else c[rows] for name, c in self.columns.items()}
+        return Columns(columns, rows.stop - rows.start)
 
     def item(self, index: int) -> dict[str, Any]:
         return {name: _cell(column, index) for name, column in self.columns.items()}

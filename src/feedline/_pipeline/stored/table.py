@@ -127,6 +127,9 @@ class _Cells(View[Any]):
     def item(self, index: int) -> Any:
         return self._pieces[self._numbers.item(index)].cell(self._name, self._rows.item(index))
 
+    def part(self, rows: slice) -> "_Cells":
+        return _Cells(self._pieces, self._name, self._numbers[rows], self._rows[rows])
+
     def to_read(self) -> Iterator[Any]:
         places = zip(self._numbers.tolist(), self._rows.tolist(), strict=True)
         return (self._pieces[number].cell(self._name, row, copy=False) for number, row in places)

@@ -164,12 +164,13 @@ class WholePacked(Packed):
 
 def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, pad_id: int) -> Columns:
     """Rows of `length` from runs of tokens, given the row of each. Padding is a document of its own with no labels."""
-    filled = np.bincount(rows, segments[key].lengths).astype(np.int64)
-    columns = np.arange(length) - filled[:, None]
-    is_token = columns < 0
-    fills = {key: pad_id, "position_ids": columns, "labels": IGNORED}
-    packed = {}
-    for name, values in end_to_end({n: s for n, s in segments.items() if n != "position_ids"}, key).items():
+    fields = end_to_end({name: column for name, column in segments.items() if name != "position_ids"}, key)
+    count = int(rows[-1]) + 1
+    if len(fields[key]) == count * length:
+        return Columns({name: values.reshape(count, length) for name, values in fields.items()}, count)
+    columns = np.arange(length) - np.bincount(rows, segments[key].lengths).astype(np.int64)[:, None]
+    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns, "labels": IGNORED}, {}
+    for name, values in fields.items():
         packed[name] = np.full(is_token.shape, fills.get(name, 0), np.int64)
         packed[name][is_token] = values
-    return Columns(packed, len(filled))
+    return Columns(packed, count)

@@ -64,6 +64,9 @@ class Ragged(View[Any]):
         row = self.arrays[self.which.item(index)][start : start + self.lengths.item(index)]
         return row.tolist() if self.form == "list" else row.astype(self.form)
 
+    def part(self, rows: slice) -> Ragged:
+        return Ragged(self.arrays, self.which[rows], self.starts[rows], self.lengths[rows], self.form)
+
     def cut(self, rows: Ids | slice, starts: Ids | int, lengths: Ids) -> Ragged:
         """Runs of values out of some rows. Copies none."""
         return Ragged(self.arrays, self.which[rows], self.starts[rows] + starts, lengths, self.form)
