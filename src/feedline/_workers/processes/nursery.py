@@ -38,6 +38,11 @@ _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false"} | dict.fromkeys(
     "1",
 )
 
+# A tokenizer spends half its time in glibc's allocator, which by default caches only seven small blocks of a size, and
+# returns each large one to the kernel.
+_TUNABLES = {"tcache_count": 512, "mxfast": 160, "mmap_threshold": 32 << 20, "trim_threshold": 64 << 20}
+_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _TUNABLES.items())}
+
 
 class Nursery:
     """The training process's handle. `preload` names modules to import once, for all workers to share."""
@@ -52,7 +57,7 @@ class Nursery:
                 [sys.executable, "-c", _BOOTSTRAP, path, str(theirs.fileno()), str(os.getpid()), *preload],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=_ALLOCATOR | os.environ | _ONE_THREAD,
                 start_new_session=True,  # Ctrl-C is for the training process to act on.
             )
 
