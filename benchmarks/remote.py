@@ -49,11 +49,11 @@ class Corpus:
     size: int
 
     @classmethod
-    def write(cls, s3: S3, folder: Path, files: int) -> "Corpus":
+    def write(cls, s3: S3, folder: Path, files: int, records: int) -> "Corpus":
         words, draw = " ".join(topics.values()).split(), random.Random(0)
         folder.mkdir()
         for file in range(files):
-            numbers = range(file * RECORDS_IN_A_FILE, (file + 1) * RECORDS_IN_A_FILE)
+            numbers = range(file * records, (file + 1) * records)
             starts = (draw.randrange(len(words)) for _ in numbers)
             texts = (" ".join(words[start : start + draw.randint(40, 120)]) for start in starts)
             rows = (json.dumps({"id": n, "text": text}) + "\n" for n, text in zip(numbers, texts, strict=True))
@@ -168,14 +168,17 @@ def fetching(s3: S3, corpus: Callable[[int], Corpus], rounds: int) -> None:
             )
 
 
-def latency(s3: S3, corpus: Callable[[int], Corpus], rounds: int) -> None:
-    """Tokenising on one worker, which leaves a core for the server. The rate is from the first batch on."""
+def latency(s3: S3, corpus: Callable[..., Corpus], rounds: int) -> None:
+    """Tokenising on one worker, which leaves a core for the server. The rate is from the first batch on.
+
+    Files are of 280 kB here. With smaller ones this measures the server, whose CPU time slows the worker beside it.
+    """
     from tokenizers import Tokenizer
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     tokenizer = Tokenizer.from_pretrained("openai-community/gpt2")
     for kind in KINDS:
-        local, rates = Reading(kind, corpus(10 * FILES), lanes=8, workers=1, tokenizer=tokenizer, batches=80), []
+        local, rates = Reading(kind, corpus(2 * FILES, 512), lanes=8, workers=1, tokenizer=tokenizer, batches=120), []
         for _ in range(rounds):
             with Proxy(s3.endpoint, LATENCY) as proxy:
                 results = on_a_node(local), on_a_node(replace(local, options=s3.options(proxy)))
@@ -232,8 +235,8 @@ def main() -> None:
         os.environ["FEEDLINE_CACHE"] = f"{folder}/cache"
 
         @cache
-        def corpus(files: int) -> Corpus:
-            return Corpus.write(s3, Path(folder, str(files)), files)
+        def corpus(files: int, records: int = RECORDS_IN_A_FILE) -> Corpus:
+            return Corpus.write(s3, Path(folder, f"{files}-{records}"), files, records)
 
         for part in [parts[arguments.only]] if arguments.only else parts.values():
             part(s3, corpus, arguments.rounds)

@@ -7,6 +7,7 @@
 
 #include <deque>
 
+#include "gil.h"
 #include "job.h"
 
 namespace nb = nanobind;
@@ -72,7 +73,9 @@ class BoundJob {
                  batch ? batch->data() : nullptr);
   }
 
-  void run() { job_->run(); }
+  void run() {
+    without_gil([&]() noexcept { job_->run(); });
+  }
 
   nb::list failures() {
     nb::list failures;
@@ -148,14 +151,7 @@ NB_MODULE(_native, module) {
       .def(nb::init<nb::iterable, DrawRows, std::optional<Batch>, nb::handle, nb::handle, bool, bool, int64_t, bool>(),
            "images"_a, "draws"_a, "batch"_a.noconvert().none(), "framing"_a, "format"_a, nb::kw_only(), "exif"_a,
            "dct_scaling"_a, "max_pixels"_a, "avx2"_a)
-      .def("run",
-           [](BoundJob& job) {
-             // Not a scoped guard: at exit Python ends a daemon thread by unwinding it from the call that takes the
-             // GIL back, and unwinding out of a destructor aborts the process.
-             PyThreadState* thread = PyEval_SaveThread();
-             job.run();
-             PyEval_RestoreThread(thread);
-           })
+      .def("run", &BoundJob::run)
       .def("failures", &BoundJob::failures)
       .def("take", &BoundJob::take);
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "clones.h"
+#include "gil.h"
 
 namespace nb = nanobind;
 
@@ -122,8 +123,8 @@ void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::hand
     row.values->prefetch(row.start, row.length);
   }
   int64_t *values = out.wide(), *ones = is_value.wide();
-  nb::gil_scoped_release released;  // The tokens may have to come from the disk.
-  write_rows(rows, width, fill, left, values, ones);
+  // The tokens may have to come from the disk.
+  feedline::without_gil([&]() noexcept { write_rows(rows, width, fill, left, values, ones); });
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ MOST = 14
 
 
 @pytest.fixture(
-    scope="module", params=[n if n == "packed" else pytest.param(n, marks=pytest.mark.slow) for n in STREAMS]
+    scope="module", params=[n if n == "planned" else pytest.param(n, marks=pytest.mark.slow) for n in STREAMS]
 )
 def case(request, tmp_path_factory):
     data = STREAMS[request.param](tmp_path_factory.mktemp("streams"))

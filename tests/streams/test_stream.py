@@ -43,6 +43,7 @@ def test_one_pass_has_every_record_once_in_a_new_order_and_no_empty_step(tmp_pat
     assert all(first)
 
 
+@pytest.mark.slow
 def test_a_stream_builds_no_index(tmp_path, monkeypatch):
     monkeypatch.setattr("feedline._sources.indexed.IndexedSource.__len__", None)
     files = fl.jsonl(corpus(tmp_path)).shuffle(window=2)
