@@ -377,3 +377,12 @@ def test_an_error_in_a_pass_says_where_skip_errors_belongs(tmp_path):
     (tmp_path / "a.jsonl").write_text("1\n{oops\n")
     with pytest.raises(fl.DataError, match=r"must come before filter\(\)"):
         len(fl.jsonl(tmp_path / "a.jsonl").filter(bool).skip_errors())
+
+
+def test_a_bad_cached_record_fails_its_own_batch_and_no_earlier_one(tmp_path):
+    path = tmp_path / "records.jsonl"
+    path.write_text('{"a": 1}\n' * 40 + '{"b": 1}\n')
+    batches = iter(fl.Loader(fl.jsonl(path).cache().select("a").batch(4)))
+    assert [next(batches)["a"].tolist() for _ in range(10)] == [[1] * 4] * 10
+    with pytest.raises(fl.DataError, match="line 41"):
+        next(batches)

@@ -59,9 +59,9 @@ class InlineWhileQuick(Feed):
         if self._ahead is not None:
             return self._ahead.take(position)
         start = perf_counter()
-        if not self._due or self._due.popleft() != position:
-            self._plan(position)
         try:
+            if not self._due or self._due.popleft() != position:
+                self._plan(position)
             made = next(self._made)
         except BaseException:
             self._due.clear()

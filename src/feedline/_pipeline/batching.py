@@ -136,8 +136,14 @@ class BatchMaker(RecordWork):
     def together(self, tasks: Sequence[Task], workspace: Workspace) -> Iterator[Made]:
         """For one that `only_copies`. It finds all the tasks' records in one read, and copies each batch when asked."""
         run, start = Run(workspace, range(sum(len(task.picks.ids) for task in tasks))), 0
-        records = self.reader.read(Picks.join([task.picks for task in tasks]), run, self.order)
+        try:
+            records = self.reader.read(Picks.join([task.picks for task in tasks]), run, self.order)
+        except DataError:  # One by one, so that the batches before the one at fault still arrive.
+            records = None
         for task in tasks:
+            if records is None:
+                yield self(task, workspace)
+                continue
             rows = slice(start, start := start + len(task.picks.ids))
             batch = self._batch(records.part(rows) if type(records) is Columns else records[rows], task, run)
             seconds, run.seconds = run.seconds, {}
