@@ -79,7 +79,8 @@ def targets(figures: dict[str, Any]) -> str:
             row = [each["title"], f"{target['ours']} / {best}", f"{least} times"]
             if ran and ours["rates"]:
                 ratios = _ratios(ours["rates"], results[best]["rates"])
-                rows.append([*row, _spread(ratios), "Met" if median(ratios) >= least else "Missed"])
+                met = "Met" if len(ran) == len(target["theirs"]) else "Met among those that ran"
+                rows.append([*row, _spread(ratios), met if median(ratios) >= least else "Missed"])
             else:
                 rows.append([*row, "Not measured"])
     if figures["imports"]:
