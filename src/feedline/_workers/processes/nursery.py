@@ -67,8 +67,10 @@ class Nursery:
 
     def fork(self, connection: socket.socket, recorder: Recorder, parcel: int, places: Sequence[slice]) -> None:
         """Asks for a worker. If none comes, `connection` closes, as it does when one dies."""
-        with suppress(ConnectionError):
+        try:
             self._channel.send(places, [connection.fileno(), recorder.descriptor, parcel])
+        except ConnectionError:  # A killed process closes its socket some time before it counts as ended.
+            self.stop()
 
     def stop(self) -> None:
         self._process.terminate()

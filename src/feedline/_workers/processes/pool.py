@@ -25,6 +25,7 @@ from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
 from feedline._workers.shipping import Failure, pack
 
 _POLL_SECONDS = 0.1
+_PAUSE_SECONDS = 0.005
 _FAILED_STARTS = 8  # In a row, and for each worker.
 
 
@@ -109,6 +110,7 @@ class Processes(Pool):
                 f"Worker processes fail to start: the last one {loss.how} while loading the pipeline.\n{loss.stack}"
                 'Mend what unpickling or importing it does, or pass executor="thread".'
             )
+        time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or one passing cause could use up every attempt.
         self.losses.append(loss)
         if worker.jobs and not starting:
             worker.jobs[0].end(loss)
