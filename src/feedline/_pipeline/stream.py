@@ -8,7 +8,7 @@ from itertools import compress
 from typing import Any
 
 from feedline._pipeline.arguments import one_of, require_callable, whole_number
-from feedline._pipeline.batching import Batching, Collate, Grouping
+from feedline._pipeline.batching import Batching, Collate
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.maps import Verdict
 from feedline._pipeline.operation import Operation
@@ -21,7 +21,7 @@ from feedline._pipeline.streams.one_pass import OnePass
 from feedline._pipeline.streams.packing import SplitPacking, WholePacking
 from feedline._pipeline.streams.pooled import Buffered, TokenBatched
 from feedline._pipeline.streams.stage import Cycled, Stage
-from feedline._pipeline.tokens.budget import Budget, TooLong, accumulate_for
+from feedline._pipeline.tokens.budget import Budget, PerStep, TooLong
 from feedline._pipeline.tokens.packing import PackMode
 from feedline._pipeline.tokens.pad import Pad
 from feedline._plan.keys import derive
@@ -176,7 +176,7 @@ class Stream(Pipeline):
 
 
 @dataclass(frozen=True)
-class _OnePerPart(Grouping):
+class _OnePerPart(PerStep):
     """For lanes that yield whole micro-batches."""
 
     last: Last
@@ -188,6 +188,3 @@ class _OnePerPart(Grouping):
     @property
     def signature(self) -> str:
         return "batch_by_tokens(...)"
-
-    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
-        return (asked or default) if self.per_step is None else accumulate_for(self.per_step, shards, asked)

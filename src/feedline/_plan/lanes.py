@@ -76,10 +76,6 @@ class Windowed(Seeded):
     def lanes(self) -> int:
         return self.count
 
-    @property
-    def open_blocks(self) -> int:
-        return self.count * self.window
-
     def resolve(self, picks: Picks) -> Picks:
         ids, (nth, lanes) = np.empty_like(picks.ids), np.divmod(picks.ids, self.count)
         for epoch, of_epoch in by_value(picks.epochs):

@@ -62,8 +62,28 @@ class Budget:
         return f"batch_by_tokens({self.max_tokens}, {options})"
 
 
+class PerStep(Grouping):
+    """A grouping of token batches, whose `per_step` fixes the micro-batches in a step over all shards."""
+
+    per_step: int | None
+
+    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
+        if (per_step := self.per_step) is None:
+            return super().accumulate(shards, asked, default)
+        if per_step % shards:
+            raise ValueError(
+                f"per_step={per_step} cannot be shared evenly by {shards} shards.\nUse a multiple of {shards}."
+            )
+        if asked not in (None, per_step // shards):
+            raise ValueError(
+                f"per_step={per_step} on {shards} shards means accumulate={per_step // shards}, and this is {asked}.\n"
+                "Leave one of the two out."
+            )
+        return per_step // shards
+
+
 @dataclass(frozen=True)
-class ByTokens(Grouping):
+class ByTokens(PerStep):
     lengths: Lengths
     budget: Budget
     seed: int | None
@@ -76,9 +96,6 @@ class ByTokens(Grouping):
     @property
     def signature(self) -> str:
         return f"{self.budget} of lengths {self.lengths.digest[:8]}"
-
-    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
-        return (asked or default) if self.per_step is None else accumulate_for(self.per_step, shards, asked)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_layout"}
@@ -103,19 +120,6 @@ class ByTokens(Grouping):
                 writer.append(str(bucket), first + kept[places])
                 widest[str(bucket)] = max(widest.get(str(bucket), 0), int(widths[places].max()))
         return {"widths": widest}
-
-
-def accumulate_for(per_step: int, shards: int, asked: int | None) -> int:
-    if per_step % shards:
-        raise ValueError(
-            f"per_step={per_step} cannot be shared evenly by {shards} shards.\nUse a multiple of {shards}."
-        )
-    if asked not in (None, per_step // shards):
-        raise ValueError(
-            f"per_step={per_step} on {shards} shards means accumulate={per_step // shards}, and this is {asked}.\n"
-            "Leave one of the two out."
-        )
-    return per_step // shards
 
 
 @dataclass(frozen=True)
