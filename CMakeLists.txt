@@ -19,6 +19,13 @@ if(NOT UNIX OR NOT CMAKE_CXX_COMPILER)
 endif()
 enable_language(CXX)
 
+include(CheckIncludeFileCXX)
+unset(HAS_CXX_20 CACHE)
+check_include_file_cxx(span HAS_CXX_20 -std=c++20)
+if(NOT HAS_CXX_20)
+  do_without("a C++20 compiler, such as GCC 10 or later")
+endif()
+
 find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   do_without("Python's headers")
@@ -62,4 +69,6 @@ target_link_libraries(feedline_core PRIVATE JPEG::JPEG)
 
 nanobind_add_module(_native native/bindings.cpp)
 target_link_libraries(_native PRIVATE feedline_core)
+# A libjpeg-turbo outside the system's folders, as conda's is, must be found again at import.
+set_target_properties(_native PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS _native LIBRARY DESTINATION feedline/vision)
