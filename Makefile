@@ -2,10 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 BENCH := .venv-bench
+TOOLS := .venv-tools
+NATIVE := -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick lint bench
+.PHONY: demo test quick lint wheel test-install bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -26,12 +28,31 @@ lint: $(INSTALLED)
 
 .venv/installed-for-demo: $(BUILT_FROM)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable . torch==2.13.0
+	$(BIN)/pip install --quiet --editable . psutil torch==2.13.0
 	touch $@
 
+# The package installs without its native code too, but then that would go untested.
 $(INSTALLED): $(BUILT_FROM)
+	bash .ci/system-packages $(PYTHON)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]" $(NATIVE)
+	touch $@
+
+# The wheel is built from the sdist, which shows that to be complete. auditwheel copies libjpeg-turbo in.
+wheel: $(TOOLS)/installed
+	rm -rf dist build/unbundled
+	$(TOOLS)/bin/python -m build --outdir build/unbundled $(NATIVE)
+	PATH="$(abspath $(TOOLS))/bin:$$PATH" auditwheel repair --wheel-dir dist build/unbundled/*.whl
+	mv build/unbundled/*.tar.gz dist
+	$(TOOLS)/bin/twine check --strict dist/*
+
+test-install: $(TOOLS)/installed
+	$(TOOLS)/bin/pytest -m install tests/install $(ARGS)
+
+$(TOOLS)/installed: Makefile
+	bash .ci/system-packages $(PYTHON)
+	test -x $(TOOLS)/bin/pip || $(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet auditwheel build hypothesis patchelf pytest pytest-timeout twine
 	touch $@
 
 bench: $(BENCH)/built
@@ -44,5 +65,5 @@ $(BENCH)/peers: benchmarks/requirements.txt
 	touch $@
 
 $(BENCH)/built: $(BENCH)/peers pyproject.toml CMakeLists.txt $(shell find src native -type f ! -name '*.pyc')
-	$(BENCH)/bin/pip install --quiet . -C build-dir=build/bench -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
+	$(BENCH)/bin/pip install --quiet . -C build-dir=build/bench $(NATIVE)
 	touch $@
