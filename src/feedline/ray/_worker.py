@@ -1,0 +1,108 @@
+"""What runs on the cluster's nodes."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import ray
+from numpy.typing import NDArray
+
+from feedline._workers.pool import Pulse
+from feedline._workers.shipping import Failure, OutOfBand, Unpacked
+from feedline._workers.workspace import Workspace
+
+_T = TypeVar("_T")
+Reply = tuple[bytes, list[NDArray[np.uint8]]]
+"""A pickled result, and beside it the large arrays, which Ray stores as they are."""
+
+_LARGE_IN_A_RESULT = 64 << 10
+_KEPT_FUNCTIONS = 4
+_PULSE_SECONDS = 0.25
+
+_functions: dict[str, Unpacked] = {}
+_boards: dict[str, Any] = {}
+
+
+class Report(NamedTuple):
+    job: int
+    pulse: Pulse
+    stack: str
+
+
+class Board:
+    """An actor with each worker's last report. Ray alone cannot tell a slow task from a stalled or a waiting one."""
+
+    def __init__(self) -> None:
+        self._latest: dict[str, tuple[str, Report]] = {}
+
+    def post(self, worker: str, pool: str, report: Report) -> None:
+        self._latest[worker] = pool, report
+
+    def read(self, pool: str) -> dict[int, Report]:
+        return {report.job: report for token, report in self._latest.values() if token == pool}
+
+
+def work(token: str, parcel: list[Any], number: int, task: Any) -> Reply:
+    """Runs in a Ray worker."""
+    workspace = Workspace()
+    if token not in _functions:
+        if len(_functions) >= _KEPT_FUNCTIONS:
+            oldest = next(iter(_functions))
+            del _functions[oldest], _boards[oldest]
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Ray limits only OpenMP to the task's CPUs.
+        board, data, shared = ray.get(parcel[0])
+        with _reporting(board, token, number, workspace, starting=True):
+            try:
+                _functions[token], _boards[token] = Unpacked(data, shared), board
+            except Exception as error:
+                return pickle.dumps(Failure.to_load(error)), []
+    unpacked = _functions[token]
+    arrays: list[NDArray[np.uint8]] = []
+    with _reporting(_boards[token], token, number, workspace, starting=False):
+        try:
+            result = unpacked.function(task, workspace)
+            return unpacked.dumps([result], setting_aside(arrays, _LARGE_IN_A_RESULT)), arrays
+        except Exception as error:
+            return unpacked.dumps(unpacked.portable(error)), []
+
+
+@contextmanager
+def _reporting(board: Any, token: str, number: int, workspace: Workspace, starting: bool) -> Iterator[None]:
+    worker, thread, ended = ray.get_runtime_context().get_worker_id(), threading.get_ident(), threading.Event()
+
+    def post(stack: str) -> None:
+        board.post.remote(worker, token, Report(number, Pulse(workspace.marks[0], workspace.marks[1], starting), stack))
+
+    def keep_posting() -> None:
+        while not ended.wait(_PULSE_SECONDS):
+            post("".join(traceback.format_stack(sys._current_frames().get(thread))))
+
+    post("")  # Now, since a function that never lets go of the GIL would keep the thread from it.
+    reporter = threading.Thread(target=keep_posting, name="feedline-pulse", daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        reporter.join(4 * _PULSE_SECONDS)
+
+
+def setting_aside(arrays: list[NDArray[np.uint8]], least: int) -> OutOfBand:
+    def is_left_in(buffer: pickle.PickleBuffer) -> bool:
+        if (memory := buffer.raw()).nbytes >= least:
+            arrays.append(np.frombuffer(memory, np.uint8))
+        return memory.nbytes < least
+
+    return is_left_in
+
+
+def call(fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _T:
+    return fn(*args, **kwargs)
