@@ -15,9 +15,9 @@ from accelerate.utils import gather_object, recursively_apply
 
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
-from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active, standing_in
 from feedline.torch._gather import rows_in
+from feedline.torch._loader import Loader, loader_to_prepare
 
 __all__ = ["prepare"]
 
@@ -32,13 +32,7 @@ def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, trai
     """
     if isinstance(loader, _Prepared):
         return loader
-    if isinstance(loader, Dataset | Stream):
-        loader = Loader(loader)
-    if not isinstance(loader, Loader):
-        raise TypeError(
-            f"prepare takes a feedline.torch.Loader or a batched dataset, not a {type(loader).__name__}.\n"
-            "Pass models, optimisers and other loaders to accelerator.prepare."
-        )
+    loader = loader_to_prepare(loader, "Pass models, optimisers and other loaders to accelerator.prepare.")
     config = accelerator.parallelism_config
     replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
     replicas.claim(loader)

@@ -6,10 +6,9 @@ require("deepspeed", "deepspeed")
 
 from typing import Any
 
-from feedline._pipeline.batching import ByCount
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
-from feedline.torch import Loader
+from feedline.torch._loader import Loader, loader_to_prepare
 from feedline.torch._ranks import shard_in
 
 __all__ = ["prepare"]
@@ -20,13 +19,7 @@ def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
 
     Raises `ValueError` where the two disagree. `loss_weight` then allows for the division in `engine.backward`.
     """
-    if isinstance(loader, Dataset | Stream):
-        loader = Loader(loader)
-    if not isinstance(loader, Loader):
-        raise TypeError(
-            f"prepare takes a feedline.torch.Loader or a batched dataset, not a {type(loader).__name__}.\n"
-            "Import Loader from feedline.torch, and pass the engine first."
-        )
+    loader = loader_to_prepare(loader, "Import Loader from feedline.torch, and pass the engine first.")
     if engine.data_parallel_group is None:
         raise ValueError(
             "This engine names no data-parallel group, as under Ulysses sequence parallelism.\n"
@@ -47,11 +40,10 @@ def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
 
 def _require_same_size(loader: Loader, theirs: int) -> None:
     """Of the largest micro-batch, since DeepSpeed has no way to state a step that does not divide evenly."""
-    assert loader._data._batching is not None
-    grouping, parts = loader._data._batching.grouping, loader.shard.count * loader.accumulate
-    if not isinstance(grouping, ByCount):  # Token batches have no number of records.
+    if (size := loader._chosen_step_size) is None:
         return
-    ours = grouping.size if grouping.per_shard else -(-grouping.size // parts)
+    parts = loader.shard.count * loader.accumulate
+    ours = -(-size // parts)
     if ours != theirs:
         raise ValueError(
             f"The loader's micro-batches hold up to {ours} records, and train_micro_batch_size_per_gpu is {theirs}.\n"

@@ -1,8 +1,7 @@
 """The loader's position: which epoch is next, and how far the caller has come in it."""
 
-import warnings
-
 from feedline._loader.state import Progress, resume_position
+from feedline._log import caution
 from feedline._plan.schedule import Schedule, next_epoch
 
 _RESTARTS_BEFORE_WARNING = 2  # One restart is a peek, or a framework's sanity check.
@@ -66,7 +65,7 @@ class Cursor:
         self._restarts += 1
         if self._restarts >= _RESTARTS_BEFORE_WARNING and not self._warned and schedule.order.seed is not None:
             self._warned = True
-            warnings.warn(
+            caution(
                 f"Epoch {self.epoch} keeps being left early and started again, so the same batches repeat. "
                 "Call loader.set_epoch(epoch) before each loop, or pass steps= for shorter epochs.",
                 stacklevel=5,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -19,8 +18,11 @@ from feedline._loader.explanation import Explanation, explain
 from feedline._loader.shard import Shard, find_shard
 from feedline._loader.staffing import Staffing
 from feedline._loader.stats import Stats, Tally
+from feedline._log import caution
 from feedline._pipeline.arguments import whole_number
+from feedline._pipeline.batching import ByCount
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.describing import call
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.mixing import Mix
 from feedline._pipeline.pipeline import Pipeline
@@ -106,6 +108,10 @@ class Loader:
             )
         return schedule.steps_per_epoch * schedule.accumulate
 
+    def __repr__(self) -> str:
+        chosen = {"shard": self._shard, "accumulate": self._accumulate, "steps": self._steps}
+        return call("Loader", [self._data], {name: value for name, value in chosen.items() if value is not None})
+
     def __bool__(self) -> bool:
         return bool(self._data)
 
@@ -190,6 +196,12 @@ class Loader:
         """On average, over all ranks. None where only reading would tell."""
         return self._schedule(self.shard).steps.usual_size
 
+    @property
+    def _chosen_step_size(self) -> int | None:
+        """The records of a full step over all ranks, if `batch` has set them."""
+        assert self._data._batching is not None
+        return self._records_per_step if isinstance(self._data._batching.grouping, ByCount) else None
+
     def _copy(self) -> Self:
         """A loader of the same data and options at its start, which an adapter may change."""
         twin = copy.copy(self)
@@ -242,7 +254,7 @@ class Loader:
             if self._steps is not None:
                 raise DataError(f"steps={self._steps} needs data to repeat, and {problem}")
             if schedule.order.length:
-                warnings.warn(f"Every epoch is empty: {problem}", stacklevel=4)
+                caution(f"Every epoch is empty: {problem}", stacklevel=4)
         return schedule
 
     def _take(self, schedule: Schedule, position: Position, user: object) -> Made:
@@ -309,7 +321,7 @@ def _warn_if_lanes_wander(schedule: Schedule) -> None:
         and steps.size % steps.lanes
         and steps.lanes % steps.size
     ):
-        warnings.warn(
+        caution(
             f"A step of {steps.size} records is no multiple of the {steps.lanes} lanes, so each rank reads more of "
             "them than its share. The order is unharmed. To fetch less, choose lanes= to divide the step.",
             stacklevel=5,

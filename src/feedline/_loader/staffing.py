@@ -1,6 +1,5 @@
 """The loader's arguments about workers, and the feed that they make."""
 
-import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +8,7 @@ from feedline._loader import open_windows
 from feedline._loader.announcing import Announced
 from feedline._loader.feed import Inline, InlineWhileQuick, Plan, Prefetch
 from feedline._loader.stats import Tally
+from feedline._log import caution
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import BatchMaker
 from feedline._pipeline.feed import Feed
@@ -81,7 +81,7 @@ class Staffing:
             if self.executor is not None:
                 raise
             # Threads would be faster, but they would share an open file's position and the global generators.
-            warnings.warn(f"{error}\nUntil then it runs in the caller, as with workers=0.", RuntimeWarning, 1)
+            caution(f"{error}\nUntil then it runs in the caller, as with workers=0.", RuntimeWarning)
             return None
         tally.workers, tally.executor = workers, executor if isinstance(executor, str) else "executor"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from feedline._pipeline.arguments import require_callable, whole_number
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.describing import described
 from feedline._pipeline.mixing import Mix, Part, checked_weights, common_lanes
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stored.cached import Shared
@@ -19,6 +20,7 @@ from feedline._plan.mixing import whole_weights
 from feedline._plan.order import AsStored
 
 
+@described
 def shared(build: Callable[[], Any], name: str) -> Dataset:
     """The records that `build()` returns or yields. One process stores them at first use, and all map that one copy.
 
@@ -30,6 +32,7 @@ def shared(build: Callable[[], Any], name: str) -> Dataset:
     return Dataset(Shared(build, name))
 
 
+@described
 def mix(
     sources: Mapping[str, Dataset | Stream],
     weights: Mapping[str, float] | None = None,
@@ -72,6 +75,7 @@ def mix(
     return Dataset(mixed)._with(_order=AsStored(None if size is None else mixed, mixed.lanes))
 
 
+@described
 def stream(factory: Callable[..., Iterable[Any]] | Iterable[Any], lanes: int = DEFAULT_LANES) -> Stream:
     """What `factory(lane, lanes)` yields for each lane. It must yield the same each time, on every rank.
 

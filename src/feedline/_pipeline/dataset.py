@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, SupportsIndex, overload
+from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
-from feedline._pipeline.arguments import one_of, require_callable, whole_number
+from feedline._log import caution
+from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import Batching, BatchMaker, ByCount, Collate
+from feedline._pipeline.describing import call, described
 from feedline._pipeline.maps import Verdict
 from feedline._pipeline.mixing import Mix
 from feedline._pipeline.operation import Operation
@@ -25,10 +26,9 @@ from feedline._pipeline.stored.measured import IsTrue, Measured
 from feedline._pipeline.stored.passes import Pass
 from feedline._pipeline.stream import Stream
 from feedline._pipeline.streams.from_dataset import stage_of
-from feedline._pipeline.tokens.budget import Budget, ByTokens, TooLong, Truncate
+from feedline._pipeline.tokens.budget import Budget, ByTokens, Truncate
 from feedline._pipeline.tokens.lengths import Lengths
 from feedline._pipeline.tokens.packing import PackMode, SplitPacked, WholePacked
-from feedline._pipeline.tokens.pad import Pad
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
 from feedline._plan.schedule import Schedule
@@ -54,6 +54,7 @@ class Dataset(Pipeline):
                 f"Dataset takes a feedline.Source, not a {type(source).__name__}.\n"
                 "Use feedline.sequence() for anything with a length and items."
             )
+        self._calls = (call("Dataset", [source], {}),)
         self._reader = Reader(source)
         self._order: Order = AsStored(source)
 
@@ -62,6 +63,7 @@ class Dataset(Pipeline):
         """Where the records come from. That of an image folder has `classes`."""
         return self._reader.source
 
+    @described
     def shuffle(self, seed: int = 0, window: int | None = None, lanes: int = DEFAULT_LANES) -> Dataset:
         """A permutation, new each epoch, that costs no memory. The seed also keys all random operations.
 
@@ -79,6 +81,7 @@ class Dataset(Pipeline):
             order = Windowed(self._order, seed, whole_number("window", window), whole_number("lanes", lanes))
         return self._with(_order=order, _reader=replace(self._reader, seed=seed))
 
+    @described
     def stream(self, lanes: int | None = None) -> Stream:
         """Goes on as a `Stream`, which filters and packs on the fly. Unless fully shuffled, files need no index.
 
@@ -93,14 +96,7 @@ class Dataset(Pipeline):
         lanes = lanes or (self._order.lanes if self._has_lanes else DEFAULT_LANES)
         return Stream(stage_of(self._reader, self._order, lanes), lanes, self._order.seed)
 
-    def filter(self, fn: Callable[[Any], object]) -> Dataset:
-        """Keeps the records for which `fn(record)` is true. One pass at first use finds them, so `len` stays exact."""
-        self._require_records("filter")
-        require_callable("filter", fn)
-        verdicts = replace(self._reader, chain=self._reader.chain.then(Verdict(fn)))
-        kept = Measured(Pass(verdicts, self._order.base, "filter()"), IsTrue())
-        return self._with(_order=self._order.over(Filtered(self._order.base, kept)))
-
+    @described
     def cache(
         self,
         dir: PathLike | None = None,
@@ -129,75 +125,6 @@ class Dataset(Pipeline):
         """The total over the records, repeats aside. A cache knows it; other data takes one stored pass."""
         return self._lengths(key, "count_tokens").total
 
-    def skip_errors(self, limit: int = 100) -> Dataset:
-        """Replaces a record that cannot be read, or that an earlier operation fails on, with another of the dataset.
-
-        The stand-in is the same on any ranks. Each skip is logged, and one past `limit` in a shard's epoch raises.
-        I/O errors are retried and never skipped.
-        """
-        return self._on_records(SkipErrors(whole_number("limit", limit, least=0)))
-
-    def repeat(self, times: int | None = None) -> Dataset:
-        """`times` passes as one epoch, each with its own order and draws. Endless by default."""
-        times = None if times is None else whole_number("times", times)
-        if self._is_endless:
-            return self
-        if self._batching is None:
-            return self._with(_order=Repeated(self._order, times))
-        assert self._batching.laps is not None
-        return self._with(_batching=replace(self._batching, laps=times and times * self._batching.laps))
-
-    def batch_by_tokens(
-        self,
-        max_tokens: int,
-        per_step: int | None = None,
-        max_records: int | None = None,
-        key: str = "input_ids",
-        collate: Collate | None = None,
-        *,
-        too_long: TooLong = "raise",
-        last: Last = "keep",
-    ) -> Any:
-        """Micro-batches of records of nearly one length, each of at most `max_tokens` with its padding.
-
-        A step takes one for each shard and accumulation, or `per_step` on any number of shards. A record over the
-        budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default. A mix gives a `Stream`.
-        """
-        if isinstance(self.source, Mix):
-            return self.stream().batch_by_tokens(
-                max_tokens, per_step, max_records, key, collate, too_long=too_long, last=last
-            )
-        budget = Budget.checked(max_tokens, max_records, collate, too_long)
-        one_of("last", last, Last)
-        per_step = per_step if per_step is None else whole_number("per_step", per_step)
-        base, seed = self._order.base, self._order.seed
-        grouping = ByTokens(self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step)
-        batching = replace(Batching.of(grouping, collate or Pad(0, key=key)), laps=self._order.passes)
-        fitting = self._then(Truncate(key, budget.longest)) if too_long == "truncate" else self
-        return fitting._with(_order=base if seed is None else Seeded(base, seed), _batching=batching)
-
-    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Any:
-        """Rows of `length` tokens, with `position_ids` and `labels` that keep their documents apart.
-
-        "split" lays the documents end to end in each epoch's order. "whole" cuts no document that fits: its rows are
-        packed once, and then shuffled as rows. A mix gives a `Stream`.
-        """
-        if isinstance(self.source, Mix):
-            return self.stream().pack(length, mode, key, pad_id=pad_id)
-        one_of("mode", mode, PackMode)
-        shape = self._lengths(key, "pack"), whole_number("length", length), whole_number("pad_id", pad_id, least=None)
-        seed, passes = self._order.seed, self._order.passes
-        source: Source
-        if mode == "whole":
-            source = WholePacked(*shape)
-        else:
-            one_epoch = self._order.parent if isinstance(self._order, Repeated) and not passes else self._order
-            source, passes = SplitPacked(*shape, one_epoch), passes and 1
-        order: Order = AsStored(source)
-        if seed is not None:
-            order = Shuffled(order, seed) if mode == "whole" else Seeded(order, seed)
-        return self._over(source, order if passes == 1 else Repeated(order, passes))
-
     def __len__(self) -> int:
         if self._length is None:
             raise TypeError("An endless dataset has no length.\nGive repeat() a count, or the loader steps=.")
@@ -212,7 +139,11 @@ class Dataset(Pipeline):
     def __getitem__(self, index: SupportsIndex) -> Any: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         """A record, or a step. A slice holds the same records in every epoch, so two slices make a safe split."""
-        return self._slice(index) if isinstance(index, slice) else self.__getitems__([index])[0]
+        if not isinstance(index, slice):
+            return self.__getitems__([index])[0]
+        bounds = ":".join("" if bound is None else str(bound) for bound in (index.start, index.stop, index.step))
+        *before, last = self._calls
+        return self._slice(index)._with(_calls=(*before, f"{last}[{bounds.removesuffix(':')}]"))
 
     def __getitems__(self, indexes: list[SupportsIndex]) -> list[Any]:
         """Several items in one read, as torch's `DataLoader` asks for them."""
@@ -265,9 +196,9 @@ class Dataset(Pipeline):
             "order": str(self._order),
         }
 
-    def _warn_of_random_reads(self, what: str, remedy: str, level: int = 3) -> None:
+    def _warn_of_random_reads(self, what: str, remedy: str, level: int = 4) -> None:
         if isinstance(self.source, Blocked) and self.source.obstacle:
-            warnings.warn(
+            caution(
                 f"{self.source.obstacle}, so {what} reads much of the data for each record.\n"
                 f"Add .cache() to store the records for random access, or {remedy}.",
                 stacklevel=level,
@@ -276,10 +207,10 @@ class Dataset(Pipeline):
     def _lengths(self, key: str, method: str) -> Lengths:
         self._require_records(method)
         if isinstance(self._order, Windowed) and method != "count_tokens":
-            self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first", level=4)
+            self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first", level=6)
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
-    def _over(self, source: Source, order: Order) -> Dataset:
+    def _over(self, source: Source, order: Order) -> Self:
         return self._with(_reader=Reader(source, seed=self._reader.seed), _order=order)
 
     def _schedule(self, shard: int = 0, shards: int = 1, accumulate: int = 1, limit: int | None = None) -> Schedule:
@@ -321,5 +252,42 @@ class Dataset(Pipeline):
         sliced, seed = Sliced(self._order, positions), self._order.seed
         return self._with(_order=sliced if seed is None else Reshuffled(sliced, seed))
 
-    def _on_records(self, operation: Operation) -> Dataset:
+    def _on_records(self, operation: Operation) -> Self:
         return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(operation)))
+
+    def _filtered(self, verdict: Verdict) -> Self:
+        kept = Measured(Pass(self._on_records(verdict)._reader, self._order.base, "filter()"), IsTrue())
+        return self._with(_order=self._order.over(Filtered(self._order.base, kept)))
+
+    def _guarded(self, guard: SkipErrors) -> Self:
+        return self._on_records(guard)
+
+    def _repeated(self, times: int | None) -> Self:
+        if self._batching is None:
+            return self._with(_order=Repeated(self._order, times))
+        assert self._batching.laps is not None
+        return self._with(_batching=replace(self._batching, laps=times and times * self._batching.laps))
+
+    def _for_tokens(self) -> Any:
+        """A mix has other records in each epoch, so no plan over their lengths could hold."""
+        return self.stream() if isinstance(self.source, Mix) else self
+
+    def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self:
+        base, seed = self._order.base, self._order.seed
+        grouping = ByTokens(self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step)
+        batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
+        fitting = self._then(Truncate(key, budget.longest)) if budget.too_long == "truncate" else self
+        return fitting._with(_order=base if seed is None else Seeded(base, seed), _batching=batching)
+
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self:
+        lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes
+        source: Source
+        if mode == "whole":
+            source = WholePacked(lengths, length, pad_id)
+        else:
+            one_epoch = self._order.parent if isinstance(self._order, Repeated) and not passes else self._order
+            source, passes = SplitPacked(lengths, length, pad_id, one_epoch), passes and 1
+        order: Order = AsStored(source)
+        if seed is not None:
+            order = Shuffled(order, seed) if mode == "whole" else Seeded(order, seed)
+        return self._over(source, order if passes == 1 else Repeated(order, passes))

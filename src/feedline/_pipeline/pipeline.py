@@ -1,6 +1,5 @@
 """What `Dataset` and `Stream` have in common."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,18 +9,24 @@ import numpy as np
 
 from feedline._pipeline.arguments import one_of, require_callable, whole_number
 from feedline._pipeline.batching import Batching, ByCount, Collate
+from feedline._pipeline.describing import Described, described
 from feedline._pipeline.fields import Rename, Select
-from feedline._pipeline.maps import BatchedMap, Map, RandomMap
+from feedline._pipeline.maps import BatchedMap, Map, RandomMap, Verdict
 from feedline._pipeline.operation import Operation
+from feedline._pipeline.skipping import SkipErrors
+from feedline._pipeline.tokens.budget import Budget, TooLong
+from feedline._pipeline.tokens.packing import PackMode
+from feedline._pipeline.tokens.pad import Pad
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
 
 
-class Pipeline(ABC):
+class Pipeline(Described, ABC):
     """An immutable description of records and their batches. Each method returns a new one and reads nothing."""
 
     _batching: Batching | None = None
 
+    @described
     def map(self, fn: Callable[[Any], Any] | Operation, batched: bool = False) -> Self:
         """Replaces each record with `fn(record)`; after `batch`, each micro-batch.
 
@@ -35,23 +40,52 @@ class Pipeline(ABC):
             self._require_records("map(batched=True)")
         return self._then(BatchedMap(fn) if batched else Map(fn))
 
+    @described
     def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
         """Like `map`, with a generator keyed by the seed, the epoch, the record and the operation."""
         require_callable("random_map", fn)
         return self._then(RandomMap(fn))
 
+    @described
+    def filter(self, fn: Callable[[Any], object]) -> Self:
+        """Keeps the records for which `fn(record)` is true.
+
+        A stream decides on the fly. A dataset makes one stored pass at first use, so that its length stays exact.
+        """
+        self._require_records("filter")
+        require_callable("filter", fn)
+        return self._filtered(Verdict(fn))
+
+    @described
+    def skip_errors(self, limit: int = 100) -> Self:
+        """Passes over a record that cannot be read, or that an earlier operation fails on.
+
+        A stream leaves it out. A dataset puts another of its records in its place, the same one on any ranks. Each
+        skip is logged, and one past `limit` in a shard's epoch raises. I/O errors are retried and never skipped.
+        """
+        return self._guarded(SkipErrors(whole_number("limit", limit, least=0)))
+
+    @described
+    def repeat(self, times: int | None = None) -> Self:
+        """`times` passes as one epoch, each with its own order and draws. Endless by default."""
+        times = None if times is None else whole_number("times", times)
+        return self if self._is_endless else self._repeated(times)
+
+    @described
     def rename(self, /, **new_names: str) -> Self:
         """Renames fields: `rename(old="new")`."""
         if len(set(new_names.values())) < len(new_names):
             raise ValueError(f"rename gives two fields one name: {new_names}.")
         return self._then(Rename(new_names))
 
+    @described
     def select(self, *keys: str) -> Self:
         """Keeps these fields alone."""
         if not keys or not all(isinstance(key, str) for key in keys):
             raise TypeError(f"select takes the names of fields, as in select('image', 'label'), not {keys!r}.")
         return self._then(Select(keys))
 
+    @described
     def batch(
         self,
         size: int | None = None,
@@ -72,6 +106,43 @@ class Pipeline(ABC):
         count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
         return self._with(_batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
 
+    @described
+    def batch_by_tokens(
+        self,
+        max_tokens: int,
+        per_step: int | None = None,
+        max_records: int | None = None,
+        key: str = "input_ids",
+        collate: Collate | None = None,
+        *,
+        too_long: TooLong = "raise",
+        last: Last = "keep",
+    ) -> Self:
+        """Micro-batches of records of nearly one length, each of at most `max_tokens` with its padding.
+
+        A step takes one for each shard and accumulation, or `per_step` on any number of shards. A record over the
+        budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default. A dataset plans over all its
+        lengths; each lane of a stream sorts about 32 micro-batches' worth at a time. A mix goes on as a `Stream`.
+        """
+        self._require_records("batch_by_tokens")
+        budget = Budget.checked(max_tokens, max_records, collate, too_long)
+        one_of("last", last, Last)
+        per_step = per_step if per_step is None else whole_number("per_step", per_step)
+        return self._for_tokens()._by_tokens(key, budget, last, per_step, collate or Pad(0, key=key))
+
+    @described
+    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Self:
+        """Rows of `length` tokens, with `position_ids` and `labels` that keep their documents apart.
+
+        "split" lays the documents end to end in each epoch's order. "whole" cuts no document that fits: a dataset
+        packs its rows once and then shuffles them, and each lane of a stream packs about 32 at a time. A mix goes on
+        as a `Stream`.
+        """
+        self._require_records("pack")
+        one_of("mode", mode, PackMode)
+        length, pad_id = whole_number("length", length), whole_number("pad_id", pad_id, least=None)
+        return self._for_tokens()._packed(key, length, mode, pad_id)
+
     @property
     @abstractmethod
     def _is_endless(self) -> bool: ...
@@ -91,15 +162,29 @@ class Pipeline(ABC):
     @abstractmethod
     def _on_records(self, operation: Operation) -> Self: ...
 
+    @abstractmethod
+    def _filtered(self, verdict: Verdict) -> Self: ...
+
+    @abstractmethod
+    def _guarded(self, guard: SkipErrors) -> Self: ...
+
+    @abstractmethod
+    def _repeated(self, times: int | None) -> Self: ...
+
+    @abstractmethod
+    def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self: ...
+
+    @abstractmethod
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self: ...
+
+    def _for_tokens(self) -> Self:
+        """The form of this pipeline that can be packed or batched by tokens."""
+        return self
+
     def _then(self, operation: Operation) -> Self:
         if self._batching is None:
             return self._on_records(operation)
         return self._with(_batching=replace(self._batching, chain=self._batching.chain.then(operation)))
-
-    def _with(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
 
     def _require_records(self, method: str) -> None:
         if self._batching is not None:

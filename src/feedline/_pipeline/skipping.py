@@ -1,6 +1,5 @@
 """`skip_errors`: telling a bad record from bad storage, and finding its stand-in."""
 
-import logging
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline._errors import DataError, printable
+from feedline._log import report
 from feedline._pipeline.operation import Context, Operation
 from feedline._pipeline.run import Run, Skip
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Order, Picks
 from feedline._sources.columns import Columns
 from feedline._sources.file_bytes import NO_SUCH_FILE, FileBytes
-
-log = logging.getLogger("feedline")
 
 T = TypeVar("T")
 Read = Callable[[Picks, Run], Sequence[Any]]
@@ -117,7 +115,7 @@ class SkipCount:
                     f"skip_errors(limit={skip.limit}).\nMend the records that the log names, or raise the limit."
                 )
         for skip in skipped:
-            log.warning("Skipped %s: %s.", skip.where, skip.why)
+            report(f"Skipped {skip.where}: {skip.why}.")
         self.count += len(skipped)
 
 

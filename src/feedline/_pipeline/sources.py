@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.describing import described, shown
 from feedline._pipeline.maps import GetItem
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
@@ -32,25 +33,23 @@ def sequence(obj: Any) -> Dataset:
     """The records `obj[0]`, `obj[1]`, ... of a list, range, array, map-style dataset or Hugging Face dataset."""
     if isinstance(obj, Dataset):
         return obj
-    if is_plain_dataset(obj):
-        return Dataset(HuggingFace(obj))
-    if isinstance(obj, str | bytes | Mapping) or not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
-        raise TypeError(f"sequence takes a list, an array or a map-style dataset, not a {type(obj).__name__}.")
-    if type(obj) in (list, tuple, range) or isinstance(obj, np.ndarray):
-        return Dataset(InMemory(obj))
-    return Dataset(InMemory(range(len(obj))))._then(GetItem(obj.__getitem__))
+    held = f"<{type(obj).__name__} of {len(obj):,}>" if type(obj) in (list, tuple) else shown(obj)
+    return _items_of(obj)._with(_calls=(f"sequence({held})",))
 
 
+@described
 def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
     """`{"path", "data"}` for each file that a file, a folder, a glob or a list of these names."""
     return Dataset(Files(paths, storage_options))
 
 
+@described
 def image_folder(root: Path, *, storage_options: Options = None) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Classes are numbered in sorted order."""
     return Dataset(ImageFolder(root, storage_options))
 
 
+@described
 def file_list(
     path: Path, root: Path | None = None, *, encoding: str | None = None, storage_options: Options = None
 ) -> Dataset:
@@ -61,6 +60,7 @@ def file_list(
     return Dataset(FileList(path, root, encoding=encoding, options=storage_options))
 
 
+@described
 def lines(
     paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
 ) -> Dataset:
@@ -68,6 +68,7 @@ def lines(
     return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options))
 
 
+@described
 def jsonl(
     paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
 ) -> Dataset:
@@ -75,6 +76,7 @@ def jsonl(
     return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options))
 
 
+@described
 def csv(
     paths: Paths,
     *,
@@ -99,6 +101,7 @@ def csv(
     return Dataset(IndexedSource(format, paths, index, storage_options))
 
 
+@described
 def parquet(
     paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
 ) -> Dataset:
@@ -108,6 +111,7 @@ def parquet(
     return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options))
 
 
+@described
 def arrow(
     paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
 ) -> Dataset:
@@ -117,6 +121,7 @@ def arrow(
     return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options))
 
 
+@described
 def tar(paths: Paths, *, index: Path | None = None, storage_options: Options = None) -> Dataset:
     """`{"__key__", "<extension>": bytes, ...}` for each run of members with one key, as WebDataset groups them."""
     from feedline._sources.formats.tar import Tar  # Imports tarfile and the compressors that it knows.
@@ -137,6 +142,16 @@ def write_index(
     if not isinstance(executor, Executor | None):
         raise TypeError(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
     data.source.write_index(path, executor, storage_options)
+
+
+def _items_of(obj: Any) -> Dataset:
+    if is_plain_dataset(obj):
+        return Dataset(HuggingFace(obj))
+    if isinstance(obj, str | bytes | Mapping) or not (hasattr(obj, "__len__") and hasattr(obj, "__getitem__")):
+        raise TypeError(f"sequence takes a list, an array or a map-style dataset, not a {type(obj).__name__}.")
+    if type(obj) in (list, tuple, range) or isinstance(obj, np.ndarray):
+        return Dataset(InMemory(obj))
+    return Dataset(InMemory(range(len(obj))))._then(GetItem(obj.__getitem__))
 
 
 def _names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:

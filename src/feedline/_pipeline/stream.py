@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, Self
 
-from feedline._pipeline.arguments import one_of, require_callable, whole_number
+from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.batching import Batching, Collate
+from feedline._pipeline.describing import described
 from feedline._pipeline.feed import Feed
 from feedline._pipeline.maps import Verdict
 from feedline._pipeline.operation import Operation
@@ -21,9 +22,8 @@ from feedline._pipeline.streams.one_pass import OnePass
 from feedline._pipeline.streams.packing import SplitPacking, WholePacking
 from feedline._pipeline.streams.pooled import Buffered, TokenBatched
 from feedline._pipeline.streams.stage import Cycled, Stage
-from feedline._pipeline.tokens.budget import Budget, PerStep, TooLong
+from feedline._pipeline.tokens.budget import Budget, PerStep
 from feedline._pipeline.tokens.packing import PackMode
-from feedline._pipeline.tokens.pad import Pad
 from feedline._plan.keys import derive
 from feedline._plan.order import AsStored, Order, Seeded
 from feedline._plan.schedule import Schedule
@@ -42,61 +42,12 @@ class Stream(Pipeline):
     def __init__(self, stage: Stage, lanes: int, seed: int | None = None) -> None:
         self._stage, self._lanes, self._seed = stage, lanes, seed
 
+    @described
     def shuffle(self, seed: int = 0, buffer: int = 10_000) -> Stream:
         """Shuffles within runs of about `buffer` records over all lanes. The seed also keys all random operations."""
         self._require_records("shuffle")
         seed = whole_number("seed", seed, least=None)
         return self._with(_stage=Buffered(self._stage, seed, whole_number("buffer", buffer)), _seed=seed)
-
-    def filter(self, fn: Callable[[Any], object]) -> Stream:
-        """Keeps the records for which `fn(record)` is true."""
-        self._require_records("filter")
-        require_callable("filter", fn)
-        return self._on_records(Verdict(fn))
-
-    def skip_errors(self, limit: int = 100) -> Stream:
-        """Leaves out a record that cannot be read, or that an earlier operation fails on.
-
-        Each skip is logged, and one past `limit` in a shard's epoch raises. I/O errors are retried and never skipped.
-        """
-        guard = SkipErrors(whole_number("limit", limit, least=0))
-
-        def guarded(stage: Stage) -> Stage:
-            stage = stage.with_parents(guarded)
-            return stage.then(guard) if isinstance(stage, Chunked) else stage
-
-        return self._with(_stage=guarded(self._stage))
-
-    def repeat(self, times: int | None = None) -> Stream:
-        """Each lane makes `times` passes as one epoch, each with its own order and draws. Endless by default."""
-        if times is None or self._is_endless:
-            return self._with(_stage=self._stage.cycling())
-        return self._with(_stage=Cycled(self._stage, whole_number("times", times)))
-
-    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Stream:
-        """As `Dataset.pack`, inside each lane. "whole" packs about 32 rows at a time."""
-        self._require_records("pack")
-        one_of("mode", mode, PackMode)
-        shape = key, whole_number("length", length), whole_number("pad_id", pad_id, least=None)
-        return self._with(_stage=(WholePacking if mode == "whole" else SplitPacking)(self._stage, *shape))
-
-    def batch_by_tokens(
-        self,
-        max_tokens: int,
-        per_step: int | None = None,
-        max_records: int | None = None,
-        key: str = "input_ids",
-        collate: Collate | None = None,
-        *,
-        too_long: TooLong = "raise",
-        last: Last = "keep",
-    ) -> Stream:
-        """As `Dataset.batch_by_tokens`. Each lane sorts about 32 micro-batches' worth of records at a time."""
-        self._require_records("batch_by_tokens")
-        one_of("last", last, Last)
-        stage = TokenBatched(self._stage, key, Budget.checked(max_tokens, max_records, collate, too_long))
-        grouping = _OnePerPart(last, per_step if per_step is None else whole_number("per_step", per_step))
-        return self._with(_stage=stage, _batching=Batching.of(grouping, collate or Pad(0, key=key)))
 
     def stream(self, lanes: int | None = None) -> Stream:
         """Itself, so that code can take a dataset or a stream alike."""
@@ -170,9 +121,29 @@ class Stream(Pipeline):
 
         return sealed(self._stage)
 
-    def _on_records(self, operation: Operation) -> Stream:
+    def _on_records(self, operation: Operation) -> Self:
         stage = self._stage if isinstance(self._stage, Chunked) else Mapped(self._stage)
         return self._with(_stage=stage.then(operation))
+
+    def _filtered(self, verdict: Verdict) -> Self:
+        return self._on_records(verdict)
+
+    def _guarded(self, guard: SkipErrors) -> Self:
+        def guarded(stage: Stage) -> Stage:
+            stage = stage.with_parents(guarded)
+            return stage.then(guard) if isinstance(stage, Chunked) else stage
+
+        return self._with(_stage=guarded(self._stage))
+
+    def _repeated(self, times: int | None) -> Self:
+        return self._with(_stage=self._stage.cycling() if times is None else Cycled(self._stage, times))
+
+    def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self:
+        batching = Batching.of(_OnePerPart(last, per_step), collate)
+        return self._with(_stage=TokenBatched(self._stage, key, budget), _batching=batching)
+
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self:
+        return self._with(_stage=(WholePacking if mode == "whole" else SplitPacking)(self._stage, key, length, pad_id))
 
 
 @dataclass(frozen=True)

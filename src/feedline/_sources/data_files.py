@@ -1,17 +1,14 @@
 """Which of the files that `paths` names hold a format's data."""
 
-import logging
 import os
 import re
 
 from feedline._errors import DataError, printable
+from feedline._log import announce
 from feedline._sources.files import at_least_one_match
 from feedline._storage import compression
 from feedline._storage.paths import Pattern
 from feedline._storage.places import AnyWalk
-from feedline._storage.progress import is_first_rank
-
-log = logging.getLogger("feedline")
 
 # What people, Spark and Hugging Face leave beside data.
 _NOT_DATA = re.compile(
@@ -34,8 +31,13 @@ def data_paths(walk: AnyWalk, patterns: tuple[Pattern, ...], suffixes: tuple[str
     return sorted(found)
 
 
+def is_note(relative: str) -> bool:
+    """Whether this is the kind of file that lies beside data."""
+    return _NOT_DATA.search(relative) is not None
+
+
 def _sift(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list[str]:
-    paths = [path for path in paths if not _NOT_DATA.search(path[len(pattern.base) :])]
+    paths = [path for path in paths if not is_note(path[len(pattern.base) :])]
     if not paths:
         raise DataError(
             f"{printable(str(pattern))}: holds only notes and markers, such as README.md and _SUCCESS.\n"
@@ -43,11 +45,11 @@ def _sift(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list
         )
     endings = tuple(suffix + packed for suffix in suffixes for packed in ("", *compression.SUFFIXES))
     usual = [path for path in paths if path.lower().endswith(endings)]
-    if usual and len(usual) < len(paths) and is_first_rank():
+    if usual and len(usual) < len(paths):
         other = next(path for path in paths if not path.lower().endswith(endings))
-        log.warning(
-            "%s: left out %d of %d files, such as %s, that are not named *%s. A glob reads exactly what it matches.",
-            *(printable(str(pattern)), len(paths) - len(usual), len(paths)),
-            *(printable(other.removeprefix(os.path.join(pattern.base, ""))), suffixes[0]),
+        announce(
+            f"{printable(str(pattern))}: left out {len(paths) - len(usual)} of {len(paths)} files, such as "
+            f"{printable(other.removeprefix(os.path.join(pattern.base, '')))}, that are not named *{suffixes[0]}. "
+            "A glob reads exactly what it matches."
         )
     return usual or paths

@@ -16,7 +16,7 @@ from feedline._storage.places import stores_of
 from feedline._storage.remote.tree import Options, RemoteWalk
 from feedline._storage.walk import Walk
 
-_EXTENSIONS = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif"),
     *(".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
 )
@@ -47,7 +47,7 @@ class ImageFolder(ListedSource):
         walk = RemoteWalk(self._stores) if self._stores else Walk(self._root, str(cache_folder()))
         classes = walk.subfolders(self._root)
         for name in walk.broken_links(self._root):
-            if not name.lower().endswith(_EXTENSIONS):
+            if not name.lower().endswith(IMAGE_SUFFIXES):
                 raise DataError(
                     f"{printable(os.path.join(self._root, name))}: a broken link, which may be a class.\n"
                     "Restore or remove it: leaving a class out changes the labels of those after it."
@@ -60,13 +60,13 @@ class ImageFolder(ListedSource):
         listing = FolderListingWriter(writer, self._root, walk)
         total = 0
         for label, paths in enumerate(walk.below_each([os.path.join(self._root, name) for name in classes])):
-            count = listing.add_files(path for path in paths if path.lower().endswith(_EXTENSIONS))
+            count = listing.add_files(path for path in paths if path.lower().endswith(IMAGE_SUFFIXES))
             writer.append("labels", np.full(count, label, np.int64))
             total += count
         if not total:
             raise DataError(
                 f"{self._origin}: no images in its class folders.\n"
-                f"Images end in one of {' '.join(_EXTENSIONS)}; read other files with files() or file_list()."
+                f"Images end in one of {' '.join(IMAGE_SUFFIXES)}; read other files with files() or file_list()."
             )
         listing.finish()
         return {"fingerprint": fingerprint_of(writer, "labels", "sizes", extra=classes), "classes": classes}

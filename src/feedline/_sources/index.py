@@ -1,6 +1,5 @@
 """How many records each block of some files holds and, for local text and archives, where each one lies."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property, partial
@@ -9,16 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._log import announce
 from feedline._plan.keys import Ids
 from feedline._sources.file_set import FileSet
 from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
 from feedline._sources.scans import counts
 from feedline._storage.build_together import Addition, Part, build_together
 from feedline._storage.data_file import DataFile
-from feedline._storage.progress import Progress, is_first_rank
+from feedline._storage.progress import Progress
 from feedline._storage.room import in_units
-
-log = logging.getLogger("feedline")
 
 PIECE_BYTES = 64 << 20
 BLOCK = np.dtype([(name, "<i8") for name in ("file", "start", "stop", "records", "lines")])
@@ -105,11 +103,10 @@ def count_blocks(data: FileSet, executor: Executor | None) -> NDArray[np.void]:
 
 
 def _plan(data: FileSet) -> list[Part]:
-    if data.is_remote and data.size > _WORTH_PUBLISHING and is_first_rank():
-        log.warning(
-            "%s: every machine counts the records in its %s. To spare that, pass index= what write_index() wrote once, "
-            "or call stream().",
-            *(data.origin, in_units(data.size)),
+    if data.is_remote and data.size > _WORTH_PUBLISHING:
+        announce(
+            f"{data.origin}: every machine counts the records in its {in_units(data.size)}. To spare that, pass "
+            "index= what write_index() wrote once, or call stream()."
         )
     return [partial(_counted if data.is_remote else _scan, data.format, shares) for shares in _pieces(data)]
 

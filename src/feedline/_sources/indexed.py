@@ -31,61 +31,66 @@ class IndexedSource(Blocked):
     """
 
     def __init__(self, format: Format, paths: Paths, index: PathLike | None = None, options: Options = None) -> None:
-        self._set = FileSet(format, paths, options)
+        self.file_set = FileSet(format, paths, options)
         self._options = options
         self._published = None if index is None else published.find(index, options)
         self._mapped: Index | None = None
+
+    @property
+    def has_published_index(self) -> bool:
+        return self._published is not None
 
     def __len__(self) -> int:
         return len(self._index)
 
     def read(self, ids: Ids) -> list[Any]:
         self.prefetch(ids)  # So that the blocks come together also where no loader has announced them.
-        return self._set.read(ids, self._runs, self.locate)
+        return self.file_set.read(ids, self._runs, self.locate)
 
     def prefetch(self, ids: Ids) -> None:
-        if self._set.is_remote:
+        if self.file_set.is_remote:
             for number in dict.fromkeys(self._index.find(ids)[0]):
-                self._set.prefetch(number, partial(self._index.block, number))
+                self.file_set.prefetch(number, partial(self._index.block, number))
 
     @property
     def remote_bytes(self) -> float:
-        return self._set.size / max(len(self), 1) if self._set.is_remote else 0
+        return self.file_set.size / max(len(self), 1) if self.file_set.is_remote else 0
 
     def locate(self, index: int) -> str:
         [number], rows, spans = self._index.find(np.array([range(len(self))[index]]))
         file = self._index.block(number).file
         span = next(iter(spans if self._index.has_spans else self._scanned(number, rows)), None)
         line = self._index.lines_before(number) + (span[2] if span else rows[0])
-        return f"{file.path}, {self._set.format.place(file, line, span)}"
+        return f"{file.path}, {self.file_set.format.place(file, line, span)}"
 
     def fingerprint(self) -> str:
-        return self._set.fingerprint(self._index.records_by_file())
+        return self.file_set.fingerprint(self._index.records_by_file())
 
     def stamp(self) -> str:
         """Costs one `stat` for each local file, and needs no index."""
-        stamps = [(file.stamp, file.current_stamp()) for file in self._set.files]
-        return digest([VERSION, repr(self._set.format), self._set.names(), stamps], size=16)
+        stamps = [(file.stamp, file.current_stamp()) for file in self.file_set.files]
+        return digest([VERSION, repr(self.file_set.format), self.file_set.names(), stamps], size=16)
 
     @cached_property
     def obstacle(self) -> str | None:
         """Looks into a few evenly spaced files, if they are local."""
-        for file in self._set.files[:: -(-len(self._set.files) // _SAMPLED_FILES)]:
-            if obstacle := "is remote" if file.is_remote else self._set.format.obstacle(file):
-                return f"{printable(file.path.removeprefix(self._set.root))} {obstacle}"
+        for file in self.file_set.files[:: -(-len(self.file_set.files) // _SAMPLED_FILES)]:
+            if obstacle := "is remote" if file.is_remote else self.file_set.format.obstacle(file):
+                return f"{printable(file.path.removeprefix(self.file_set.root))} {obstacle}"
         return None
 
     def block_starts(self) -> Ids:
         return self._index.block_starts
 
     def room_for(self, blocks: int) -> int:
-        return self._set.room_for(blocks / max(len(self.block_starts()) - 1, 1))
+        return self.file_set.room_for(blocks / max(len(self.block_starts()) - 1, 1))
 
     def unindexed(self) -> Unindexed:
-        return Slices(self._set)
+        return Slices(self.file_set)
 
-    def write_index(self, path: PathLike, executor: Executor | None, options: Options) -> None:
-        published.write(self._set, path, executor, self._options if options is None else options)
+    def write_index(self, path: PathLike, executor: Executor | None, options: Options) -> int:
+        """Returns the number of records."""
+        return published.write(self.file_set, path, executor, self._options if options is None else options)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}
@@ -94,20 +99,24 @@ class IndexedSource(Blocked):
     def _index(self) -> Index:
         # Threads that race here share the work as processes do, so there is no lock for a fork to copy.
         if self._mapped is None:
-            self._mapped = published.read(self._set, self._published) if self._published else Index.of(self._set)
+            self._mapped = (
+                published.read(self.file_set, self._published) if self._published else Index.of(self.file_set)
+            )
         return self._mapped
 
     def _runs(self, ids: Ids) -> Iterator[Run]:
         index, done = self._index, 0
         blocks, rows, spans = index.find(ids)
-        for _, run in groupby(index.files_of(blocks) if index.has_spans and self._set.format.reads_by_span else blocks):
+        for _, run in groupby(
+            index.files_of(blocks) if index.has_spans and self.file_set.format.reads_by_span else blocks
+        ):
             part = slice(done, done := done + len(list(run)))
             found = spans[part] if index.has_spans else self._scanned(blocks[part.start], rows[part])
             yield index.block(blocks[part.start]), rows[part], found
 
     def _scanned(self, number: int, rows: list[int]) -> list[Span]:
         block, planned = self._index.block(number), self._index.records_in(number)
-        counts, spans = scanned(self._set.format, block, rows)
+        counts, spans = scanned(self.file_set.format, block, rows)
         if counts.records != planned:
             raise DataChangedError(
                 f"{block.file}: a block holds {counts.records} records, and the index says {planned}.\n"

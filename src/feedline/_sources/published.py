@@ -34,7 +34,8 @@ def find(path: PathLike, options: Options) -> DataFile:
     return file
 
 
-def write(data: FileSet, path: PathLike, executor: Executor | None, options: Options) -> None:
+def write(data: FileSet, path: PathLike, executor: Executor | None, options: Options) -> int:
+    """Returns the number of records."""
     stores = stores_of([path], options)
     blocks: list[list[list[int]]] = [[] for _ in data.files]
     for file, *block in count_blocks(data, executor).tolist():
@@ -51,6 +52,7 @@ def write(data: FileSet, path: PathLike, executor: Executor | None, options: Opt
     else:
         with atomic_write(Path(absolute(path))) as out:
             out.write(text)
+    return sum(records for own in blocks for _, _, records, _ in own)
 
 
 def read(data: FileSet, published: DataFile) -> Index:

@@ -28,8 +28,8 @@ def build_once(
     """Map the cached file for `key`, first building it if it is missing, damaged or not fresh.
 
     `kind` names a subfolder of the cache. `key` is JSON that holds the version of the layout and says which data is
-    meant, but not what state it is in, so that a new file replaces the stale one. `task` tells waiting processes what
-    they wait for. A fresh file costs no lock; if a builder dies, the next in line builds.
+    meant, but not what state it is in, so that a new file replaces the stale one. `task` tells people what is
+    being built. A fresh file costs no lock; if a builder dies, the next in line builds.
     """
     path = cached_path(kind, key)
     if file := _open_fresh(path, is_fresh):
@@ -40,7 +40,7 @@ def build_once(
             return file
         remove_partials(path)
         with ArrayWriter(path) as writer:
-            writer.publish(build(writer))
+            writer.publish(build(writer) | {"about": task})
         file = ArrayFile.open(path)
     if file is None:
         raise OSError(f"{path} vanished just after {task}.\nSet FEEDLINE_CACHE to a folder that nothing else clears.")

@@ -1,13 +1,11 @@
 """Where feedline keeps what it can build again."""
 
-import logging
 import os
 from functools import cache
 from pathlib import Path
 
 from feedline._errors import printable
-
-log = logging.getLogger("feedline")
+from feedline._log import announce
 
 
 def cache_folder() -> Path:
@@ -44,4 +42,4 @@ def _is_writable(folder: Path) -> bool:
 
 @cache
 def _warn_once(folder: Path, fallback: Path) -> None:
-    log.warning("Cannot write to %s, so the cache is in %s. Set FEEDLINE_CACHE to choose a folder.", folder, fallback)
+    announce(f"Cannot write to {folder}, so the cache is in {fallback}. Set FEEDLINE_CACHE to choose a folder.")

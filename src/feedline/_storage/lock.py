@@ -1,14 +1,14 @@
 """A lock between threads and processes that dies with its holder."""
 
-import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-log = logging.getLogger("feedline")
+from feedline._log import announce, report
 
 _REPORT_EVERY = 60.0
+_USUAL_WAIT = 300.0  # Past this, a rank speaks up: the builder may be stuck on its machine alone.
 
 
 @contextmanager
@@ -22,10 +22,11 @@ def locked(path: Path, task: str, timeout: float = 6 * 3600) -> Iterator[None]:
         try:
             lock.acquire(timeout=min(timeout, _REPORT_EVERY))
         except Timeout:
-            waiting = f"Waited {time.monotonic() - start:.0f} s for another process to finish {task}"
-            if time.monotonic() - start >= timeout:
+            waited = time.monotonic() - start
+            waiting = f"Waited {waited:.0f} s for another process to finish {task}"
+            if waited >= timeout:
                 raise TimeoutError(f"{waiting}.\nIf it is stuck, end the process that holds {path}.") from None
-            log.warning("%s (it holds %s).", waiting, path)
+            (announce if waited < _USUAL_WAIT else report)(f"{waiting} (it holds {path}).")
     try:
         yield
     finally:

@@ -1,26 +1,15 @@
 """Showing how far a long build has come, on one rank."""
 
-import logging
-import os
 import sys
 import time
 from contextlib import ExitStack
 from typing import Any
 
 from feedline._errors import printable
-
-log = logging.getLogger("feedline")
+from feedline._log import announce, is_first_rank
 
 _QUIET_SECONDS = 2.0
 _LOG_EVERY = 30.0
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID", "LOCAL_RANK")
-
-
-def is_first_rank() -> bool:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return bool(distributed.get_rank() == 0)
-    return next((os.environ[name] for name in _RANK_VARIABLES if name in os.environ), "0") in ("0", "-1", "")
 
 
 class Progress(ExitStack):
@@ -41,7 +30,7 @@ class Progress(ExitStack):
                 self._open_bar(done)
             else:
                 self._due = time.monotonic() + _LOG_EVERY
-                log.warning("%s: %d%%.", self._task, 100 * done // self._total)
+                announce(f"{self._task}: {100 * done // self._total}%.")
 
     def _open_bar(self, done: int) -> None:
         from rich import console, markup, progress

@@ -68,6 +68,12 @@ def grow(folder: str, descriptor: int, size: int) -> None:
         release(ledger)
 
 
+def recount(folder: str) -> None:
+    """Has the next writer count the folder, after entries were removed by hand."""
+    with suppress(FileNotFoundError):
+        os.truncate(os.path.join(folder, _LEDGER), 0)
+
+
 def try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

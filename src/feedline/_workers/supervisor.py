@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._errors import DataError
+from feedline._log import report
 from feedline._workers.pool import Job, Pool, WorkerLost
 from feedline._workers.workspace import NO_RECORD, Workspace
-
-log = logging.getLogger("feedline")
 
 DEFAULT_TIMEOUT = 120.0  # Four in a row, about the most that a task waits, stay under a collective's ten minutes.
 
@@ -88,7 +87,7 @@ class Supervisor:
             elif quiet >= min(_REPORT_AFTER, limit / 2) and not reported:
                 reported = True
                 where = "loading the pipeline" if pulse.starting else self._work.locate(task, pulse.record)
-                log.warning("A worker has spent %.1f s on %s.\n%s", quiet, where, job.stack())
+                report(f"A worker has spent {quiet:.1f} s on {where}.\n{job.stack()}")
 
     def _report_losses(self) -> None:
         losses, self._pool.losses = self._pool.losses, []
@@ -103,7 +102,7 @@ class Supervisor:
                     stacklevel=1,
                 )
             else:
-                log.info("A worker %s, and was replaced (%d so far).", loss.how, self._restarts)
+                report(f"A worker {loss.how}, and was replaced ({self._restarts} so far).", logging.INFO)
 
     def _single_out(self, task: Any, losses: list[WorkerLost]) -> tuple[int, WorkerLost] | None:
         """A record that costs a worker even alone. Kills from outside strike anywhere, so one death proves nothing."""
@@ -131,7 +130,7 @@ class Supervisor:
         except WorkerLost as loss:
             return loss
         except Exception as error:  # The whole task will raise it again.
-            log.debug("A record raised %r when tried alone.", error)
+            report(f"A record raised {error!r} when tried alone.", logging.DEBUG)
         return None
 
     def _skip(self, task: Any, place: int, loss: WorkerLost) -> Any:

@@ -1,6 +1,5 @@
 """What Trainer's loops iterate over."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import torch
 
 from feedline._errors import StateError
+from feedline._log import caution
 from feedline._plan.keys import Ids
 from feedline.hf._inputs import Fields, real_inputs
 from feedline.torch import Loader
@@ -99,11 +99,10 @@ class Batches:
             )
         self.planned.load_state_dict(state := saved["loader"])
         if self._steps and state["epoch"] * self._steps + state["step"] != global_step:
-            warnings.warn(
+            caution(
                 f"This checkpoint's data is at step {state['step']} of epoch {state['epoch']}, which is not where "
                 f"Trainer's step {global_step} lies: an epoch was cut short or begun again. Trainer's count decides "
-                "where this one ends.",
-                stacklevel=1,
+                "where this one ends."
             )
 
     @property

@@ -1,13 +1,12 @@
 """The loader for whatever feedline data a Trainer was given."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 from transformers import default_data_collator
 
 from feedline._loader import loader as numpy_loader
-from feedline._pipeline.batching import ByCount
+from feedline._log import caution
 from feedline._pipeline.collate import Collation
 from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import FixedSteps
@@ -84,14 +83,10 @@ def _fill_last_step(loader: Loader) -> None:
 
 
 def _warn_of_another_size(loader: Loader, args: Any) -> None:
-    assert loader._data._batching is not None
-    grouping, parts = loader._data._batching.grouping, loader.shard.count * loader.accumulate
-    if isinstance(grouping, ByCount) and args.per_device_train_batch_size != _DEFAULT_BATCH_SIZE:
-        ours, theirs = grouping.size * (parts if grouping.per_shard else 1), args.train_batch_size * parts
-        if ours != theirs:
-            warnings.warn(
-                f"The data is batched in steps of {ours} records over all ranks, which is what is trained on. "
-                f"per_device_train_batch_size={args.per_device_train_batch_size} would make {theirs}: leave it out, "
-                "or leave the data unbatched.",
-                stacklevel=1,
-            )
+    ours, theirs = loader._chosen_step_size, args.train_batch_size * loader.shard.count * loader.accumulate
+    if ours not in (None, theirs) and args.per_device_train_batch_size != _DEFAULT_BATCH_SIZE:
+        caution(
+            f"The data is batched in steps of {ours} records over all ranks, which is what is trained on. "
+            f"per_device_train_batch_size={args.per_device_train_batch_size} would make {theirs}: leave it out, "
+            "or leave the data unbatched."
+        )

@@ -103,3 +103,14 @@ class Loader(loader.Loader):
             return OnDevice(Inline(schedule, upload), upload, normalization)
         ahead = Prefetch(schedule, Threads(upload, 1, BufferPool()), upload.finish, depth=1, max_bytes=1)
         return OnDevice(ahead, upload, normalization)
+
+
+def loader_to_prepare(data: Loader | Dataset | Stream, remedy: str) -> Loader:
+    """What a framework's `prepare` was given, as a loader."""
+    if isinstance(data, Dataset | Stream):
+        return Loader(data)
+    if not isinstance(data, Loader):
+        raise TypeError(
+            f"prepare takes a feedline.torch.Loader or a batched dataset, not a {type(data).__name__}.\n{remedy}"
+        )
+    return data

@@ -1,8 +1,9 @@
 """Which code decodes images in this installation."""
 
-import logging
 from functools import cache
 from typing import Literal
+
+from feedline._log import announce
 
 
 @cache
@@ -11,12 +12,12 @@ def backend() -> Literal["avx2", "portable", "pillow"]:
     try:
         from feedline.vision._native import HAS_AVX2
     except ImportError as error:
-        logging.getLogger("feedline").warning(
-            "feedline's native image decoder is missing (%s), so Pillow decodes images, several times more slowly.\n"
+        announce(
+            f"feedline's native image decoder is missing ({error}), so Pillow decodes images, several times more "
+            "slowly.\n"
             "Install a C++ compiler and libjpeg-turbo's headers (apt install g++ libjpeg-dev, dnf install gcc-c++ "
             "libjpeg-turbo-devel, or brew install jpeg-turbo), then install feedline again with "
-            "pip's --force-reinstall --no-deps --no-cache-dir.",
-            error,
+            "pip's --force-reinstall --no-deps --no-cache-dir."
         )
         return "pillow"
     return "avx2" if HAS_AVX2 else "portable"

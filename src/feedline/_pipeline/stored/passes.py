@@ -1,6 +1,5 @@
 """One pass over a dataset, made in pieces by all ranks and their workers, and the key that it is stored under."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._errors import DataError
+from feedline._log import caution
 from feedline._pipeline.composite import Composite
 from feedline._pipeline.reader import Chain, Reader
 from feedline._pipeline.run import Run, Skip, size_of
@@ -163,7 +163,7 @@ class Pass:
         except CannotShip as error:
             if self.executor is not None:
                 raise
-            warnings.warn(f"{error}\nUntil then the pass for {self.verb} runs in the caller.", RuntimeWarning, 1)
+            caution(f"{error}\nUntil then the pass for {self.verb} runs in the caller.", RuntimeWarning)
             pool = None
         if pool is None:
             return lambda task: partial(maker, task, Workspace())

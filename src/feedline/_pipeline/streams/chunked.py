@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._log import report
 from feedline._pipeline.operation import Operation
 from feedline._pipeline.reader import Chain
 from feedline._pipeline.run import Run, Skip, size_of
@@ -25,8 +25,6 @@ from feedline._plan.keys import derive
 from feedline._plan.order import Picks
 from feedline._sources.sequence import copied
 from feedline._workers.workspace import Workspace
-
-log = logging.getLogger("feedline")
 
 _FIRST_CHUNK, _LARGEST_CHUNK = 4, 1024
 _CHUNK_SECONDS, _CHUNK_BYTES = (0.01, 0.1), 1 << 20
@@ -142,7 +140,7 @@ class Chunked(Working):
             problem = f"No record of the last {most:,} in lane {lane.number} has passed the stream's filters."
             if self.may_be_endless:
                 raise DataError(f"{problem}\nCheck the filters, or apply so strict a one in the source itself.")
-            log.warning("%s Reading on.", problem)
+            report(f"{problem} Reading on.")
         return before + more
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline._errors import DataError
 from feedline._pipeline.arguments import whole_number
+from feedline._pipeline.describing import Described, call
 from feedline._pipeline.operation import Context, Operation
 from feedline._pipeline.tokens.fields import DICTS, field_of
 from feedline._pipeline.tokens.ragged import Ragged
@@ -18,7 +19,7 @@ from feedline._sources.columns import Columns
 _REMEDY = "Name the field of text with key=, or make one with map()."
 
 
-class Tokenize(Operation):
+class Tokenize(Operation, Described):
     """Puts `input_ids`, a list of integers with the tokenizer's own special tokens, in place of the text.
 
     Args:
@@ -32,6 +33,9 @@ class Tokenize(Operation):
     def __init__(
         self, tokenizer: Any, key: str = "text", max_length: int | None = None, eos: bool | int | str = False
     ) -> None:
+        chosen = {"key": key != "text" and key, "max_length": max_length, "eos": eos}
+        options = {name: value for name, value in chosen.items() if value is not None and value is not False}
+        self._calls = (call("Tokenize", [tokenizer], options),)
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = load(tokenizer)
         if not is_tokenizer(tokenizer):

@@ -15,14 +15,13 @@ from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
 from feedline._extras import require
+from feedline._log import report
 from feedline._storage import pulse
 from feedline._storage.background import is_in_background
 from feedline._storage.data_file import changed
 from feedline._storage.ranges import Range
 from feedline._storage.remote.client import Client, Object, RequestError
 from feedline._storage.remote.urls import HTTP, Url, parse_url, scheme_of
-
-log = logging.getLogger("feedline")
 
 T = TypeVar("T")
 
@@ -138,7 +137,7 @@ class Store:
                 break
             else:
                 level = logging.WARNING if pause > 3 else logging.DEBUG
-                log.log(level, "%s: %s on attempt %d. Trying again.", printable(self.url(key)), reason, attempt)
+                report(f"{printable(self.url(key))}: {reason} on attempt {attempt}. Trying again.", level)
                 pulse.beat()
                 sleep(pause * _jitter.uniform(0.5, 1))
         raise _error(self.url(key), status, reason, attempt)

@@ -1,11 +1,11 @@
 """What Lightning's loops iterate over in place of a loader."""
 
-import warnings
 from collections.abc import Iterator
 from math import inf
 from typing import Any, TypedDict
 
 from feedline._errors import StateError
+from feedline._log import caution
 from feedline.torch._lightning import private
 from feedline.torch._loader import Loader
 
@@ -105,7 +105,7 @@ class Training:
 
     def _start(self) -> int:
         if private.batches_done(self._trainer) and not self._is_spent:
-            warnings.warn("The checkpoint holds no feedline position, so its epoch is read from the top.", stacklevel=1)
+            caution("The checkpoint holds no feedline position, so its epoch is read from the top.")
         return int(self._trainer.current_epoch)
 
     def _resume(self, saved: Saved) -> int:
@@ -117,17 +117,16 @@ class Training:
             if is_entered and not self._is_spent:
                 raise
             difference = str(error).partition("\n")[0]
-            warnings.warn(f"{difference} The next epoch starts afresh on this data.", stacklevel=1)
+            caution(f"{difference} The next epoch starts afresh on this data.")
         if self._is_spent:
             return saved["epoch"]
         # After the last batch of a loader with no length, Lightning moves on and keeps its count of batches.
         has_moved_on = self.loader.epoch > saved["epoch"] and self._trainer.current_epoch > saved["trainer_epoch"]
         if has_moved_on or not is_entered:
             if saved["is_midway"]:
-                warnings.warn(
+                caution(
                     f"Epoch {saved['epoch']} was stopped early, and Lightning counts it as done, so the rest of it is "
-                    "left out. To train on that, resume from a checkpoint saved by every_n_train_steps.",
-                    stacklevel=1,
+                    "left out. To train on that, resume from a checkpoint saved by every_n_train_steps."
                 )
             return saved["epoch"] + 1
         if saved["steps"] != self.loader._steps_per_epoch:
