@@ -46,3 +46,8 @@ def test_a_long_pipeline_prints_a_call_a_line(tmp_path, monkeypatch):
         "    .cache()",
         "    .batch_by_tokens(64, collate=Pad(0, labels='causal')), steps=5)",
     ]
+
+
+@pytest.mark.parametrize("url", ["https://me:secret@host/a?signature=secret", "s3://bucket/a?token=secret"])
+def test_a_url_prints_without_its_credentials(url):
+    assert "secret" not in repr(fl.sequence([url]).cache(version=url))

@@ -68,6 +68,10 @@ def grow(folder: str, descriptor: int, size: int) -> None:
         release(ledger)
 
 
+def is_kept(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, _LEDGER))
+
+
 def recount(folder: str) -> None:
     """Has the next writer count the folder, after entries were removed by hand."""
     with suppress(FileNotFoundError):

@@ -1,0 +1,5 @@
+"""`python -m feedline`."""
+
+from feedline._cli import main
+
+main()

@@ -1,0 +1,158 @@
+"""`feedline cache`: what the cache folder holds, and clearing it out."""
+
+import re
+import shutil
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from feedline._cli.output import Report, counted, table
+from feedline._pipeline.stored.summary import SUMMARY
+from feedline._storage import block_cache
+from feedline._storage.array_file import ArrayFile
+from feedline._storage.cache_folder import cache_folder
+from feedline._storage.room import in_units
+
+_KINDS = ("caches", "shared", "passes", "plans", "indexes", "listings")
+_BLOCKS = "blocks"
+_ENTRY = re.compile(r"[0-9a-f]{32}(?:\.arrays|\.pieces)?")
+_PIECE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|piece|lock).*|summary\.(?:arrays|lock).*")
+_AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw]?)")
+_SECONDS = {"m": 60, "h": 3600, "d": 86400, "": 86400, "w": 7 * 86400}
+_SHOWN_OF_A_NAME = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind: str
+    bytes: int
+    last_used: str
+    """In ISO 8601."""
+    about: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Listed(Report):
+    folder: str
+    bytes: int
+    entries: list[Entry]
+
+    def lines(self) -> Iterator[str]:
+        yield from _table(self.entries)
+        yield f"{self.folder} holds {in_units(self.bytes)}."
+
+
+@dataclass(frozen=True)
+class Pruned(Report):
+    folder: str
+    bytes: int
+    entries: list[Entry]
+    dry_run: bool
+
+    def lines(self) -> Iterator[str]:
+        yield from _table(self.entries)
+        verb = "Would free" if self.dry_run else "Freed"
+        yield f"{verb} {in_units(self.bytes)} in {self.folder}, from {counted(len(self.entries), 'item')}."
+
+
+def list_entries(folder: Path | None) -> Listed:
+    """Only what feedline wrote, so that a folder which holds other things too is safe to prune."""
+    root = folder.absolute() if folder else cache_folder()
+    homes = {root: "caches"} | {root / kind: kind for kind in _KINDS if (root / kind).is_dir()}
+    found = [_entry(path, kind) for home, kind in homes.items() for path in home.iterdir()] + [_blocks(root / _BLOCKS)]
+    entries = sorted(filter(None, found), key=lambda entry: entry.last_used, reverse=True)
+    return Listed(str(root), sum(entry.bytes for entry in entries), entries)
+
+
+def prune(folder: Path | None, names: Sequence[str], older_than: str | None, everything: bool, dry_run: bool) -> Pruned:
+    if bool(names) + everything + (older_than is not None) > 1:
+        raise ValueError("Names, --older-than and --all each say what to remove.\nPass one of them.")
+    listed = list_entries(folder)
+    if names:
+        chosen = list(dict.fromkeys(_named(name, listed.entries) for name in names))
+    else:
+        before = _moment(time.time() - _seconds(older_than or "30d"))
+        chosen = [entry for entry in listed.entries if everything or entry.last_used < before]
+    for entry in () if dry_run else chosen:
+        _remove(entry)
+    return Pruned(listed.folder, sum(entry.bytes for entry in chosen), chosen, dry_run)
+
+
+def _entry(path: Path, kind: str) -> Entry | None:
+    if not _ENTRY.fullmatch(path.name) or path.is_symlink():
+        return None
+    is_folder = path.is_dir()
+    inside = list(path.iterdir()) if is_folder else []
+    file = ArrayFile.open(path / SUMMARY if is_folder else path)
+    if not (file or (inside and all(_PIECE.fullmatch(each.name) for each in inside))):
+        return None
+    size, used = _measured([path, *inside])
+    about = str(file.metadata.get("about", "")) if file else "an unfinished build"
+    return Entry(path.name.removesuffix(".arrays"), kind, size, _moment(used), about, str(path))
+
+
+def _blocks(folder: Path) -> Entry | None:
+    if not (paths := block_cache.finished_in(folder)):
+        return None
+    size, used = _measured(paths)
+    about = f"{counted(len(paths), 'piece')} of fetched, unpacked or scanned files"
+    return Entry(_BLOCKS, _BLOCKS, size, _moment(used), about, str(folder))
+
+
+def _measured(paths: Sequence[Path]) -> tuple[int, float]:
+    """Their bytes, and the latest of their times, which each use renews."""
+    size, used = 0, 0.0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            status = path.stat()
+            size, used = size + status.st_size * (not stat.S_ISDIR(status.st_mode)), max(used, status.st_mtime)
+    return size, used
+
+
+def _remove(entry: Entry) -> None:
+    path = Path(entry.path)
+    with suppress(FileNotFoundError):
+        if entry.kind == _BLOCKS:
+            block_cache.clear(path)
+        elif path.is_dir():
+            (path / SUMMARY).unlink(missing_ok=True)  # First, so that a half-removed cache never passes for whole.
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _named(name: str, entries: Sequence[Entry]) -> Entry:
+    matches = [entry for entry in entries if name and entry.name.startswith(name)]
+    if len(matches) != 1:
+        raise ValueError(f"{len(matches)} names start with {name!r}.\nCopy one from `feedline cache list`.")
+    return matches[0]
+
+
+def _seconds(age: str) -> float:
+    if not (match := _AGE.fullmatch(age)):
+        raise ValueError(f"{age!r} is not an age.\nWrite it as in 90m, 12h, 30d or 2w.")
+    return min(float(match[1]) * _SECONDS[match[2]], time.time())
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(max(seconds, 0), UTC).isoformat(timespec="milliseconds")
+
+
+def _table(entries: Sequence[Entry]) -> Iterator[str]:
+    rows = [
+        (
+            entry.name[:_SHOWN_OF_A_NAME],
+            entry.kind,
+            in_units(entry.bytes),
+            f"{datetime.fromisoformat(entry.last_used).astimezone():%Y-%m-%d %H:%M}",
+            entry.about,
+        )
+        for entry in entries
+    ]
+    return table([("Name", "Kind", "Size", "Last used", "From"), *rows] if rows else [], right=[2])

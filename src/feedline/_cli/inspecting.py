@@ -1,0 +1,150 @@
+"""`feedline inspect`: what a source holds, from a sample of it."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from feedline._cli.contact_sheet import write_sheet
+from feedline._cli.lengths import Lengths, TokenOptions, measure
+from feedline._cli.opening import Opened
+from feedline._cli.output import Report, counted, table
+from feedline._cli.reading import Fault, image_fields, sample
+from feedline._sources.indexed import IndexedSource
+from feedline._storage.room import in_units
+from feedline.vision import Decode
+
+_SAMPLED = 200
+_COUNTED_UP_TO = 10**9  # Remote bytes.
+_LONGEST_TEXT, _MOST_ITEMS, _DEEPEST = 100, 8, 4
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    types: list[str]
+    share: float
+    """Of the sampled records that have it."""
+
+
+@dataclass(frozen=True)
+class Inspected(Report):
+    format: str
+    records: int | None
+    files: int
+    bytes: int
+    bytes_are_estimated: bool
+    classes: int | None
+    obstacle: str | None
+    """Why records are dear to read at random."""
+    fields: list[Field]
+    examples: list[Any]
+    bad: list[Fault]
+    contact_sheet: str | None
+    lengths: Lengths | None
+
+    def lines(self) -> Iterator[str]:
+        facts = {
+            "Format": self.format,
+            "Records": "not counted: pass --count to read it all" if self.records is None else f"{self.records:,}",
+            "Size": f"{'about ' * self.bytes_are_estimated}{in_units(self.bytes)} in {counted(self.files, 'file')}",
+            "Classes": self.classes and f"{self.classes:,}",
+            "Shuffle": self.obstacle and f"with window=, or after cache(): {self.obstacle}",
+            "Contact sheet": self.contact_sheet,
+        }
+        yield from table(fact for fact in facts.items() if fact[1])
+        if self.fields:
+            rows = [(field.name, " or ".join(field.types), f"{field.share:.0%}") for field in self.fields]
+            yield from ("", *table([("Field", "Type", "Present"), *rows], right=[2]))
+        if self.examples:
+            yield from ("", *(json.dumps(example, ensure_ascii=False) for example in self.examples))
+        if self.lengths:
+            yield from ("", *self.lengths.lines())
+        if self.bad:
+            yield from ("", f"The sample has {counted(len(self.bad), 'bad record')}. `feedline verify` lists all.")
+            yield from (*map(str, self.bad[:3]), self.bad[0].remedy)
+
+
+def inspect(
+    opened: Opened, shown: int, count: bool, decode: Decode, sheet: Path | None, tokens: TokenOptions | None
+) -> Inspected:
+    source, found = opened.data.source, _Sample()
+    for record in sample(source, max(_SAMPLED, shown)):
+        found.add(record, keep=shown)
+    if isinstance(source, IndexedSource):
+        files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
+        records = len(source) if count or not _is_dear_to_count(source) else None
+    else:
+        files = records = len(source)
+        size, is_estimated = found.file_bytes * files // max(found.count, 1), found.count < files
+    return Inspected(
+        format=opened.kind,
+        records=records,
+        files=files,
+        bytes=size,
+        bytes_are_estimated=is_estimated,
+        classes=len(getattr(source, "classes", ())) or None,
+        obstacle=getattr(source, "obstacle", None),
+        fields=found.fields(),
+        examples=found.examples,
+        bad=found.bad,
+        contact_sheet=write_sheet(source, decode, sheet) if found.has_images else None,
+        lengths=tokens and measure(source, tokens),
+    )
+
+
+def _is_dear_to_count(source: IndexedSource) -> bool:
+    return source.file_set.is_remote and source.file_set.size > _COUNTED_UP_TO and not source.has_published_index
+
+
+class _Sample:
+    """Keeps no record whole, since each may be a video."""
+
+    def __init__(self) -> None:
+        self.count = self.file_bytes = 0
+        self.has_images = False
+        self.examples: list[Any] = []
+        self.bad: list[Fault] = []
+        self._types: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, record: Any, keep: int) -> None:
+        if isinstance(record, Fault):
+            self.bad.append(record)
+            return
+        self.count += 1
+        self.has_images |= bool(images := image_fields(record))
+        self.examples += [_abridged(record)] if len(self.examples) < keep else []
+        for name, value in record.items() if isinstance(record, Mapping) else ():
+            self._types[str(name)].append("image" if name in images else _type_of(value))
+            self.file_bytes += len(value) if isinstance(value, bytes) else 0
+
+    def fields(self) -> list[Field]:
+        return [Field(name, sorted(set(types)), len(types) / self.count) for name, types in self._types.items()]
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, list) and value:
+        return f"list of {type(value[0]).__name__}"
+    return "null" if value is None else type(value).__name__
+
+
+def _abridged(value: Any, depth: int = 0) -> Any:
+    """Short, and strict JSON."""
+    if isinstance(value, Mapping | list | tuple) and depth == _DEEPEST:
+        return "..."
+    if isinstance(value, Mapping):
+        items = islice(value.items(), _LONGEST_TEXT)
+        return {_abridged(str(name)): _abridged(item, depth + 1) for name, item in items}
+    if isinstance(value, list | tuple):
+        rest = [f"... {len(value) - _MOST_ITEMS:,} more"] * (len(value) > _MOST_ITEMS)
+        return [*(_abridged(item, depth + 1) for item in value[:_MOST_ITEMS]), *rest]
+    if isinstance(value, bytes):
+        return f"<{counted(len(value), 'byte')}>"
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    text = str(value)
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."

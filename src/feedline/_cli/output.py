@@ -1,0 +1,65 @@
+"""What a command prints, for people or as JSON, and how it exits."""
+
+import json
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import NoReturn
+
+import typer
+from rich.cells import cell_len
+
+from feedline._errors import printable
+
+FOUND_FAULTS, FAILED = 1, 2
+
+
+@dataclass(frozen=True)
+class Report(ABC):
+    """A command's result. Its fields are what `--json` prints, so they are public and can only be added to."""
+
+    @abstractmethod
+    def lines(self) -> Iterator[str]: ...
+
+    @property
+    def status(self) -> int:
+        return 0
+
+
+def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
+    """Runs the command, prints its report or what stopped it, and exits."""
+    try:
+        report = command()
+    except Exception as error:
+        if not isinstance(error, ValueError | TypeError | OSError | ImportError):  # Those come from input or arguments.
+            _echo(traceback.format_exc().split("\n"), to_stderr=True)
+        message = "\n".join([str(error), *getattr(error, "__notes__", ())])
+        if as_json:
+            typer.echo(json.dumps({"error": message}))
+        _echo(f"Error: {message}".split("\n"), to_stderr=True)
+        raise typer.Exit(FAILED) from None
+    if as_json:
+        typer.echo(json.dumps(asdict(report), allow_nan=False))
+    else:
+        _echo(report.lines())
+    raise typer.Exit(report.status)
+
+
+def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterator[str]:
+    """Rows in aligned columns, of which those numbered in `right` are flush right."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        aligned = (gaps[place] + cell if place in right else cell + gaps[place] for place, cell in enumerate(row))
+        yield "  ".join(aligned).rstrip()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _echo(lines: Iterable[str], to_stderr: bool = False) -> None:
+    for line in lines:
+        typer.echo(printable(line), err=to_stderr)

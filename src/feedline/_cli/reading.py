@@ -1,0 +1,89 @@
+"""Reading past bad records, and telling which fields hold images."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._pipeline.skipping import is_records_fault, summary
+from feedline._plan.keys import Ids
+from feedline._sources.image_folder import IMAGE_SUFFIXES
+from feedline._sources.indexed import IndexedSource
+from feedline._sources.source import ROW_BITS, Source
+from feedline._storage import pulse
+
+_READ_AT_ONCE = 64
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
+_IMAGE_NAMES = (".image", ".img", *IMAGE_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Fault:
+    where: str
+    problem: str
+    remedy: str
+
+    @classmethod
+    def of(cls, error: Exception, where: str) -> Self:
+        """Raises the error again if it is no fault of the data's, as when a server is down."""
+        if not _is_datas_fault(error):
+            raise error
+        problem = summary(error, where).removeprefix("this record: ")  # As an operation that is called by hand has it.
+        if problem.startswith(f"{where}, "):  # The error knows the line too.
+            where, _, problem = problem.partition(": ")
+        return cls(where, problem, str(error).partition("\n")[2] if isinstance(error, DataError) else "")
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.problem}."
+
+
+def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = id) -> Iterator[Any]:
+    """Each record, or a `Fault` in its place if it cannot be read or `check` raises on it."""
+    for start in range(0, len(ids), _READ_AT_ONCE):
+        some = ids[start : start + _READ_AT_ONCE]
+        try:
+            records: Sequence[Any] | None = list(source.read(some))
+        except Exception as error:
+            if not _is_datas_fault(error):
+                raise
+            records = None
+        for place, number in enumerate(some.tolist()):
+            pulse.beat()
+            try:
+                check(record := source.read(some[place : place + 1])[0] if records is None else records[place])
+            except Exception as error:
+                record = Fault.of(error, source.locate(number))
+            yield record
+
+
+def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> Iterator[Any]:
+    """As `read_past_faults`, of records that are spread evenly, or of the first ones where that would be dear."""
+    if not (isinstance(source, IndexedSource) and source.obstacle):
+        ids = np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64))
+        yield from read_past_faults(source, ids, check)
+        return
+    blocks = source.unindexed()
+    for block in range(len(blocks.sizes)):
+        ids = (block << ROW_BITS) + np.arange(min(count, blocks.count(block)))
+        yield from read_past_faults(blocks, ids, check)
+        if not (count := count - len(ids)):
+            return
+
+
+def image_fields(record: Any) -> list[str]:
+    """Told from names and first bytes."""
+    if not isinstance(record, Mapping):
+        return []
+    found = []
+    for name, value in record.items():
+        data = value.get("bytes") if isinstance(value, Mapping) else value
+        known_as = f".{record.get('path') if name == 'data' else name}".lower()
+        if isinstance(data, bytes) and (known_as.endswith(_IMAGE_NAMES) or data.startswith(_SIGNATURES)):
+            found.append(name)
+    return found
+
+
+def _is_datas_fault(error: Exception) -> bool:
+    return is_records_fault(error) or isinstance(error, PermissionError)
