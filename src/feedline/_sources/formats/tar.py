@@ -100,7 +100,7 @@ class _Headers:
         self.is_at_end_mark = False
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _MAX_HEADER_BYTES:
+        if not 0 <= size < _MAX_HEADER_BYTES:  # Newer Pythons ask for a larger header in pieces of just this size.
             raise tarfile.ReadError(f"a header is larger than the limit of {_MAX_HEADER_BYTES >> 20} MiB")
         return self._stream.read(size)
 
