@@ -34,7 +34,7 @@ FORMS = {
     "sep line": "\ufeffsep=:\r\n" + table(delimiter=":"),
     "title": "Reviews of 2024\r\n" + table(delimiter=";"),
     "padded title": "Reviews,,\r\nExported:,today,\r\n,,\r\n" + table(),
-    "empty rows and cells": "\r\n" + table(lineterminator=",,\r\n") + ",,,,\r\n\r\n",
+    "empty rows and cells": "\r\n" + table(lineterminator="|\r\n").replace("|", ",,") + ",,,,\r\n\r\n",
     "joined with cat": "\ufeff" + table(ROWS[:1]) + "\ufeff" + table(ROWS[1:]),
     "UTF-16": table(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(table().encode()),
