@@ -18,6 +18,12 @@ def test_tokens_take_the_place_of_the_text(tmp_path):
     assert list(data) == [{"id": number, "input_ids": tokens} for number, tokens in enumerate(DOCUMENTS)]
 
 
+def test_the_rewritten_tokenizers_library_is_refused_with_the_versions_that_work(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "1.0.0")
+    with pytest.raises(ImportError, match=r'pip install "tokenizers>=0\.20,<1"'):
+        fl.Tokenize(word_tokenizer())
+
+
 def test_records_with_different_fields_keep_them():
     data = fl.sequence([{"text": "w2", "a": 1}, {"text": "w3"}]).map(fl.Tokenize(word_tokenizer()))
     assert list(data) == [{"input_ids": [2], "a": 1}, {"input_ids": [3]}]

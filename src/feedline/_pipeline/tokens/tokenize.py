@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._extras import require
 from feedline._pipeline.arguments import whole_number
 from feedline._pipeline.describing import Described, call
 from feedline._pipeline.operation import Context, Operation
@@ -43,6 +44,7 @@ class Tokenize(Operation, Described):
                 f"Tokenize takes a name, or a tokenizers or transformers tokenizer, not a {type(tokenizer).__name__}.\n"
                 'Use any other with map(lambda record: {"input_ids": ...}).'
             )
+        require("tokenizers", "text")
         self._key = key
         self._eos = end_token(tokenizer, eos)
         self._max_length = max_length if max_length is None else whole_number("max_length", max_length)
