@@ -9,33 +9,30 @@
 
 #include "clones.h"
 #include "gil.h"
+#include "held_buffer.h"
 
 namespace nb = nanobind;
 
 namespace {
 
 // The buffer protocol itself: nanobind's arrays cost more to open than a short row does to copy.
-class Buffer {
+class Integers {
  public:
-  explicit Buffer(nb::handle object, int flags = 0) {
-    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | flags)) throw nb::python_error();
+  explicit Integers(nb::handle object, int flags = 0) : view_(object, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | flags) {
     const char* format = view_.format + (view_.format[0] == '<' || view_.format[0] == '=');
     if (!format[0] || format[1] || !std::strchr("bBhHiIlLqQ", format[0])) {
-      PyBuffer_Release(&view_);
       throw nb::type_error("not an array of native integers");
     }
     is_signed_ = format[0] >= 'a';
   }
-  Buffer(const Buffer&) = delete;
-  ~Buffer() { PyBuffer_Release(&view_); }
 
   int64_t size() const { return view_.len / view_.itemsize; }
-  const void* address(int64_t index) const { return static_cast<char*>(view_.buf) + index * view_.itemsize; }
+  const char* address(int64_t index) const { return static_cast<char*>(view_.buf) + index * view_.itemsize; }
 
   // Shuffled rows each miss the caches, and asked for early they do so side by side. The CPU follows long ones itself.
   void prefetch(int64_t start, int64_t count) const {
     const int64_t bytes = std::min<int64_t>(count * view_.itemsize + 63, 1024);
-    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(static_cast<const char*>(address(start)) + at, 0, 2);
+    for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(address(start) + at, 0, 2);
   }
 
   int64_t operator[](int64_t index) const {
@@ -45,7 +42,9 @@ class Buffer {
   }
 
   int64_t* wide() const {
-    if (view_.itemsize != sizeof(int64_t)) throw nb::type_error("not an array of int64");
+    if (view_.itemsize != sizeof(int64_t) || reinterpret_cast<uintptr_t>(view_.buf) % alignof(int64_t)) {
+      throw nb::type_error("not an aligned array of int64");
+    }
     return static_cast<int64_t*>(view_.buf);
   }
 
@@ -61,16 +60,20 @@ class Buffer {
  private:
   template <typename T>
   void widen(int64_t start, int64_t count, int64_t* __restrict out) const {
-    const T* __restrict values = static_cast<const T*>(address(start));
-    for (int64_t i = 0; i < count; ++i) out[i] = values[i];
+    const char* __restrict values = address(start);
+    for (int64_t i = 0; i < count; ++i) {
+      T value;
+      std::memcpy(&value, values + i * sizeof value, sizeof value);  // An array may start at any byte.
+      out[i] = value;
+    }
   }
 
-  Py_buffer view_;
+  feedline::HeldBuffer view_;
   bool is_signed_;
 };
 
 struct Row {
-  const Buffer* values;
+  const Integers* values;
   int64_t start, length;
 };
 
@@ -93,7 +96,7 @@ class Opened {
   explicit Opened(nb::object arrays) : arrays_(std::move(arrays)) {}
   Opened(const Opened&) = delete;
 
-  const Buffer& operator[](int64_t number) {
+  const Integers& operator[](int64_t number) {
     if (const auto found = buffers_.find(number); found != buffers_.end()) return found->second;
     const nb::object array = arrays_[nb::int_(number)];  // It may run Python, and so let in another thread.
     return buffers_.try_emplace(number, array).first->second;
@@ -101,14 +104,14 @@ class Opened {
 
  private:
   nb::object arrays_;
-  std::unordered_map<int64_t, Buffer> buffers_;
+  std::unordered_map<int64_t, Integers> buffers_;
 };
 
 void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::handle mask) {
-  const Buffer which(ragged.attr("which")), starts(ragged.attr("starts")), lengths(ragged.attr("lengths"));
-  const Buffer out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
+  const Integers which(ragged.attr("which")), starts(ragged.attr("starts")), lengths(ragged.attr("lengths"));
+  const Integers out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
   const int64_t count = lengths.size(), width = count ? out.size() / count : 0;
-  if (which.size() != count || starts.size() != count || is_value.size() != out.size()) {
+  if (which.size() != count || starts.size() != count || out.size() != count * width || is_value.size() != out.size()) {
     throw nb::value_error("the arrays differ in size");
   }
   const nb::object arrays = ragged.attr("arrays"), kept = nb::getattr(arrays, "opened", nb::none());
