@@ -1,13 +1,15 @@
-// The module feedline.vision._native, documented in _native.pyi. No other file knows Python.
+// The module feedline.vision._native, documented in _native.pyi.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <cstring>
 #include <deque>
 
 #include "gil.h"
+#include "held_buffer.h"
 #include "job.h"
 
 namespace nb = nanobind;
@@ -25,8 +27,20 @@ Framing to_framing(nb::handle framing) {
   const auto ratio = nb::cast<std::array<double, 2>>(framing.attr("ratio"));
   const Size size{nb::cast<uint16_t>(framing.attr("width")), nb::cast<uint16_t>(framing.attr("height"))};
   if (size.width == 0 || size.height == 0) throw nb::value_error("the output has no pixels");
+  if (!(ratio[0] > 0 && ratio[1] > 0)) throw nb::value_error("a ratio must be positive");
   const Crop kind = !crop ? Crop::kNone : *crop == "random" ? Crop::kRandom : Crop::kCenter;
   return {kind, size, nb::cast<uint16_t>(framing.attr("resize")), ratio[0], ratio[1]};
+}
+
+std::vector<Draws> to_draws(const DrawRows& rows) {
+  std::vector<Draws> all(rows.shape(0));
+  if (!all.empty()) std::memcpy(all.data(), rows.data(), rows.nbytes());
+  for (const Draws& draws : all) {
+    if (!(0 <= draws.left && draws.left < 1 && 0 <= draws.top && draws.top < 1)) {
+      throw nb::value_error("a crop lies outside its image");
+    }
+  }
+  return all;
 }
 
 Format to_format(nb::handle format) {
@@ -39,15 +53,6 @@ Format to_format(nb::handle format) {
   return {dtype, nb::cast<Channels>(format.attr("scale")), nb::cast<Channels>(format.attr("bias"))};
 }
 
-// Keeps an object's memory in place while the GIL is released.
-struct HeldBuffer : Py_buffer {
-  explicit HeldBuffer(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), this, PyBUF_STRIDES) < 0) throw nb::python_error();
-  }
-  HeldBuffer(const HeldBuffer&) = delete;
-  ~HeldBuffer() { PyBuffer_Release(this); }
-};
-
 // Whether it is a contiguous CHW array, seen as HWC.
 bool is_planar(const Py_buffer& view) {
   return view.strides[0] == view.shape[1] && view.strides[1] == 1 && view.strides[2] == view.len / 3;
@@ -57,7 +62,7 @@ class BoundJob {
  public:
   BoundJob(nb::iterable images, DrawRows draws, std::optional<Batch> batch, nb::handle framing, nb::handle format,
            bool exif, bool dct_scaling, int64_t max_pixels, bool avx2)
-      : draws_(draws), batch_(batch) {
+      : batch_(batch) {
     const Kernels* kernels = avx2 && avx2_kernels() ? avx2_kernels() : &portable_kernels();
     const Settings settings{to_framing(framing), to_format(format), exif, dct_scaling, max_pixels, kernels};
     std::vector<Input> inputs;
@@ -69,8 +74,7 @@ class BoundJob {
     if (batch && (settings.framing.crop == Crop::kNone || batch->nbytes() != bytes)) {
       throw nb::value_error("the batch does not fit the images");
     }
-    job_.emplace(std::move(inputs), reinterpret_cast<const Draws*>(draws.data()), settings,
-                 batch ? batch->data() : nullptr);
+    job_.emplace(std::move(inputs), to_draws(draws), settings, batch ? batch->data() : nullptr);
   }
 
   void run() {
@@ -105,7 +109,7 @@ class BoundJob {
       return std::string(path.c_str(), path.size());
     }
     if (!PyObject_CheckBuffer(image.ptr())) return Bytes{};
-    const Py_buffer& view = buffers_.emplace_back(image);
+    const Py_buffer& view = buffers_.emplace_back(image, PyBUF_STRIDES);
     const auto* data = static_cast<const uint8_t*>(view.buf);
     const bool is_rgb = view.ndim == 3 && view.shape[2] == 3 && view.itemsize == 1 && view.len > 0;
     const bool is_contiguous = PyBuffer_IsContiguous(&view, 'C');
@@ -114,7 +118,6 @@ class BoundJob {
     return Bytes{data, static_cast<size_t>(view.len)};
   }
 
-  DrawRows draws_;
   std::optional<Batch> batch_;
   std::deque<HeldBuffer> buffers_;
   std::optional<Job> job_;
@@ -122,8 +125,7 @@ class BoundJob {
 
 nb::tuple place_one(nb::handle framing, DrawRows draws, uint32_t width, uint32_t height, int orientation) {
   if (draws.shape(0) != 1 || width == 0 || height == 0) throw nb::value_error("expected one row and an image's size");
-  const auto [x, y, transposed] =
-      place(to_framing(framing), *reinterpret_cast<const Draws*>(draws.data()), {width, height}, orientation);
+  const auto [x, y, transposed] = place(to_framing(framing), to_draws(draws)[0], {width, height}, orientation);
   const auto axis = [](const Axis& a) { return nb::make_tuple(a.begin, a.end, a.size, a.reversed); };
   return nb::make_tuple(axis(x), axis(y), transposed);
 }
@@ -143,7 +145,6 @@ NB_MODULE(_native, module) {
       .value("UNSUPPORTED", Outcome::kUnsupported)
       .value("UNREADABLE", Outcome::kUnreadable)
       .value("TRUNCATED", Outcome::kTruncated)
-      .value("TOO_MANY_SCANS", Outcome::kTooManyScans)
       .value("OVERSIZED", Outcome::kOversized)
       .value("OUT_OF_MEMORY", Outcome::kOutOfMemory);
 

@@ -29,7 +29,11 @@ class Buffer {
   }
 
  private:
+#ifdef FEEDLINE_FUZZING  // Room left from an earlier image would hide an overrun from the sanitizers.
+  static constexpr size_t kKeptBytes = 0;
+#else
   static constexpr size_t kKeptBytes = 64 << 20;
+#endif
 
   std::unique_ptr<uint8_t[]> data_;
   size_t capacity_ = 0;

@@ -9,8 +9,8 @@
 namespace feedline {
 namespace {
 
-// Each scan is a pass over the whole image, so a small file of thousands can take minutes. Encoders write about ten.
-constexpr size_t kMaxScans = 500;
+// As MAX_SCANS in feedline/vision/_jpeg.py, which refuses the file once it is left to Pillow.
+constexpr size_t kMaxScans = 100;
 
 thread_local Buffer file_buffer, pixel_buffer;
 
@@ -43,8 +43,12 @@ Pixels interleaved(Array array, const Filter& x, const Filter& y) {
 
 }  // namespace
 
-Job::Job(std::vector<Input> inputs, const Draws* draws, const Settings& settings, uint8_t* batch)
-    : inputs_(std::move(inputs)), draws_(draws), settings_(settings), batch_(batch), results_(inputs_.size()) {}
+Job::Job(std::vector<Input> inputs, std::vector<Draws> draws, const Settings& settings, uint8_t* batch)
+    : inputs_(std::move(inputs)),
+      draws_(std::move(draws)),
+      settings_(settings),
+      batch_(batch),
+      results_(inputs_.size()) {}
 
 void Job::run() noexcept {
   for (size_t index; (index = next_.fetch_add(1, std::memory_order_relaxed)) < inputs_.size();) {
@@ -86,7 +90,7 @@ Outcome Job::decode_jpeg(size_t index, Bytes data, bool quick) {
   if (!fits(index, jpeg.size(), placement.output())) return Outcome::kOversized;
   const size_t scans = jpeg.count_scans();
   if (scans == 0) return Outcome::kTruncated;
-  if (scans > kMaxScans) return Outcome::kTooManyScans;
+  if (scans > kMaxScans) return Outcome::kUnsupported;
 
   const int factor = settings_.dct_scaling ? shrink_factor(placement) : 1;
   const Size size = jpeg.shrink(factor);

@@ -29,7 +29,7 @@ struct Settings {
   const Kernels* kernels;
 };
 
-enum class Outcome { kDone, kUnsupported, kUnreadable, kTruncated, kTooManyScans, kOversized, kOutOfMemory };
+enum class Outcome { kDone, kUnsupported, kUnreadable, kTruncated, kOversized, kOutOfMemory };
 
 struct Result {
   Outcome outcome = Outcome::kUnsupported;
@@ -42,7 +42,7 @@ class Job {
  public:
   // Image i goes to item i of `batch`, or with no batch to its result. Without a crop there can be no batch.
   // All that is pointed to must outlive the job.
-  Job(std::vector<Input> inputs, const Draws* draws, const Settings& settings, uint8_t* batch);
+  Job(std::vector<Input> inputs, std::vector<Draws> draws, const Settings& settings, uint8_t* batch);
 
   // Decodes images until none is left. Safe to call from many threads at once.
   void run() noexcept;
@@ -58,7 +58,7 @@ class Job {
   void write(size_t index, Pixels source, const Filter& x, const Filter& y, bool transposed);
 
   const std::vector<Input> inputs_;
-  const Draws* const draws_;
+  const std::vector<Draws> draws_;
   const Settings settings_;
   uint8_t* const batch_;
   std::vector<Result> results_;

@@ -1,7 +1,10 @@
 #include "jpeg.h"
 
+#include <jerror.h>
+
 #include <algorithm>
 #include <cstring>
+#include <string_view>
 
 #include "exif.h"
 #include "huffman.h"
@@ -33,7 +36,10 @@ size_t walk_scans(Bytes data) {
 // libjpeg reports errors by longjmp, which runs no destructors. So `calls` may own nothing, and the jump ends here.
 template <typename Calls>
 void Jpeg::guarded(Calls calls) {
-  if (setjmp(state_.on_error)) throw Unsupported{};
+  if (setjmp(state_.on_error)) {
+    if (state_.errors.msg_code == JERR_OUT_OF_MEMORY) throw std::bad_alloc();  // No fault of the file's.
+    throw Unsupported{};
+  }
   calls(&state_.info);
 }
 
@@ -50,7 +56,7 @@ Jpeg::Jpeg(Bytes data) {
   guarded([&](j_decompress_ptr info) {
     jpeg_create_decompress(info);
     jpeg_mem_src(info, data.data(), data.size());
-    jpeg_save_markers(info, kExifMarker, 0xFFFF);
+    jpeg_set_marker_processor(info, kExifMarker, read_exif);
     jpeg_read_header(info, TRUE);
   });
   if (state_.info.num_components != 1 && state_.info.num_components != 3) throw Unsupported{};
@@ -58,22 +64,29 @@ Jpeg::Jpeg(Bytes data) {
   state_.info.do_block_smoothing = FALSE;  // It only serves previews of unfinished progressive files.
 }
 
-int Jpeg::orientation() const {
-  constexpr size_t kPrefix = 6;
-  for (auto* marker = state_.info.marker_list; marker; marker = marker->next) {
-    if (marker->data_length >= kPrefix && std::memcmp(marker->data, "Exif\0\0", kPrefix) == 0) {
-      return exif_orientation({marker->data + kPrefix, marker->data_length - kPrefix});
-    }
+// In place: jpeg_save_markers would copy each, and walk a list of all before it.
+boolean Jpeg::read_exif(j_decompress_ptr info) {
+  constexpr size_t kPrefix = 8;  // The length, and "Exif\0\0".
+  jpeg_source_mgr& source = *info->src;
+  const uint8_t* at = source.next_input_byte;
+  const size_t claimed = source.bytes_in_buffer < 2 ? 0 : at[0] << 8 | at[1];
+  const size_t length = std::min(std::max<size_t>(claimed, 2), source.bytes_in_buffer);
+  std::optional<int>& orientation = static_cast<State*>(info->client_data)->orientation;
+  if (!orientation && length >= kPrefix && std::memcmp(at + 2, "Exif\0\0", kPrefix - 2) == 0) {
+    orientation = exif_orientation({at + kPrefix, length - kPrefix});
   }
-  return 1;
+  source.next_input_byte += length, source.bytes_in_buffer -= length;
+  return TRUE;
 }
 
 size_t Jpeg::count_scans() {
   const Bytes rest{state_.info.src->next_input_byte, state_.info.src->bytes_in_buffer};
   bool several = false;
   guarded([&](j_decompress_ptr info) { several = jpeg_has_multiple_scans(info); });
-  const bool ends_there = rest.size() > 2 && rest[rest.size() - 2] == 0xFF && rest.back() == JPEG_EOI;
-  return !several && ends_there ? 1 : walk_scans(rest);
+  // Samsung's panoramas have no end-of-image marker, but a trailer whose last bytes show as well that nothing is cut.
+  const std::string_view text(reinterpret_cast<const char*>(rest.data()), rest.size());
+  const bool is_whole = text.size() > 2 && (text.ends_with("\xFF\xD9") || text.ends_with("SEFT"));
+  return !several && is_whole ? 1 : walk_scans(rest);
 }
 
 Size Jpeg::shrink(int factor) {
@@ -85,7 +98,9 @@ Size Jpeg::shrink(int factor) {
 
 Pixels Jpeg::decode(size_t left, size_t right, size_t top, size_t bottom, bool quick, Buffer& buffer) {
   // Subsampled colour is interpolated from its neighbours, which the decoded strip must therefore include.
-  const size_t margin = state_.info.max_h_samp_factor > 1 ? 2 * state_.info.max_h_samp_factor : 0;
+  size_t margin = state_.info.max_h_samp_factor > 1 ? 2 * state_.info.max_h_samp_factor : 0;
+  // With colour as coarse as 4:1:0, libjpeg-turbo 2.1 leaves half of a shrunk strip's colour unwritten.
+  if (state_.info.max_h_samp_factor * state_.info.max_v_samp_factor >= 8) margin = state_.info.output_width;
   JDIMENSION first = left - std::min(left, margin);
   JDIMENSION width = std::min<size_t>(right + margin, state_.info.output_width) - first;
   guarded([&](j_decompress_ptr info) {

@@ -3,6 +3,7 @@
 
 #include <csetjmp>
 #include <cstdio>
+#include <optional>
 // After <cstdio>, which it needs.
 #include <jpeglib.h>
 
@@ -26,7 +27,7 @@ class Jpeg {
   Jpeg(const Jpeg&) = delete;
 
   Size size() const { return {state_.info.image_width, state_.info.image_height}; }
-  int orientation() const;
+  int orientation() const { return state_.orientation.value_or(1); }
 
   // The number of scans, or 0 if the data stops before the end-of-image marker. Decodes nothing, so the verdict is
   // the same for every crop. Call it before `decode`.
@@ -42,6 +43,7 @@ class Jpeg {
  private:
   template <typename Calls>
   void guarded(Calls calls);
+  static boolean read_exif(j_decompress_ptr info);
 
   // A member, so that it is also destroyed when the constructor throws.
   struct State {
@@ -50,6 +52,7 @@ class Jpeg {
     jpeg_decompress_struct info{};
     jpeg_error_mgr errors{};
     std::jmp_buf on_error;
+    std::optional<int> orientation;  // of the first EXIF block
   } state_;
 };
 

@@ -1,9 +1,12 @@
 """Drawn test images, and Pillow's answer for them."""
 
 import io
+import re
+import struct
+import zlib
 
 import numpy as np
-from PIL import Image
+from PIL import Image, TiffTags
 
 from feedline._pipeline.operation import Context
 from feedline._sources.columns import Columns
@@ -54,3 +57,24 @@ def by_pillow(decode, upright):
 def difference(a, b):
     assert a.shape == b.shape
     return np.abs(a.astype(np.float64) - b)
+
+
+def claiming(jpeg, width, height):
+    at = re.search(b"\xff[\xc0\xc2]", jpeg).start() + 5
+    return jpeg[:at] + struct.pack(">HH", height, width) + jpeg[at + 4 :]
+
+
+def with_segment(jpeg, marker, body, count=1):
+    return jpeg[:2] + (struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body) * count + jpeg[2:]
+
+
+def png_chunk(name, body):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def tiff(data, **tags):
+    """One that Pillow would not write. Each tag is one number, and `data` lies at offset 8."""
+    numbers = {tag.name: number for number, tag in TiffTags.TAGS_V2.items()}
+    entries = sorted((numbers[name], value) for name, value in tags.items())
+    directory = b"".join(struct.pack("<HHII", number, 4, 1, value) for number, value in entries)
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + struct.pack("<H", len(entries)) + directory + bytes(4)

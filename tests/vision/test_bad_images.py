@@ -1,7 +1,6 @@
 import errno
 import os
 import random
-import struct
 
 import numpy as np
 import pytest
@@ -10,15 +9,11 @@ from PIL import ExifTags, Image
 from feedline import DataError
 from feedline._sources.file_bytes import FileBytes
 from feedline.vision import Decode
-from tests.vision.images import encode, picture, run
+from tests.vision.images import claiming, encode, picture, run
 
 TALL = picture(48, 400)
 JPEG = encode(TALL)
-
-
-def claiming(width, height):
-    at = JPEG.index(b"\xff\xc0") + 5
-    return JPEG[:at] + struct.pack(">HH", height, width) + JPEG[at + 4 :]
+EPS = b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n"
 
 
 @pytest.mark.parametrize(
@@ -30,8 +25,8 @@ def claiming(width, height):
         (encode(TALL, progressive=True)[:-200], "truncated"),
         (encode(TALL, "PNG")[:-2000], "truncated"),
         (b"<html>Not found</html>", "not an image.*<html>"),
-        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n", "not an image"),
-        (claiming(60_000, 50_000), "60000 x 50000 pixels is over the limit of 200,000,000"),
+        (EPS, "not an image"),
+        (claiming(JPEG, 60_000, 50_000), "60000 x 50000 pixels is over the limit of 200,000,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -87,11 +82,14 @@ def test_the_pixel_limit_is_exact_and_also_bounds_an_output_with_no_crop(each_ba
         Decode(96, None, max_pixels=48 * 400)(image)
 
 
-def test_a_jpeg_of_endless_scans_is_refused(use_backend):
-    use_backend("portable")
-    data = encode(picture(8, 8), progressive=True)
-    with pytest.raises(DataError, match="scans"):
-        Decode(8)(data[:-2] + data[data.rindex(b"\xff\xda") : -2] * 600 + data[-2:])
+def test_a_program_inside_another_format_is_not_run(each_backend, monkeypatch):
+    fields = {(3, 60): b"\1\0", (3, 20): b"\x08", (3, 30): b"\x08", (3, 120): b"\5", (8, 10): EPS}
+    iptc = b"".join(bytes([0x1C, *tag, 0, len(value)]) + value for tag, value in fields.items())
+    calls = []
+    monkeypatch.setattr("PIL.EpsImagePlugin.Ghostscript", lambda *arguments: calls.append(arguments))
+    with pytest.raises(DataError):
+        Decode(8)(iptc)
+    assert not calls
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,18 @@ def test_a_crop_decoded_alone_equals_that_of_the_whole_image_at_any_dct_scale(us
     assert difference(alone, run(decode, files)).max() <= 2
 
 
+@pytest.mark.parametrize("sampling", [0x12, 0x41, 0x14, 0x42, 0x24], ids=hex)
+@pytest.mark.parametrize("side", [12, 30])
+def test_a_crop_of_a_jpeg_with_rare_subsampling_equals_that_of_the_whole_image(use_backend, sampling, side):
+    data = bytearray(encode(picture(203, 157), keep_rgb=True))  # Its components share tables, so any sampling reads.
+    data[data.index(b"\xff\xc0") + 11] = sampling
+    files, decode = [bytes(data)] * 20, Decode(side, "random")
+    use_backend("portable")
+    alone = run(decode, files)
+    use_backend("pillow")
+    assert difference(alone, run(decode, files)).max() <= 2
+
+
 def test_a_centre_crop_is_a_resize_and_then_a_crop(each_backend):
     image = picture(200, 150)
     expected = chw(image.resize((85, 64), Image.BILINEAR).crop((14, 4, 70, 60)))

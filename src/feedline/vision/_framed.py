@@ -16,7 +16,8 @@ from feedline.vision import _decode as whole
 from feedline.vision._geometry import Axis, Placement
 from feedline.vision._inputs import Input
 from feedline.vision._jpeg import plain_header
-from feedline.vision._pillow import open_file, orientation
+from feedline.vision._opening import open_file
+from feedline.vision._pillow import orientation
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,19 +41,14 @@ def as_input(value: object) -> Input:
 
 
 def _from_array(array: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    if (
-        array.ndim == 3
-        and len(array) == 3
-        and array.shape[2] not in (1, 3, 4)
-        and array.dtype == np.uint8
-        and array.size
-    ):
-        return np.ascontiguousarray(array).transpose(1, 2, 0)
     has_channels = array.ndim == 3 and array.shape[2] in (1, 3, 4)
-    if array.dtype != np.uint8 or not (array.ndim in (1, 2) or has_channels):
+    is_planar = array.ndim == 3 and not has_channels and len(array) == 3
+    if array.dtype != np.uint8 or not (array.ndim in (1, 2) or has_channels or is_planar):
         raise BadImage(f"expected an image, not a {array.dtype} array of shape {array.shape}", _REMEDY)
     if array.size == 0:
         raise BadImage("the image is empty")
+    if is_planar:
+        return np.ascontiguousarray(array).transpose(1, 2, 0)
     if array.ndim > 1:
         array = np.broadcast_to(np.atleast_3d(array)[:, :, :3], (*array.shape[:2], 3))
     return np.ascontiguousarray(array)

@@ -1,11 +1,19 @@
-"""A look at a JPEG's markers, to tell whether DALI may have it."""
+"""A look at a JPEG's markers, before Pillow or DALI may have it."""
 
+import re
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
-_START, _END, _SCAN = b"\xff\xd8", b"\xff\xd9", b"\xff\xda"
-_BASELINE, _EXTENDED, _PROGRESSIVE, _EXIF, _ADOBE = 0xC0, 0xC1, 0xC2, 0xE1, 0xEE
-_MOST_SCANS = 100  # Encoders write about ten, and each costs a pass over the image.
+START = b"\xff\xd8"
+MAX_SCANS = 100  # Encoders write about ten. Each is a pass over the image, so a small file of thousands takes minutes.
+
+_END = b"\xff\xd9"
+_SAMSUNG_END = b"SEFT"  # Of a trailer, which in a panorama follows the scan with no _END between.
+_BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN = 0xC0, 0xC1, 0xC2, 0xDA
+_EXIF, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
+_MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # The end, and those that have a length.
+_ANY_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")  # Restarts belong to their scan.
 
 
 class Header(NamedTuple):
@@ -16,23 +24,72 @@ class Header(NamedTuple):
 
 def plain_header(data: bytes) -> Header | None:
     """The header of a whole, 8-bit, Huffman-coded JPEG in grey or YCbCr. None for all else, sound or not."""
-    if not (data.startswith(_START) and data.endswith(_END)):
+    if not (data.startswith(START) and data.endswith(_END)):
         return None
-    at, size, exif = len(_START), None, None
-    while not data.startswith(_SCAN, at):
-        if at + 4 > len(data) or data[at] != 0xFF:
+    at, size, exif = len(START), None, None
+    for marker, start, end in _segments(data):
+        body = data[start + 4 : end]
+        if start != at:
             return None
-        marker, length = struct.unpack_from(">xBH", data, at)
-        body, at = data[at + 4 : at + 2 + length], at + 2 + length
+        if marker == _SCAN:
+            return Header(size[1], size[0], exif) if size and all(size) and not has_too_many_scans(data) else None
         if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
-            if size or not _is_plain(body) or (marker == _PROGRESSIVE and data.count(_SCAN, at) > _MOST_SCANS):
+            if size or not _is_plain(body):
                 return None
             size = struct.unpack_from(">xHH", body)
-        elif marker == _EXIF and exif is None and body.startswith(b"Exif\0\0"):
+        elif exif is None and _is_exif(data, start):
             exif = body
         elif marker == _ADOBE and body[11:12] != b"\1":  # Its colours are stored as RGB.
             return None
-    return Header(size[1], size[0], exif) if size and all(size) else None
+        at = end
+    return None
+
+
+def has_too_many_scans(data: bytes) -> bool:
+    """Reads only the header of an ordinary baseline file."""
+    if _only_scan(data):
+        return False
+    return sum(marker == _SCAN for marker, _, _ in _segments(data)) > MAX_SCANS
+
+
+def for_pillow(data: bytes) -> bytes:
+    """The same image, less the metadata and the trailer for which Pillow might refuse it."""
+    if data.endswith(_SAMSUNG_END) and (scan := _only_scan(data)):
+        after = _ANY_MARKER.search(data, scan)
+        data = data[: after.start() if after else None] + _END
+    parts, at, has_exif = [], 0, False
+    for marker, start, end in _segments(data):
+        if marker == _SCAN:
+            break
+        if marker in (_PROFILE, _PHOTOSHOP) or (has_exif and marker == _EXIF):
+            parts.append(data[at:start])
+            at = end
+        has_exif = has_exif or _is_exif(data, start)
+    return b"".join([*parts, data[at:]])
+
+
+def _only_scan(data: bytes) -> int | None:
+    """Where the first scan's data starts, if it holds the whole image, so that decoders take no other."""
+    components = None
+    for marker, start, end in _segments(data):
+        if marker in (_BASELINE, _EXTENDED):
+            components = data[start + 9 : start + 10]
+        elif marker == _SCAN:
+            return end if data[start + 4 : start + 5] == components else None
+    return None
+
+
+def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
+    """The marker, start and end of each, up to the end of the image. Passes over all that lies between."""
+    end = len(START)
+    while (found := _MARKER.search(data, end)) and found[0] != _END:
+        start = found.start()
+        end = start + 2 + int.from_bytes(data[start + 2 : start + 4])
+        yield data[start + 1], start, end
+
+
+def _is_exif(data: bytes, start: int) -> bool:
+    return data[start + 1] == _EXIF and data.startswith(b"Exif\0\0", start + 4)
 
 
 def _is_plain(frame: bytes) -> bool:

@@ -13,12 +13,11 @@ class Outcome(Enum):
     UNSUPPORTED = 1
     UNREADABLE = 2
     TRUNCATED = 3
-    TOO_MANY_SCANS = 4
-    OVERSIZED = 5
-    OUT_OF_MEMORY = 6
+    OVERSIZED = 4
+    OUT_OF_MEMORY = 5
 
 class Job:
-    """One task's images: paths, encoded bytes or contiguous RGB arrays. Anything else is unsupported."""
+    """One task's images: paths, encoded bytes or RGB arrays, contiguous or planar. Anything else is unsupported."""
 
     def __init__(
         self,

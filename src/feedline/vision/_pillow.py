@@ -2,25 +2,22 @@
 
 import errno
 import io
-import os
-import stat
-import struct
 import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TILELENGTH, TILEWIDTH, TiffImageFile
 
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
 from feedline.vision._geometry import Framing, Placement
 from feedline.vision._inputs import Input
+from feedline.vision._opening import identify, open_file
 
-Image.init()
 # Cameras write broken metadata all the time, and it harms no pixel. `catch_warnings` would not be safe in threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin", append=True)
 
@@ -44,9 +41,11 @@ class Decoder:
             if isinstance(image, np.ndarray) and image.ndim == 3:
                 return self._frame(Image.fromarray(image), draws, may_shrink=False)
             with open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
-                return self._frame(_identify(file), draws, may_shrink=self.dct_scaling)
+                return self._frame(identify(file), draws, may_shrink=self.dct_scaling)
         except (BadImage, MemoryError):
             raise
+        except Image.DecompressionBombError as error:  # Some plugins heed this limit however they are called.
+            raise BadImage(str(error).partition(",")[0], "Shrink the image, raise PIL.Image.MAX_IMAGE_PIXELS") from None
         except Exception as error:  # Pillow's plugins raise nearly every kind for a damaged file.
             # EINVAL is a seek to an offset that the file made up.
             if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
@@ -57,8 +56,11 @@ class Decoder:
 
     def _frame(self, image: Image.Image, draws: Sequence[float], may_shrink: bool) -> NDArray[np.uint8]:
         self._check_size(*image.size)
-        if image.format == "PNG":
-            image.load()  # Its EXIF block may follow the pixels.
+        if isinstance(image, TiffImageFile):  # Tiles are decoded whole, however little of them is in the image.
+            across, down = image.tag_v2.get(TILEWIDTH) or 1, image.tag_v2.get(TILELENGTH) or 1
+            self._check_size(image.width + -image.width % across, image.height + -image.height % down)
+        if image.format in ("PNG", "TIFF"):
+            image.load()  # A PNG's EXIF block may follow the pixels, and Pillow 10 learns only now that a TIFF turns.
         placement = self.framing.place(draws, *image.size, orientation(image.info.get("exif")) if self.exif else 1)
         x, y, transposed = placement
         if self.framing.crop is None:
@@ -73,27 +75,6 @@ class Decoder:
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self.max_pixels:
             raise oversized(width, height, self.max_pixels)
-
-
-def open_file(path: str) -> IO[bytes]:
-    if "\0" in path:
-        raise unreadable(errno.ENOENT, path)
-    mode = os.stat(path).st_mode
-    return open(path, "rb") if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else io.BytesIO()  # A pipe would block.
-
-
-def _identify(file: IO[bytes]) -> Image.Image:
-    """Like `Image.open`, less its process-wide pixel limit, and less EPS, which would run the file in Ghostscript."""
-    prefix = file.read(16)
-    if not prefix:
-        raise BadImage("the image is empty")
-    # Formats with no signature come last, as they may claim anything.
-    for name, (factory, accepts) in sorted(Image.OPEN.items(), key=lambda plugin: plugin[1][1] is None):
-        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # How a plugin declines a file.
-            if name != "EPS" and (accepts is None or accepts(prefix) is True):
-                file.seek(0)
-                return factory(file, "")
-    raise BadImage(f"not an image in a known format, or its header is damaged (it starts with {prefix!r})")
 
 
 def orientation(block: bytes | None) -> int:
@@ -123,8 +104,16 @@ def _to_rgb(image: Image.Image) -> Image.Image:
             "the pixels are floats or signed integers, so nothing says which value is white",
             "Scale the image to a uint8 array with map() first",
         )
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    if image.mode.startswith("I"):
+        image = _to_8_bits(image)
     elif image.mode == "P" and "transparency" in image.info:  # Straight to RGB, Pillow warns.
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _to_8_bits(grey: Image.Image) -> Image.Image:
+    """`convert` would clip. Pillow also leaves a 12-bit TIFF unscaled, and one whose zero is white uninverted."""
+    tags = grey.tag_v2 if isinstance(grey, TiffImageFile) else {}
+    bits = tags.get(BITSPERSAMPLE, (16,))[0]
+    pixels = (np.asarray(grey).clip(0, 0xFFFF) >> (bits - 8)).astype(np.uint8)
+    return Image.fromarray(~pixels if tags.get(PHOTOMETRIC_INTERPRETATION) == 0 else pixels)

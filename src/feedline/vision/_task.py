@@ -37,6 +37,8 @@ class Task:
         if self._faults:
             index = min(self._faults)
             fault = self._faults[index]
+            if isinstance(fault, MemoryError):
+                raise MemoryError(f"{self._context.locate(index)}: no memory to decode the image.")
             raise fault.at(self._context.locate(index)) if isinstance(fault, BadImage) else fault
         return self._out
 
@@ -67,12 +69,10 @@ class Task:
                     self._faults[index] = unreadable(code, str(self._images[index]))
                 case Outcome.TRUNCATED:
                     self._faults[index] = truncated()
-                case Outcome.TOO_MANY_SCANS:
-                    self._faults[index] = BadImage("the JPEG has hundreds of scans, where a sound one has about ten")
                 case Outcome.OVERSIZED:
                     self._faults[index] = oversized(width, height, decode.max_pixels)
                 case Outcome.OUT_OF_MEMORY:
-                    self._faults[index] = MemoryError(f"{self._context.locate(index)}: no memory to decode the image.")
+                    self._faults[index] = MemoryError()
         if isinstance(self._out, list):
             for index in set(range(len(self._out))).difference(left, self._faults):
                 self._out[index] = job.take(index).view(decode._format.dtype)
@@ -90,7 +90,7 @@ class Task:
                 try:
                     pixels = decoder.decode(self._images[index], self._draws[index].tolist())
                     self._out[index] = decode._format.convert(pixels)
-                except (BadImage, OSError) as fault:
+                except (BadImage, OSError, MemoryError) as fault:
                     self._faults[index] = fault
 
         self._context.workspace.together(work)
