@@ -1,0 +1,16 @@
+"""Makes Python, and each process that it starts, import the sanitised modules in place of the installed ones."""
+
+import os
+import sys
+from importlib.util import spec_from_file_location
+
+
+class Sanitised:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name not in ("feedline.vision._native", "feedline._pipeline.tokens._rows"):
+            return None
+        return spec_from_file_location(name, f"{os.environ['SANITISED_MODULES']}/{name.rpartition('.')[2]}.so")
+
+
+sys.meta_path.insert(0, Sanitised)
