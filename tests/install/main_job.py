@@ -1,4 +1,4 @@
-"""What every installation must do, with no extras: images on 2 shards with a resume, and cached token batches.
+"""What every installation must do, with no extras: images on 2 shards with a resume, token batches and the command.
 
 python main_job.py [--bundled]
 """
@@ -79,9 +79,11 @@ def tokens(folder):
     assert sorted(found) == sorted(texts)
 
 
-def command():
+def command(folder):
     program = Path(sysconfig.get_path("scripts"), "feedline")
     assert "Usage" in subprocess.check_output([program, "--help"], text=True, timeout=60)
+    found = json.loads(subprocess.check_output([program, "verify", folder / "train.txt", "--json"], timeout=120))
+    assert (found["images"], found["bad"]) == (RECORDS, [])
 
 
 def bundled_libjpeg():
@@ -97,7 +99,7 @@ if __name__ == "__main__":
         environ["FEEDLINE_CACHE"] = f"{scratch}/cache"
         images(Path(scratch))
         tokens(Path(scratch))
+        command(Path(scratch))
     if "--bundled" in sys.argv:
         bundled_libjpeg()
-    command()
     print(f"feedline {fl.__version__} works, with the {backend()} decoder, from {Path(fl.__file__).parent}")

@@ -97,7 +97,7 @@ def test_the_sdist(project, dist):
 
 
 def test_a_git_url(project, clone):
-    project.install(f"feedline @ git+{clone.as_uri()}")
+    project.install(f"git+{clone.as_uri()}")
     assert project.main_job().is_relative_to(project.folder / ".venv")
 
 
