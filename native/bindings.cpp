@@ -113,7 +113,9 @@ class BoundJob {
     const auto* data = static_cast<const uint8_t*>(view.buf);
     const bool is_rgb = view.ndim == 3 && view.shape[2] == 3 && view.itemsize == 1 && view.len > 0;
     const bool is_contiguous = PyBuffer_IsContiguous(&view, 'C');
-    if (is_rgb && (is_contiguous || is_planar(view))) return Array{data, {view.shape[1], view.shape[0]}, !is_contiguous};
+    if (is_rgb && (is_contiguous || is_planar(view))) {
+      return Array{data, {view.shape[1], view.shape[0]}, !is_contiguous};
+    }
     if (!is_contiguous) return Bytes{};
     return Bytes{data, static_cast<size_t>(view.len)};
   }

@@ -10,8 +10,6 @@
 namespace feedline {
 namespace {
 
-constexpr off_t kMaxBytes = 1 << 30;
-
 [[noreturn]] void fail(int code) { throw std::system_error(code, std::generic_category()); }
 
 struct OpenFile {
@@ -35,10 +33,10 @@ Bytes read_file(const std::string& path, Buffer& buffer) {
   if (fstat(file.descriptor, &status) < 0) fail(errno);
   if (S_ISDIR(status.st_mode)) fail(EISDIR);
   if (!S_ISREG(status.st_mode)) return {};
-  if (status.st_size > kMaxBytes) fail(EFBIG);
+  const size_t size = status.st_size;
+  if (size > kMaxBytes) return {};
 
   // Not mmap: a file that shrinks meanwhile would end the process with SIGBUS.
-  const size_t size = status.st_size;
   uint8_t* data = buffer.reserve(size);
   size_t filled = 0;
   while (filled < size) {

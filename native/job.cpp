@@ -59,7 +59,7 @@ void Job::run() noexcept {
       result.outcome = Outcome::kUnsupported;
     } catch (const std::system_error& error) {
       result.error = error.code().value();
-      result.outcome = error.code() == std::errc::file_too_large ? Outcome::kUnsupported : Outcome::kUnreadable;
+      result.outcome = Outcome::kUnreadable;
     } catch (const std::bad_alloc&) {
       result.outcome = Outcome::kOutOfMemory;
     }
@@ -74,7 +74,7 @@ Outcome Job::decode(size_t index) {
   const auto* path = std::get_if<std::string>(&input);
   const Bytes data = path ? read_file(*path, file_buffer) : std::get<Bytes>(input);
   const bool is_jpeg = data.size() > 2 && data[0] == 0xFF && data[1] == 0xD8;
-  if (!is_jpeg) return Outcome::kUnsupported;
+  if (!is_jpeg || data.size() > kMaxBytes) return Outcome::kUnsupported;
   try {
     // The portable kernels go with libjpeg's own entropy decoder, so that comparing the two checks both.
     return decode_jpeg(index, data, settings_.kernels != &portable_kernels() || !avx2_kernels());

@@ -1,16 +1,19 @@
 """Small files that would take gigabytes or minutes, decoded in a process that has neither."""
 
 import json
+import os
 import re
 import struct
 import subprocess
 import sys
 import zlib
 
+import numpy as np
 import pytest
 
 from feedline import DataError
 from feedline.vision import Decode, backend
+from feedline.vision._framed import Decode as DecodeForDali
 from tests.vision.images import claiming, encode, picture, png_chunk, tiff, with_segment
 
 PROGRAM = """
@@ -41,6 +44,7 @@ JPEG, PROGRESSIVE, CMYK = (
 )
 OVER = r"^DataError: the file: .*pixels.* limit"
 SCANS = r"^DataError: the file: the JPEG has over 100 scans"
+BYTES = r"^DataError: the file: 1,600,000,001 bytes is over the limit of 1,600,000,000"
 DECODED = r"^decoded \(3, 8, 8\)"
 
 
@@ -101,6 +105,11 @@ CASES = {
     "png in an icon": (icon(png(30_000)), OVER),
     "scans": (with_scans(claiming(PROGRESSIVE, 3000, 3000), 20_000), SCANS),
     "cmyk scans": (with_scans(claiming(CMYK, 3000, 3000), 20_000), SCANS),
+    "jpeg 2000": (patched(encode(SMALL, "JPEG2000", no_jp2=True), 8, struct.pack(">II", 60_000, 60_000)), OVER),
+    "ppm": (b"P6 60000 60000 255\n", OVER),
+    "long jpeg": (JPEG, BYTES),
+    "long png": (encode(SMALL, "PNG"), BYTES),
+    "long webp": (encode(SMALL, "WEBP"), BYTES),
     "empty segments": (with_segment(JPEG, 0xE1, b"", 150_000), DECODED),
     "png with more data than pixels": (png(16), DECODED),
     "png text": (png(16, png_chunk(b"zTXt", b"note\0\0" + zeros(900))), DECODED),
@@ -119,8 +128,10 @@ def verdicts(request, tmp_path_factory):
     if sys.platform != "linux" or (request.param == "native" and backend() == "pillow"):
         pytest.skip("needs Linux's limits on a process, and this back end")
     folder = tmp_path_factory.mktemp("bombs")
-    for name, (data, _) in CASES.items():
+    for name, (data, expected) in CASES.items():
         (folder / name).write_bytes(data)
+        if expected == BYTES:
+            os.truncate(folder / name, 1_600_000_001)  # A hole, which takes no disk.
     command = [sys.executable, "-c", PROGRAM, request.param, folder]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 0, result.stderr
@@ -142,3 +153,13 @@ def test_the_limit_on_scans_is_exact_and_counts_only_the_images_own(each_backend
     assert Decode(8)(with_segment(with_scans(jpeg, 100), 0xFE, lookalikes) + lookalikes).shape == (3, 8, 8)
     with pytest.raises(DataError, match="over 100 scans"):
         Decode(8)(with_scans(jpeg, 101))
+
+
+@pytest.mark.parametrize("kind", [Decode, DecodeForDali], ids=["alone", "under dali"])
+def test_the_limit_on_bytes_is_the_same_in_memory_and_never_under_a_gibibyte(each_backend, kind, tmp_path):
+    path = tmp_path / "long.jpg"
+    path.write_bytes(JPEG)
+    os.truncate(path, 2**30 + 1)
+    for image in path, np.memmap(path, mode="r"):
+        with pytest.raises(DataError, match="bytes is over the limit of 1,073,741,824"):
+            kind(8, max_pixels=1000)(image)

@@ -2,6 +2,7 @@
 
 import io
 import random
+import struct
 import sys
 import zlib
 
@@ -11,7 +12,7 @@ from PIL import ExifTags, Image
 
 from feedline import DataError
 from feedline.vision import Decode
-from tests.vision.images import chw, difference, encode, picture, png_chunk, tiff, with_segment
+from tests.vision.images import chw, difference, encode, picture, png_chunk, run, tiff, with_segment
 
 COLOUR, OTHER = picture(48, 32), picture(48, 32, seed=1)
 GREY, SIDEWAYS = COLOUR.convert("L"), COLOUR.transpose(Image.Transpose.ROTATE_90)
@@ -29,6 +30,12 @@ def quarter_turn():
     return exif.tobytes()
 
 
+def exif_block(*entries):
+    """Each entry is a tag, a type, a count, and a value or its offset."""
+    directory = b"".join(struct.pack("<HHII", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + directory + bytes(4)
+
+
 def sideways(kind, **options):
     return encode(SIDEWAYS, kind, exif=quarter_turn(), **options)
 
@@ -41,16 +48,25 @@ def with_chunk(chunk, at=33):
     return PNG[:at] + chunk + PNG[at:]
 
 
-def grey_tiff(data, bits, photometric):
+def raw_tiff(data, bits, photometric, **tags):
     layout = {"ImageWidth": 48, "ImageLength": 32, "StripOffsets": 8, "StripByteCounts": len(data)}
-    return tiff(data, BitsPerSample=bits, PhotometricInterpretation=photometric, **layout)
+    return tiff(data, BitsPerSample=bits, PhotometricInterpretation=photometric, **layout, **tags)
 
 
 def twelve_bits(values):
     return np.packbits(np.unpackbits(values.astype(">u2").view("u1").reshape(-1, 2), axis=1)[:, :12]).tobytes()
 
 
+LOST_MAKER = exif_block((ExifTags.Base.Make, 2, 20, 9999), (ExifTags.Base.Orientation, 3, 1, 6))
+NO_RESOLUTION = exif_block((ExifTags.Base.XResolution, 2, 1, 0), (ExifTags.Base.ResolutionUnit, 3, 1, 2))
 IN_COLOUR = {
+    "jpeg with a broken entry before its orientation": encode(SIDEWAYS, exif=LOST_MAKER, **FINE),
+    "png with a broken entry before its orientation": encode(SIDEWAYS, "PNG", exif=LOST_MAKER),
+    "jpeg with an empty resolution": with_segment(JPEG, 0xE1, NO_RESOLUTION),
+    "jpeg with stubs of segments": with_segment(with_segment(JPEG, 0xE0, b"JFIF\0"), 0xEE, b"Adobe"),
+    "jpeg stored as rgb": encode(COLOUR, keep_rgb=True, **FINE),
+    "png with a broken resolution": with_chunk(png_chunk(b"pHYs", b"\1")),
+    "png with exif last": encode(SIDEWAYS, "PNG")[:-12] + png_chunk(b"eXIf", quarter_turn()[6:]) + PNG[-12:],
     "motion photo": JPEG + VIDEO,
     "samsung photo": JPEG + SAMSUNG_TRAILER,
     "samsung photo, saved progressive": encode(COLOUR, progressive=True, **FINE) + SAMSUNG_TRAILER,
@@ -79,9 +95,10 @@ IN_COLOUR = {
     "animated webp": encode(COLOUR, "WEBP", save_all=True, append_images=[OTHER], lossless=True),
 }
 IN_GREY = {
+    "palette png with alpha": encode(GREY.convert("P"), "PNG", transparency=bytes(range(256))),
     "animated gif": encode(GREY, "GIF", save_all=True, append_images=[OTHER.convert("L")]),
-    "12-bit tiff": grey_tiff(twelve_bits(WIDE), 12, photometric=1),
-    "16-bit tiff whose zero is white": grey_tiff((~WIDE).tobytes(), 16, photometric=0),
+    "12-bit tiff": raw_tiff(twelve_bits(WIDE), 12, photometric=1),
+    "16-bit tiff whose zero is white": raw_tiff((~WIDE).tobytes(), 16, photometric=0),
     "big-endian 16-bit tiff": encode(Image.fromarray(WIDE.astype(">u2")), "TIFF"),
     "10-bit pgm": b"P5 48 32 1023\n" + (WIDE >> 6).astype(">u2").tobytes(),
 }
@@ -92,6 +109,27 @@ IN_GREY = {
 def test_an_ordinary_file_gives_the_picture_that_was_saved(each_backend, name):
     data, saved = (IN_COLOUR[name], COLOUR) if name in IN_COLOUR else (IN_GREY[name], GREY)
     assert difference(Decode(32, None)(data), chw(saved)).mean() < 2
+
+
+def test_broken_exif_turns_an_image_the_same_way_on_every_back_end(use_backend):
+    rng, files = random.Random(0), []
+    for _ in range(600):
+        exif = Image.Exif()
+        exif.endian = rng.choice("<>")
+        exif.update({ExifTags.Base.Make: "camera", ExifTags.Base.Orientation: rng.randint(2, 8)})
+        block = bytearray(exif.tobytes())
+        block[rng.randrange(len(block))] = rng.choice([0, 1, 4, rng.randrange(256)])
+        files.append(with_segment(JPEG, 0xE1, block[: rng.choice([None, rng.randrange(len(block))])]))
+    use_backend("portable")
+    native = run(Decode(16), files)
+    use_backend("pillow")
+    assert len({image.tobytes() for image in native}) == 8
+    assert difference(native, run(Decode(16), files)).max() <= 2
+
+
+def test_a_tiff_of_16_bit_planes_is_refused_rather_than_noise(each_backend):
+    with pytest.raises(DataError, match="16-bit planes"):
+        Decode(32)(raw_tiff(WIDE.tobytes() * 3, 16, photometric=2, SamplesPerPixel=3, PlanarConfiguration=2))
 
 
 def test_a_panorama_that_is_cut_is_still_truncated(each_backend):

@@ -5,6 +5,8 @@ import os
 from feedline._errors import DataError, printable
 from feedline._sources.file_bytes import NO_SUCH_FILE
 
+SHRINK = "Shrink the image, raise Decode's max_pixels"
+
 
 class BadImage(Exception):
     """A cause and a remedy, from code that does not know where the record came from."""
@@ -22,9 +24,7 @@ def truncated() -> BadImage:
 
 
 def oversized(width: int, height: int, limit: int) -> BadImage:
-    return BadImage(
-        f"{width} x {height} pixels is over the limit of {limit:,}", "Shrink the image, raise Decode's max_pixels"
-    )
+    return BadImage(f"{width} x {height} pixels is over the limit of {limit:,}", SHRINK)
 
 
 def unreadable(code: int, path: str) -> BadImage | OSError:

@@ -4,6 +4,7 @@ It lies here so that a worker process need import neither DALI nor torch.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -13,11 +14,12 @@ from numpy.typing import NDArray
 
 from feedline._pipeline.operation import Context
 from feedline.vision import _decode as whole
+from feedline.vision._exif import orientation
+from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Axis, Placement
 from feedline.vision._inputs import Input
 from feedline.vision._jpeg import plain_header
-from feedline.vision._opening import open_file
-from feedline.vision._pillow import orientation
+from feedline.vision._opening import open_encoded
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +64,7 @@ class Decode(whole.Decode):
         framed = {}
         for index, image in enumerate(images):
             context.workspace.mark()
-            if (one := self._frame(_encoded(image), draws[index])) is not None:
+            if (one := self._frame(_encoded(image, self.max_pixels), draws[index])) is not None:
                 framed[index] = one
         if left := [index for index in range(len(images)) if index not in framed]:
             theirs = replace(context, keys=lambda: context.keys()[left], locate=lambda n: context.locate(left[n]))
@@ -80,14 +82,9 @@ class Decode(whole.Decode):
         return Framed(data, width, height, placement, draws)
 
 
-def _encoded(image: Input) -> bytes:
+def _encoded(image: Input, max_pixels: int) -> bytes:
     """Empty for what is decoded already, and for what cannot be read: feedline's own decoder will say why."""
-    if isinstance(image, str):
-        try:
-            with open_file(image) as file:
-                return file.read()
-        except OSError:
-            return b""
-    if isinstance(image, np.ndarray) and image.ndim == 1:
-        return image.tobytes()
-    return image if isinstance(image, bytes) else b""
+    if isinstance(image, str | bytes) or (isinstance(image, np.ndarray) and image.ndim == 1):
+        with suppress(BadImage, OSError), open_encoded(image, max_pixels) as file:
+            return file.read()
+    return b""

@@ -5,13 +5,16 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from feedline.vision import _exif
+
 START = b"\xff\xd8"
 MAX_SCANS = 100  # Encoders write about ten. Each is a pass over the image, so a small file of thousands takes minutes.
 
 _END = b"\xff\xd9"
 _SAMSUNG_END = b"SEFT"  # Of a trailer, which in a panorama follows the scan with no _END between.
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN = 0xC0, 0xC1, 0xC2, 0xDA
-_EXIF, _PROFILE, _PHOTOSHOP, _ADOBE = 0xE1, 0xE2, 0xED, 0xEE
+_APPLICATIONS, _JFIF, _EXIF, _ADOBE = range(0xE0, 0xF0), 0xE0, 0xE1, 0xEE
+_COLOUR_BYTES = {_JFIF: 14, _ADOBE: 12}  # These segments say how colours are stored. libjpeg ignores shorter ones.
 _MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # The end, and those that have a length.
 _ANY_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")  # Restarts belong to their scan.
 
@@ -52,20 +55,22 @@ def has_too_many_scans(data: bytes) -> bool:
     return sum(marker == _SCAN for marker, _, _ in _segments(data)) > MAX_SCANS
 
 
-def for_pillow(data: bytes) -> bytes:
-    """The same image, less the metadata and the trailer for which Pillow might refuse it."""
+def for_pillow(data: bytes) -> tuple[bytes, bytes | None]:
+    """The same image, less the metadata and the trailer for which Pillow might refuse it, and its EXIF block."""
     if data.endswith(_SAMSUNG_END) and (scan := _only_scan(data)):
         after = _ANY_MARKER.search(data, scan)
         data = data[: after.start() if after else None] + _END
-    parts, at, has_exif = [], 0, False
+    parts, at, exif = [], 0, None
     for marker, start, end in _segments(data):
         if marker == _SCAN:
             break
-        if marker in (_PROFILE, _PHOTOSHOP) or (has_exif and marker == _EXIF):
+        if exif is None and _is_exif(data, start):
+            exif = data[start + 4 : end]
+        tells_colours = marker in _COLOUR_BYTES and end - start - 4 >= _COLOUR_BYTES[marker]
+        if marker in _APPLICATIONS and not tells_colours:
             parts.append(data[at:start])
             at = end
-        has_exif = has_exif or _is_exif(data, start)
-    return b"".join([*parts, data[at:]])
+    return b"".join([*parts, data[at:]]), exif
 
 
 def _only_scan(data: bytes) -> int | None:
@@ -89,7 +94,7 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
 
 
 def _is_exif(data: bytes, start: int) -> bool:
-    return data[start + 1] == _EXIF and data.startswith(b"Exif\0\0", start + 4)
+    return data[start + 1] == _EXIF and data.startswith(_exif.PREFIX, start + 4)
 
 
 def _is_plain(frame: bytes) -> bool:

@@ -9,10 +9,12 @@ from contextlib import suppress
 from importlib import import_module
 from typing import IO
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from feedline.vision import _jpeg, _png
-from feedline.vision._faults import BadImage, unreadable
+from feedline.vision._faults import SHRINK, BadImage, unreadable
 
 Image.init()
 
@@ -21,26 +23,45 @@ _PROGRAMS = ("EPS", "IPTC")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 
 
-def open_file(path: str) -> IO[bytes]:
-    if "\0" in path:
-        raise unreadable(errno.ENOENT, path)
-    mode = os.stat(path).st_mode
-    return open(path, "rb") if stat.S_ISREG(mode) or stat.S_ISDIR(mode) else io.BytesIO()  # A pipe would block.
+def open_encoded(image: str | bytes | NDArray[np.uint8], max_pixels: int) -> IO[bytes]:
+    """Checks the limit on bytes, since most formats are read whole."""
+    if not isinstance(image, str):
+        _check_bytes(len(image), max_pixels)
+        return io.BytesIO(bytes(image))
+    if "\0" in image:
+        raise unreadable(errno.ENOENT, image)
+    status = os.stat(image)
+    _check_bytes(status.st_size, max_pixels)
+    may_block = not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode))
+    return io.BytesIO() if may_block else open(image, "rb")
 
 
-def identify(file: IO[bytes]) -> Image.Image:
-    """Like `Image.open`, less its process-wide pixel limit, and less the formats that are programs."""
+def _check_bytes(size: int, max_pixels: int) -> None:
+    # Room for uncompressed 16-bit RGBA, and never under kMaxBytes, up to which the native decoder takes any JPEG.
+    if size > (limit := max(8 * max_pixels, 1 << 30)):
+        raise BadImage(f"{size:,} bytes is over the limit of {limit:,}", SHRINK)
+
+
+def open_image(file: IO[bytes]) -> Image.Image:
+    """Checks the limit on scans. The caller checks the pixels."""
     prefix = file.read(16)
     if not prefix:
         raise BadImage("the image is empty")
     file.seek(0)
     if prefix.startswith(_png.START):
-        file = io.BytesIO(_png.for_pillow(file.read()))
-    elif prefix.startswith(_jpeg.START):
-        if _jpeg.has_too_many_scans(data := file.read()):
-            raise BadImage(f"the JPEG has over {_jpeg.MAX_SCANS} scans, where a sound one has about ten")
-        file = io.BytesIO(_jpeg.for_pillow(data))
+        return _identify(io.BytesIO(_png.for_pillow(file.read())), prefix)
+    if not prefix.startswith(_jpeg.START):
+        return _identify(file, prefix)
+    if _jpeg.has_too_many_scans(data := file.read()):
+        raise BadImage(f"the JPEG has over {_jpeg.MAX_SCANS} scans, where a sound one has about ten")
+    data, exif = _jpeg.for_pillow(data)
+    image = _identify(io.BytesIO(data), prefix)
+    image.info["exif"] = exif
+    return image
 
+
+def _identify(file: IO[bytes], prefix: bytes) -> Image.Image:
+    """Like `Image.open`, less its process-wide pixel limit, and less the formats that are programs."""
     # Formats with no signature come last, as they may claim anything.
     for name, (factory, accepts) in sorted(Image.OPEN.items(), key=lambda plugin: plugin[1][1] is None):
         with suppress(SyntaxError, IndexError, TypeError, struct.error):  # How a plugin declines a file.

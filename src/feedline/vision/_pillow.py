@@ -1,25 +1,31 @@
 """The Pillow back end: every image that the native one cannot take, with the same geometry."""
 
 import errno
-import io
 import threading
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
-from PIL.TiffImagePlugin import BITSPERSAMPLE, PHOTOMETRIC_INTERPRETATION, TILELENGTH, TILEWIDTH, TiffImageFile
+from PIL import Image
+from PIL.TiffImagePlugin import (
+    BITSPERSAMPLE,
+    PHOTOMETRIC_INTERPRETATION,
+    PLANAR_CONFIGURATION,
+    TILELENGTH,
+    TILEWIDTH,
+    TiffImageFile,
+)
 
+from feedline.vision._exif import orientation
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
 from feedline.vision._geometry import Framing, Placement
 from feedline.vision._inputs import Input
-from feedline.vision._opening import identify, open_file
+from feedline.vision._opening import open_encoded, open_image
 
 # Cameras write broken metadata all the time, and it harms no pixel. `catch_warnings` would not be safe in threads.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg)ImagePlugin", append=True)
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin", append=True)
 
 # A PIL image reads its file at first use, which two threads must not do at once. Padding and repeats share one.
 _IMAGE_LOCKS = [threading.Lock() for _ in range(61)]
@@ -40,8 +46,8 @@ class Decoder:
                     return self._frame(image, draws, may_shrink=False)  # Shrinking would change the user's object.
             if isinstance(image, np.ndarray) and image.ndim == 3:
                 return self._frame(Image.fromarray(image), draws, may_shrink=False)
-            with open_file(image) if isinstance(image, str) else io.BytesIO(bytes(image)) as file:
-                return self._frame(identify(file), draws, may_shrink=self.dct_scaling)
+            with open_encoded(image, self.max_pixels) as file:
+                return self._frame(open_image(file), draws, may_shrink=self.dct_scaling)
         except (BadImage, MemoryError):
             raise
         except Image.DecompressionBombError as error:  # Some plugins heed this limit however they are called.
@@ -56,7 +62,9 @@ class Decoder:
 
     def _frame(self, image: Image.Image, draws: Sequence[float], may_shrink: bool) -> NDArray[np.uint8]:
         self._check_size(*image.size)
-        if isinstance(image, TiffImageFile):  # Tiles are decoded whole, however little of them is in the image.
+        if isinstance(image, TiffImageFile):
+            _check_planes(image)
+            # Tiles are decoded whole, however little of them is in the image.
             across, down = image.tag_v2.get(TILEWIDTH) or 1, image.tag_v2.get(TILELENGTH) or 1
             self._check_size(image.width + -image.width % across, image.height + -image.height % down)
         if image.format in ("PNG", "TIFF"):
@@ -77,15 +85,13 @@ class Decoder:
             raise oversized(width, height, self.max_pixels)
 
 
-def orientation(block: bytes | None) -> int:
-    """From the EXIF block alone, as in the native back end; `getexif` would also heed XMP."""
-    if block:
-        with suppress(Exception):  # Broken metadata means upright.
-            exif = Image.Exif()
-            exif.load(block)
-            if exif.get(ExifTags.Base.Orientation) in range(1, 9):
-                return int(exif[ExifTags.Base.Orientation])
-    return 1
+def _check_planes(tiff: TiffImageFile) -> None:
+    tags = tiff.tag_v2
+    is_planar = tags.get(PLANAR_CONFIGURATION) == 2 and len(tiff.getbands()) > 1
+    if is_planar and tiff.info["compression"] == "raw" and tags[BITSPERSAMPLE][0] > 8:
+        raise BadImage(
+            "the TIFF holds uncompressed 16-bit planes, which Pillow misreads", "Save it compressed or interleaved"
+        )
 
 
 def _shrink(image: Image.Image, placement: Placement) -> int:
