@@ -16,6 +16,12 @@ constexpr int64_t kMaxPixels = 1 << 17;  // Larger images are slower, and reach 
 
 using Owned = std::vector<uint8_t>;
 
+// With the wrong libjpeg every input is refused, and such a run would otherwise look like a clean one.
+struct Tally {
+  ~Tally() { std::printf("Compared the pixels of %zu JPEGs.\n", compared); }
+  size_t compared = 0;
+} tally;
+
 class Tail {
  public:
   explicit Tail(Bytes bytes) : bytes_(bytes) {}
@@ -113,6 +119,7 @@ void compare_with_whole_image(Bytes data, Tail& tail) {
   crop.top = tail.share() * whole.bottom, crop.bottom = crop.top + 1 + tail.share() * (whole.bottom - crop.top);
 
   const auto libjpegs = pixels_of(data, factor, crop, crop, false), ours = pixels_of(data, factor, crop, crop, true);
+  tally.compared += ours.has_value();
   check(!ours || ours == libjpegs, "our Huffman decoder gives libjpeg's pixels");
   check(libjpegs == pixels_of(data, factor, whole, crop, false), "a crop decoded alone is that of the whole image");
 }

@@ -1,6 +1,7 @@
 """Short, seeded runs of fuzz/native. Its script `run` also makes the long ones."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -35,7 +36,9 @@ def run(folder, sanitizers, *arguments):
 
 
 def test_damaged_images_touch_only_their_own_memory_and_decode_the_same_on_every_path(tmp_path):
-    assert "3000 mutations passed" in run(tmp_path, "address,undefined", "mutate", "3000")
+    report = run(tmp_path, "address,undefined", "mutate", "3000")
+    assert "3000 mutations passed" in report
+    assert int(re.search(r"pixels of (\d+) JPEGs", report)[1]) > 500
 
 
 def test_threads_that_share_a_batch_do_not_race(tmp_path):
