@@ -16,7 +16,7 @@ def test_classes_are_numbered_in_sorted_order_empty_ones_included(tmp_path):
 def test_only_the_images_and_all_of_them(tmp_path):
     junk = [".DS_Store", "cat/.DS_Store", "cat/._a.jpg", "cat/Thumbs.db", "__MACOSX/cat/a.jpg", "cover.jpg"]
     checkpoints = [".ipynb_checkpoints/a.jpg", "cat/.ipynb_checkpoints/a-checkpoint.jpg"]
-    root = write_files(tmp_path / "data", "cat/a.jpg", "cat/A.JPG", *junk, *checkpoints)
+    root = write_files(tmp_path / "data", "cat/a.jpg", "cat/A.JPG", "cat/B.HEIC", *junk, *checkpoints)
     elsewhere = write_files(tmp_path / "elsewhere", "d.webp")
     (root / "dog").symlink_to(elsewhere)
     (root / "cat/link.jpg").symlink_to(elsewhere / "d.webp")
@@ -24,7 +24,7 @@ def test_only_the_images_and_all_of_them(tmp_path):
         (root / name).symlink_to(target)
     source = ImageFolder(root)
     assert source.classes == ["cat", "dog"]
-    assert column(source, "path") == ["cat/A.JPG", "cat/a.jpg", "cat/link.jpg", "dog/d.webp"]
+    assert column(source, "path") == ["cat/A.JPG", "cat/B.HEIC", "cat/a.jpg", "cat/link.jpg", "dog/d.webp"]
 
 
 def test_a_broken_link_is_reported_and_not_dropped(tmp_path):
