@@ -1,6 +1,8 @@
 import gc
 import itertools
 import pickle
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -165,3 +167,12 @@ def test_stop_iteration_in_a_function_does_not_end_the_epoch():
 def test_dropping_every_record_is_warned_of():
     with pytest.warns(UserWarning, match="3 records make no step"):
         assert list(fl.Loader(fl.sequence(range(3)).batch(4, last="drop"))) == []
+
+
+def test_an_iterator_that_outlives_the_modules_goes_quietly():
+    program = """if True:
+        import sys, feedline as fl
+        next(batches := iter(fl.Loader(fl.sequence(range(9)).batch(2), workers=0)))
+        sys.held = list(sys.modules.values())  # As frameworks do. Python then empties them one by one.
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stderr == b""

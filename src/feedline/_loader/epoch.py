@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +29,8 @@ class Epoch(Iterator[Any]):
         self._skips = SkipCount("this shard's epoch")
         self._handed_over: float | None = None
 
-    def __del__(self) -> None:
-        if not self._finished and not sys.is_finalizing():  # The loop was left early.
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:  # At exit, `sys` may be gone.
+        if not self._finished and not is_finalizing():  # The loop was left early.
             self._loader._abandon(self._token)
 
     def __next__(self) -> Any:
