@@ -28,3 +28,10 @@ def test_it_times_the_real_pipeline(tmp_path, text, operation):
 def test_data_with_no_good_record_is_refused(tmp_path, text):
     (tmp_path / "list.txt").write_text("a.jpg 1\n")
     assert "a.jpg" in text("bench", tmp_path / "list.txt", status=2)
+
+
+@pytest.mark.parametrize(("slowest", "is_doubted"), [(90, False), (40, True)])
+def test_it_doubts_rounds_that_differ(tmp_path, text, monkeypatch, slowest, is_doubted):
+    rates = iter([100, 100, slowest, 100, 100, 100])
+    monkeypatch.setattr(benching, "_batches_a_second", lambda *_: next(rates))
+    assert ("differ too much" in text("bench", write_images(tmp_path), "--workers", 1)) == is_doubted

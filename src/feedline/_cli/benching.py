@@ -22,6 +22,7 @@ from feedline.vision import Decode
 
 _ROUNDS = 3
 _NEARLY_BEST = 0.95
+_UNSTEADY = 1.5  # The fastest round over the slowest.
 _WINDOW, _LANES = 2, 8
 
 
@@ -53,6 +54,8 @@ class Benched(Report):
         yield ""
         yield f'Use workers={self.workers}, executor="{self.executor}": the fewest within 5% of the best.'
         yield f"That is for one rank with all {self.cores} cores. Ranks that share them each take their part."
+        if any(trial.fastest > _UNSTEADY * trial.slowest for trial in self.trials):
+            yield "The rounds differ too much to trust this. Stop other programs, or raise --seconds."
 
 
 def bench(
