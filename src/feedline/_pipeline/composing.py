@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, overload
 
 from feedline._pipeline.arguments import require_callable, whole_number
 from feedline._pipeline.dataset import Dataset
@@ -32,6 +32,19 @@ def shared(build: Callable[[], Any], name: str) -> Dataset:
     return Dataset(Shared(build, name))
 
 
+@overload
+def mix(  # type: ignore[overload-overlap]
+    sources: Mapping[str, Dataset],
+    weights: Mapping[str, float] | None = None,
+    size: int | None = None,
+    *,
+    temperature: float | None = None,
+    may_change: bool = False,
+) -> Dataset: ...
+@overload
+def mix(
+    sources: Mapping[str, Dataset | Stream], weights: Mapping[str, float], *, may_change: bool = False
+) -> Stream: ...
 @described
 def mix(
     sources: Mapping[str, Dataset | Stream],
@@ -40,7 +53,7 @@ def mix(
     *,
     temperature: float | None = None,
     may_change: bool = False,
-) -> Any:
+) -> Dataset | Stream:
     """Records of each source in exact proportion, as a `Stream` if any is one. Each cycles through its own epochs.
 
     Args:
