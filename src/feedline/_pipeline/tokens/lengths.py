@@ -18,6 +18,7 @@ from feedline._plan.order import AsStored, Order
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
 
+_PLANS_VERSION = 1
 _AT_ONCE = 1 << 18
 
 
@@ -58,7 +59,7 @@ class Lengths:
 
     def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
         """Arrays that follow from the lengths and the JSON in `what`, built once and mapped by all."""
-        return build_once("plans", [self.digest, *what], build=build, is_fresh=bool, task=task)
+        return build_once("plans", [_PLANS_VERSION, self.digest, *what], build=build, is_fresh=bool, task=task)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_found"}
