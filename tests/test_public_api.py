@@ -1,0 +1,84 @@
+"""A program written against a release keeps working: a line of the listing may gain, and never lose."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+import typer.main
+
+import feedline
+from feedline._cli.commands import app
+
+ROOT = Path(__file__).parents[1]
+LISTED = (ROOT / "tests/fixtures/public-api.txt").read_text().splitlines()
+MODULES = [
+    "feedline",
+    *(f"feedline.{module.name}" for module in pkgutil.iter_modules(feedline.__path__) if module.name[0] != "_"),
+]
+LIGHT = ("feedline", "feedline.testing", "feedline.vision")
+PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
+ONLY_RETURNED = {"Stats", "Stream"}
+ONLY_OVERRIDING = {"DataModule", "Executor", "Trainer", "TrainerMixin"}
+
+
+def signature_of(value):
+    """Of a function, or of a class whose constructor is feedline's. Annotations may change."""
+    function = value.__init__ if isinstance(value, type) else value
+    if not (inspect.isfunction(function) and function.__module__.startswith("feedline")):
+        return ""
+    parameters = inspect.signature(value).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
+
+
+def members_of(cls):
+    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("feedline")]
+    found = dict.fromkeys(field.name for field in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else {}
+    found |= {name: value for base in ours for name, value in vars(base).items()}
+    return [name + signature_of(found[name]) for name in sorted(found) if name[0] != "_" or name in PROTOCOLS]
+
+
+def lines_of(module_name):
+    module = importlib.import_module(module_name)
+    for name in sorted(module.__all__):
+        value = getattr(module, name)
+        yield f"{module_name}: {name}{'' if name in ONLY_RETURNED else signature_of(value)}"
+        if isinstance(value, type) and name not in ONLY_OVERRIDING:
+            yield from (f"{module_name}: {name}.{member}" for member in members_of(value))
+
+
+def command_lines(command, path="$ feedline"):
+    yield " ".join([path, *("|".join(parameter.opts) for parameter in command.params)])
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from command_lines(inner, f"{path} {name}")
+
+
+def test_the_public_modules_are_the_listed_ones():
+    assert set(MODULES) == {line.partition(":")[0] for line in LISTED if line[0] != "$"}
+
+
+@pytest.mark.parametrize(
+    "module", [name if name in LIGHT else pytest.param(name, marks=pytest.mark.slow) for name in MODULES]
+)
+def test_the_public_names_are_the_listed_ones(module):
+    assert list(lines_of(module)) == [line for line in LISTED if line.startswith(f"{module}:")]
+
+
+def test_the_commands_are_the_listed_ones():
+    assert list(command_lines(typer.main.get_command(app))) == [line for line in LISTED if line[0] == "$"]
+
+
+def test_the_manual_has_every_name_with_its_signature():
+    page = (ROOT / "docs/api.md").read_text().replace('"', "'").replace("_000", "000")
+    found = {re.sub(r".*: (\w+\.)?", "", line).replace('"', "'") for line in LISTED if line[0] != "$"}
+    wanted = {name.replace("(0.75, 1.3333333333333333)", "(3/4, 4/3)") for name in found if name[0] != "_"}
+    assert sorted(name for name in wanted if not re.search(rf"\b{re.escape(name)}(?!\w)", page)) == []
+
+
+def test_the_manual_has_every_option():
+    page = (ROOT / "docs/cli.md").read_text()
+    options = {option for line in LISTED if line[0] == "$" for option in re.findall(r"--[\w-]+", line)}
+    assert sorted(option for option in options if not re.search(rf"{option}\b", page)) == []
