@@ -7,7 +7,7 @@ from itertools import takewhile
 
 SUPPORTED = {
     "torch": ("2.4", None),
-    "tokenizers": ("0.20", "1"),
+    "tokenizers": ("0.20.3", "1"),
     "transformers": ("5.27", "6"),
     "accelerate": ("1.16", "2"),
     "lightning": ("2.6", "3"),

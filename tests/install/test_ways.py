@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -89,6 +90,13 @@ def test_the_wheel_runs_on_its_own_libjpeg_and_shows_its_types_to_mypy(project, 
     errors = project.python("-m", "mypy", "--strict", "train.py", status=1).splitlines()
     found = [(line.split(":")[1], line.split()[-1]) for line in errors if ": error:" in line]
     assert found == [("7", "[arg-type]"), ("8", "[attr-defined]")], errors
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the lowest versions have no wheels for later Pythons")
+def test_the_wheel_with_the_lowest_dependencies_that_it_allows(project, clone, dist):
+    needs = tomllib.loads((clone / "pyproject.toml").read_text())["project"]["dependencies"]
+    project.install(dist["wheel"], *(need.replace(">=", "==") for need in needs))
+    assert project.main_job().is_relative_to(project.folder / ".venv")
 
 
 def test_the_sdist(project, dist):

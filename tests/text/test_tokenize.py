@@ -20,7 +20,7 @@ def test_tokens_take_the_place_of_the_text(tmp_path):
 
 def test_the_rewritten_tokenizers_library_is_refused_with_the_versions_that_work(monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda _: "1.0.0")
-    with pytest.raises(ImportError, match=r'pip install "tokenizers>=0\.20,<1"'):
+    with pytest.raises(ImportError, match=r'pip install "tokenizers>=0\.20\.3,<1"'):
         fl.Tokenize(word_tokenizer())
 
 

@@ -136,7 +136,9 @@ def test_pixels_of_unknown_range_are_refused_rather_than_black(each_backend, dty
 @pytest.mark.parametrize("kind", ["PNG", "PPM", "TIFF"])
 def test_16_bit_grey_is_scaled_not_clipped(each_backend, kind):
     grey = np.arange(256, dtype=np.uint16).reshape(16, 16)
-    np.testing.assert_array_equal(Decode(16)(encode(Image.fromarray(grey * 257), kind)), [grey] * 3)
+    image = Image.fromarray(grey * 257)
+    file = encode(image.convert("I") if kind == "PPM" else image, kind)  # Pillow 10 writes a 16-bit PPM only from I.
+    np.testing.assert_array_equal(Decode(16)(file), [grey] * 3)
 
 
 @pytest.mark.parametrize("crop", ["random", "center"])
