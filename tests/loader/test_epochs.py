@@ -171,8 +171,8 @@ def test_dropping_every_record_is_warned_of():
 
 def test_an_iterator_that_outlives_the_modules_goes_quietly():
     program = """if True:
-        import sys, feedline as fl
-        next(batches := iter(fl.Loader(fl.sequence(range(9)).batch(2), workers=0)))
+        import os, sys, feedline as fl
+        os.batches = iter(fl.Loader(fl.sequence(range(9)).batch(2), workers=0))
         sys.held = list(sys.modules.values())  # As frameworks do. Python then empties them one by one.
     """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).stderr == b""
