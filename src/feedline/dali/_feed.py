@@ -21,6 +21,7 @@ from feedline._workers.pool import Job
 from feedline._workers.threads import Threads
 from feedline._workers.workspace import NO_RECORD, Workspace
 from feedline.dali._graph import Graph, Hardware, Rejected
+from feedline.torch._device import claim
 from feedline.torch._tensors import map_tensors
 
 _DEPTH = 2  # As DALI's own queue.
@@ -61,7 +62,7 @@ class ThroughDali(Feed):
             made = self._ahead.take(position)
         except Rejected as rejected:
             made = self._without(next(self._schedule.tasks(position)), rejected)
-        return made if self._stream is None else made._replace(batch=map_tensors(made.batch, _claim))
+        return made if self._stream is None else made._replace(batch=map_tensors(made.batch, claim))
 
     def close(self) -> None:
         self._host.close()  # First, because DALI's thread may be waiting for it.
@@ -115,12 +116,6 @@ class ThroughDali(Feed):
             f"{maker.locate(task, rejected.place)}: {printable(rejected.why)}.\n"
             f"Replace or remove the record, or {remedy} to train past it."
         ) from None
-
-
-def _claim(tensor: torch.Tensor) -> torch.Tensor:
-    """Keeps the side stream from reusing the tensor's memory while the caller's stream still reads it."""
-    tensor.record_stream(torch.cuda.current_stream(tensor.device))
-    return tensor
 
 
 @atexit.register

@@ -76,7 +76,7 @@ class OnDevice(Feed):
 
     def take(self, position: Position) -> Made:
         made = self._uploaded.take(position)
-        batch = map_tensors(made.batch, _claim) if self._upload.device.type == "cuda" else made.batch
+        batch = map_tensors(made.batch, claim) if self._upload.device.type == "cuda" else made.batch
         return made._replace(batch=self._finish(batch))
 
     def close(self) -> None:
@@ -84,7 +84,7 @@ class OnDevice(Feed):
         self._uploaded.close()
 
 
-def _claim(tensor: torch.Tensor) -> torch.Tensor:
+def claim(tensor: torch.Tensor) -> torch.Tensor:
     """Keeps the side stream from reusing the tensor's memory while the caller's stream still reads it."""
     tensor.record_stream(torch.cuda.current_stream(tensor.device))
     return tensor
