@@ -3,6 +3,7 @@ import gzip
 import io
 import json
 import random
+import zipfile
 
 import pytest
 
@@ -36,6 +37,8 @@ FORMS = {
     "padded title": "Reviews,,\r\nExported:,today,\r\n,,\r\n" + table(),
     "empty rows and cells": "\r\n" + table(lineterminator="|\r\n").replace("|", ",,") + ",,,,\r\n\r\n",
     "joined with cat": "\ufeff" + table(ROWS[:1]) + "\ufeff" + table(ROWS[1:]),
+    "joined, with padded headers": (table(ROWS[:1]) + table(ROWS[1:])).replace(",text,score", ",text ,score,,"),
+    "PowerShell": "#TYPE System.Management.Automation.PSCustomObject\r\n" + table(quoting=csv.QUOTE_ALL),
     "UTF-16": table(delimiter="\t").encode("utf-16"),
     "gzip": gzip.compress(table().encode()),
 }
@@ -61,6 +64,11 @@ def test_awkward_cells_survive_the_csv_modules_writer(tmp_path, delimiter):
         ("a,b;c\n1,2;3\n", "both ',' and ';'.*delimiter=", {"delimiter": ";"}, {"a,b": "1,2", "c": "3"}),
         ("Notes\na,b\nx,y\n", "line 2: .*skip_lines=1", {"skip_lines": 1}, {"a": "x", "b": "y"}),
         ("1,2.5\n3,4\n", "line 1: .*no header.*names=", {"names": ["a", "b"]}, {"a": "1", "b": "2.5"}),
+        ("x.jpg,0\ny.jpg,1\n", "line 1: .*no header.*names=", {"names": ["a", "b"]}, {"a": "x.jpg", "b": "0"}),
+        ("5.1,3,iris\n4,2,iris\n", "no header.*names=", {"names": list("abc")}, {"a": "5.1", "b": "3", "c": "iris"}),
+        ("age,18\nx,1\n", "line 1: .*skip_lines=0", {"skip_lines": 0}, {"age": "x", "18": "1"}),
+        ("Notes \na,b\nx,y\n", "line 2: .*skip_lines=1", {"skip_lines": 1}, {"a": "x", "b": "y"}),
+        ('"a":"b"\n1:2\n', "the header has .*delimiter=", {"delimiter": ":"}, {"a": "1", "b": "2"}),
         ("a,a\n1,2\n", "2 columns named 'a'", {"names": ["a", "b"], "skip_lines": 1}, {"a": "1", "b": "2"}),
         ('a\tb\n"Hi" he said\t1\n', "line 2: .*quote=None", {"quote": None}, {"a": '"Hi" he said', "b": "1"}),
         ("my text\nHi, you\nOh, no\n", "either could be the header", {"delimiter": "\t"}, {"my text": "Hi, you"}),
@@ -71,6 +79,27 @@ def test_an_ambiguous_file_gets_a_message_whose_option_works(tmp_path, data, mes
     with pytest.raises(fl.DataError, match=f"(?s){message}"):
         list(fl.csv(path))
     assert fl.csv(path, **options)[0] == first
+
+
+@pytest.mark.parametrize("header", ["0,1", ",0", "id,0,1,2", "country,2010,2020"])
+def test_columns_may_be_numbered_or_named_by_years(tmp_path, header):
+    names = header.split(",")
+    assert list(fl.csv(written(tmp_path, f"{header}\n{','.join('1' * len(names))}\n"))) == [dict.fromkeys(names, "1")]
+
+
+def test_a_table_inside_a_quoted_cell_does_not_choose_the_delimiter(tmp_path):
+    rows = [{"id": "1", "text": "\n" + "a|b|c|d\n" * 30}]
+    assert_reads(fl.csv(written(tmp_path, table(rows))), rows)
+
+
+def test_a_row_that_the_sample_cuts_short_does_not_choose_the_delimiter(tmp_path):
+    rows = [{"id": "1", "text": "\n" + "a|b|c|d\n" * 200, "body": "x" * 5000, "label": "1"}] * 12
+    assert_reads(fl.csv(written(tmp_path, table(rows))), rows)
+
+
+def test_a_long_run_of_digits_in_the_header_is_no_hang(tmp_path):
+    name = "1" * 500_000 + "x"
+    assert list(fl.csv(written(tmp_path, f"{name},b\n1,2\n"))) == [{name: "1", "b": "2"}]
 
 
 def test_spaces_after_the_delimiter_are_padding_only_if_the_header_has_them(tmp_path):
@@ -90,6 +119,29 @@ def test_types_convert_their_columns_alone(tmp_path):
         data[2]
     with pytest.raises(fl.DataError, match="has no column 'm'"):
         len(fl.csv(path, types={"m": int}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "refused"),
+    [
+        (int, {" 7 ": 7, "7.00": 7, "-7.0": -7, "NA": None, "#N/A": None}, ["7.000", "2024_01", "7.0.0", ".0"]),
+        (float, {"1E3": 1000.0, "n/a": None, "NULL": None}, ["1_0", "1,5"]),
+        (bool, {"t": True, "F": False, "1.0": True, "0.0": False, "NA": None}, ["2"]),
+    ],
+)
+def test_types_take_what_spreadsheets_r_and_databases_write(tmp_path, kind, cells, refused):
+    data = fl.csv(written(tmp_path, table([{"a": cell, "b": "x"} for cell in [*cells, *refused]])), types={"a": kind})
+    assert repr([row["a"] for row in data[: len(cells)]]) == repr(list(cells.values()))
+    for row in range(len(cells), len(data)):
+        with pytest.raises(fl.DataError, match=f"line {row + 2}: .* is not a valid {kind.__name__}"):
+            data[row]
+
+
+def test_a_workbook_is_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.XLSX", "w") as book:
+        book.writestr("xl/workbook.xml", "")
+    with pytest.raises(fl.DataError, match="Save the sheet as CSV"):
+        len(fl.csv(tmp_path / "a.XLSX"))
 
 
 def test_a_bad_row_spoils_no_other(tmp_path):

@@ -49,6 +49,10 @@ FORMS = {
     "backslashes": lines().replace("/", "\\"),
     "header": "File name\tClass ID\n" + lines(),
     "quoted header after a mark": '\ufeff\n"path","label"\n' + lines("{},{}\n"),
+    "header with ids": "photo_id,synset_id\n" + lines("{},{}\n"),
+    "PowerShell": '#TYPE Selected.System.IO.FileInfo\r\n"Name","Label"\r\n' + lines('"{}","{}"\r\n'),
+    "aligned columns": "label     path\n" + lines('{1:<9} "{0}"\n'),
+    "Ctrl-Z after further columns": "label,path\n" + lines('{1},"{0}"\n').rstrip() + "\x1a",
     "label first": "label,filename\n" + lines("{1},{0}\n"),
     "pandas index": "\tpath\tlabel\n" + lines("7\t{}\t{}\n"),
     "further columns": "id,image_path,note,class_id,top5\n" + lines('7,{},"a, b",{},\n'),
@@ -136,6 +140,13 @@ def test_a_code_page_is_asked_for_and_not_guessed(tmp_path):
     with pytest.raises(DataError, match=r"(?s)line 2: not valid UTF-8.*encoding="):
         parse(tmp_path, lines().encode("cp1252"))
     assert fl.file_list(tmp_path / "list.txt", encoding="cp1252").source.locate(1) == str(tmp_path / ROWS[1][0])
+
+
+def test_an_encoding_is_checked_at_the_call_and_needs_no_mark(tmp_path):
+    (path := tmp_path / "list.txt").write_bytes(lines().encode("utf-16-be"))
+    assert column(FileList(path, encoding="utf-16"), "path") == [name for name, _ in ROWS]
+    with pytest.raises(ValueError, match="encoding must name"):
+        fl.file_list(path, encoding="ansi-ish")
 
 
 def test_names_start_from_the_root_unless_absolute(tmp_path):

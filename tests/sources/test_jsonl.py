@@ -53,6 +53,7 @@ def test_rows_equal_json_loads(tmp_path, form):
     [
         ("a.json", '[{"a": 1}]\n[{"a": 2}]\n', [[{"a": 1}], [{"a": 2}]]),
         ("a.jsonl", "[1, 2]\n", [[1, 2]]),
+        ("a.JSONL", "[1, 2]\n", [[1, 2]]),
         ("a.json", '[1, "a,b", [2]]\n', [1, "a,b", [2]]),
         ("a.json", " [ ] ", []),
         ("a.jsonl", "", []),
@@ -60,6 +61,14 @@ def test_rows_equal_json_loads(tmp_path, form):
 )
 def test_arrays_as_rows_are_told_from_an_array_of_rows(tmp_path, name, data, rows):
     assert_reads(fl.jsonl(written(tmp_path, data, name)), rows)
+
+
+def test_arrays_on_lines_longer_than_the_sample_are_not_taken_for_their_items(tmp_path):
+    rows = [["a" * 600_000] * 2] * 2
+    content = "".join(json.dumps(row) + "\n" for row in rows)
+    assert list(fl.jsonl(written(tmp_path, content, "a.jsonl"))) == rows
+    with pytest.raises(fl.DataError, match="line 2: a second array"):
+        len(fl.jsonl(written(tmp_path, content, "a.json")))
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -121,8 +130,15 @@ def test_another_encoding_must_be_named(tmp_path):
     with pytest.raises(fl.DataError, match=r'(?s)line 2: .*encoding="cp1252"'):
         list(fl.lines(path))
     assert list(fl.lines(path, encoding="cp1252")) == [{"text": "tea"}, {"text": "café"}]
-    with pytest.raises(ValueError, match="encoding must name"):
-        fl.lines(path, encoding="zip")
+    for name in ("zip", "idna", "undefined"):
+        with pytest.raises(ValueError, match="encoding must name"):
+            fl.lines(path, encoding=name)
+
+
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_named_wide_encoding_needs_no_mark(tmp_path, codec):
+    path = written(tmp_path, "tea\n茶\n".encode(codec))
+    assert list(fl.lines(path, encoding=codec[:6])) == [{"text": "tea"}, {"text": "茶"}]
 
 
 def test_real_corpora_equal_json_loads(real_data):

@@ -8,6 +8,7 @@ from feedline._sources.columns import Columns
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.data_file import DataFile
+from feedline._storage.encoding import require_encoding
 from feedline._storage.paths import PathLike, absolute
 from feedline._storage.places import one_file, stores_of
 from feedline._storage.remote.tree import Options
@@ -24,6 +25,7 @@ class FileList(ListedSource):
     def __init__(
         self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None, options: Options = None
     ) -> None:
+        require_encoding(encoding)
         name, file = one_file(path, options)
         if file is None:
             raise DataError(

@@ -41,12 +41,13 @@ _SWALLOWED = [
 ]
 DOUBTFUL = f"({'|'.join(_SWALLOWED)}){_LABEL}$"
 ON_A_DRIVE = r'^"?[A-Za-z]:[\\/]'
-COMMENT = r"^(#+([ \t]|$)|sep=.?$)"  # Tools write `sep=;` for Excel. `#1.jpg` is a name.
+# Tools write `sep=;` for Excel, and Windows PowerShell writes `#TYPE`. `#1.jpg` is a name.
+COMMENT = r"^(#+([ \t]|$)|sep=.?$|#TYPE [A-Za-z][^ ]*$)"
 COMMENT_STARTS = ("#", "sep=")
 
 _NAME_COLUMN = re.compile(r"(image|img)?(file)?(path|name)|image|img|(image)?file")
 _LABEL_COLUMN = re.compile(r"(label|class|target|category)(id|idx|index)?")
-_COLUMN_WORD = re.compile(r"file|path|name|image|img|label|class|target|categor|\bid\b|^x\W+y$", re.IGNORECASE)
+_COLUMN_WORD = re.compile(r"file|path|name|image|img|label|class|target|categor|(\b|_)id(\b|_)|^x\W+y$", re.IGNORECASE)
 
 
 def is_header(line: str) -> bool:
@@ -66,7 +67,8 @@ class Table(NamedTuple):
     @staticmethod
     def from_header(header: str) -> "Table | None":
         mark = next((mark for mark in "\t,;|" if mark in header), " ")
-        titles = [re.sub("[^a-z]", "", title.lower()) for title in header.rstrip(SEPARATORS).split(mark)]
+        gap = " +" if mark == " " else f"[{mark}]"  # Spaces may align the columns.
+        titles = [re.sub("[^a-z]", "", title.lower()) for title in re.split(gap, header.rstrip(SEPARATORS))]
         names = [i for i, title in enumerate(titles) if _NAME_COLUMN.fullmatch(title)]
         labels = [i for i, title in enumerate(titles) if _LABEL_COLUMN.fullmatch(title)]
         if len(names) != 1 or len(labels) != 1 or (names, labels, len(titles)) == ([0], [1], 2):
@@ -74,7 +76,7 @@ class Table(NamedTuple):
         cell = f'(?: *"(?:[^"]|"")*" *|[^"{mark}]*)'
         cells = [f"({cell})" if i in names + labels else cell for i in range(len(titles))]
         record = f"\\1{mark}\\2" if names < labels else f"\\2{mark}\\1"
-        return Table(f"^{f'[{mark}]'.join(cells)}[{SEPARATORS}]*$", record)
+        return Table(f"^{gap.join(cells)}[{SEPARATORS}]*$", record)
 
 
 def is_caption(line: str, neighbour: str) -> bool:

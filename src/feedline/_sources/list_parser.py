@@ -62,6 +62,7 @@ def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArra
                 wanted[top] = False
                 table = grammar.Table.from_header(rows[top].as_py())
         if table:
+            rows = pc.ascii_rtrim(rows, "\x1a")
             if (ragged := wanted & ~_matches(rows, table.row)).any():
                 problem = "does not have the header's columns.\nAdd what is missing, and quote cells with separators."
                 row = rows[ragged.argmax()].as_py()

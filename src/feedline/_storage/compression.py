@@ -28,6 +28,8 @@ def compression_of(file: DataFile) -> str | None:
     kind = match and match.lastgroup
     if kind == "lfs":
         raise DataError(f"{file}: a Git LFS pointer, not the data.\nRun `git lfs pull`.")
+    if kind == "zip" and file.path.lower().endswith((".xlsx", ".xlsm", ".ods")):
+        raise DataError(f"{file}: a spreadsheet's workbook, which is not read.\nSave the sheet as CSV.")
     if kind not in (None, "gzip", "zstd"):
         raise DataError(f"{file}: packed with {kind}, which is not read.\nUnpack it, or pack it with gzip or zstd.")
     if file.size < 4 and is_named_packed(file):

@@ -12,6 +12,13 @@ _BY_MARK = {
 }
 
 
+def require_encoding(name: str | None) -> None:
+    try:
+        b"\n".decode(name or "utf-8", "replace")
+    except (LookupError, UnicodeError):
+        raise ValueError(f'encoding must name a text encoding, such as "cp1252", not {name!r}.') from None
+
+
 def detect_encoding(head: bytes, declared: str | None = None) -> str:
     """The codec for a file that starts with `head`, which also drops its byte-order mark.
 
@@ -21,9 +28,10 @@ def detect_encoding(head: bytes, declared: str | None = None) -> str:
     for mark, encoding in _BY_MARK.items():
         if head.startswith(mark):
             return encoding
-    if declared:
-        return declared
     even, odd = head[0::2].count(0), head[1::2].count(0)
+    if declared:
+        name = codecs.lookup(declared).name  # With no mark, Python's decoders of these two need a byte order.
+        return f"{name}-{'be' if even > odd else 'le'}" if name in ("utf-16", "utf-32") else declared
     if max(even, odd) > len(head) / 4 > 4 * min(even, odd):
         return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8"

@@ -8,18 +8,20 @@ from itertools import islice
 from typing import Any, BinaryIO
 
 from feedline._errors import DataError
-from feedline._sources.formats.csv_layout import Layout, find_layout, fits, split_rows
+from feedline._sources.formats.csv_layout import Layout, find_layout, fits, is_header, split_rows
 from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
 from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
 from feedline._storage.data_file import DataFile
 
 _FOUND_AT_ONCE = 1 << 13
-_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "null"})
+_TRUTH = dict.fromkeys(("true", "t", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "f", "no", "0", "0.0"), False)
 _CONVERTERS: dict[type, Callable[[str], Any]] = {
     str: str,
-    int: lambda cell: int(cell.strip().removesuffix(".0")),  # pandas writes 7.0 in a column that has gaps.
+    # pandas writes 7.0 in a column that has gaps, but 7.000 may mean seven thousand.
+    int: lambda cell: int(cell.rpartition(".")[0] if cell.endswith((".0", ".00")) else cell),
     float: float,
-    bool: lambda cell: _TRUTH[cell.strip().lower()],
+    bool: _TRUTH.__getitem__,
 }
 
 
@@ -81,7 +83,9 @@ class Csv(TextFormat):
             next(lines)
         lines.take()
         reader, retried_to = split_rows(lines, layout.delimiter, self.quote), 0
-        blank, header = f" \t\r\n\x1a{layout.delimiter}".encode(), list(layout.names) if len(layout.names) > 1 else None
+        blank = f" \t\r\n\x1a{layout.delimiter}".encode()
+        # Files joined with `cat` repeat their header. That of a single column could as well be a record.
+        first_name = layout.names[0] if len(layout.names) > 1 else None
         while True:
             start, number, cells = lines.start, lines.number, None
             try:
@@ -93,7 +97,7 @@ class Csv(TextFormat):
                 if number >= retried_to:
                     retried_to = lines.give_back()
             is_blank = not lines.take().strip(blank)
-            if not is_blank and (cells is None or cells != header):  # Files joined with `cat` repeat their header.
+            if not is_blank and not (cells and cells[0].strip() == first_name and is_header(cells, layout.names)):
                 yield start, lines.start, number
 
 
@@ -150,12 +154,16 @@ def _layout(options: Csv, file: DataFile) -> Layout:
 
 
 def _convert(name: str, cell: str, kind: type) -> Any:
-    if kind is not str and not cell.strip():
+    if kind is str:
+        return cell
+    if (word := cell.strip().lower()) in _MISSING:
         return None
     try:
-        return _CONVERTERS[kind](cell)
+        if "_" not in word:  # Python would read the id 2024_01 as a number.
+            return _CONVERTERS[kind](word)
     except (ValueError, KeyError):
-        raise MalformedError(
-            f"{cell[:80]!r} in column {name!r} is not a valid {kind.__name__}.\n"
-            f"Mend the cell, leave the column out of types= and convert it with map(), {SKIP}"
-        ) from None
+        pass
+    raise MalformedError(
+        f"{cell[:80]!r} in column {name!r} is not a valid {kind.__name__}.\n"
+        f"Mend the cell, leave the column out of types= and convert it with map(), {SKIP}"
+    )

@@ -4,21 +4,22 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from feedline._errors import DataError, printable
 from feedline._sources.formats.format import MalformedError
 from feedline._sources.formats.text import MAX_RECORD_BYTES, decode
 from feedline._storage.data_file import DataFile
+from feedline._storage.text_file import USUAL_HEAD_BYTES
 
 _DELIMITERS = ",\t;|"
 _SAMPLED_ROWS = 100
 _TITLE_ROWS = 20
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
-_NUMBER = re.compile(r"[-+]?\d*[.,]?\d+(e[-+]?\d+)?", re.IGNORECASE)
+_TYPE_LINE = re.compile(r"#TYPE [^\s,;]+\r?\n")  # Windows PowerShell's.
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
 class Layout(NamedTuple):
@@ -37,7 +38,7 @@ class _Row(NamedTuple):
     @property
     def width(self) -> int:
         """Less the empty cells that spreadsheets add at the end."""
-        return max((place + 1 for place, cell in enumerate(self.cells) if cell.strip()), default=0)
+        return next((place for place in range(len(self.cells), 0, -1) if self.cells[place - 1].strip()), 0)
 
 
 class _Reading(NamedTuple):
@@ -47,6 +48,8 @@ class _Reading(NamedTuple):
     rows: list[_Row]
     header: int
     fitting: int
+    is_flawless: bool
+    """Whether the first row has several cells, and all the others fit it."""
 
 
 def split_rows(lines: Iterable[str], delimiter: str, quote: str | None) -> Any:
@@ -67,6 +70,10 @@ def fits(cells: list[str], width: int) -> bool:
     return len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip())
 
 
+def is_header(cells: list[str], names: tuple[str, ...]) -> bool:
+    return fits(cells, len(names)) and tuple(map(str.strip, cells[: len(names)])) == names
+
+
 def find_layout(
     file: DataFile,
     head: bytes,
@@ -76,14 +83,16 @@ def find_layout(
     skip_lines: int | None,
 ) -> Layout:
     lines = io.StringIO(head.decode(errors="surrogateescape"), newline="\n").readlines()
-    first = skip_lines or 0
+    if len(head) > USUAL_HEAD_BYTES // 2 and len(lines) > 2 and not head.endswith(b"\n"):
+        lines.pop()  # The head may end inside it.
+    first = max(skip_lines or 0, int(bool(lines and _TYPE_LINE.fullmatch(lines[0]))))
     if lines and (declared := _SEP_LINE.fullmatch(lines[0])):
         delimiter, first = delimiter or declared[1], max(first, 1)
     if first > len(lines):
         raise DataError(f"{file}: skip_lines={first} is past its end, or its first 64 kB.\nSkip fewer lines.")
     may_have_title = skip_lines is None and names is None
     readings = [
-        _try(list(islice(_rows(lines, first, candidate, quote), _SAMPLED_ROWS)), candidate, may_have_title, names)
+        _try(*_rows(lines, first, candidate, quote, _SAMPLED_ROWS), candidate, may_have_title, names)
         for candidate in delimiter or [_with_padding(lines, first, each, quote) for each in _DELIMITERS]
     ]
     best = _choose(file, readings)
@@ -91,7 +100,10 @@ def find_layout(
         return Layout(best.delimiter, names, first)
     if not best.rows:
         if "".join(lines[first:]).strip(f" \r\n\x1a{_DELIMITERS}"):
-            raise DataError(f"{file}: the header has a quote that is not closed.\nMend it, or pass quote=None.")
+            raise DataError(
+                f"{file}: the header has a quote that is not closed, or a quote or a carriage return where it cannot "
+                "stand.\nPass delimiter= if that is unusual, or quote=None, or save the file with LF or CRLF line ends."
+            )
         return Layout(best.delimiter, (), len(lines))
     header = best.rows[best.header]
     if may_have_title:
@@ -99,29 +111,34 @@ def find_layout(
     return Layout(best.delimiter, _names(file, header), header.end)
 
 
-def _rows(lines: list[str], first: int, delimiter: str, quote: str | None) -> Iterator[_Row]:
-    reader, line = split_rows(lines[first:], delimiter, quote), first
-    with suppress(csv.Error):  # A wrong delimiter, a bad record, or the end of the sample.
-        for cells in reader:
-            row = _Row(cells, line, first + reader.line_num)
-            line = row.end
+def _rows(lines: list[str], first: int, delimiter: str, quote: str | None, most: int) -> tuple[list[_Row], bool]:
+    """The first rows that have any text, and whether no malformed one cut them short."""
+    reader, line, rows = split_rows(lines[first:], delimiter, quote), first, list[_Row]()
+    try:
+        while len(rows) < most and (cells := next(reader, None)) is not None:
+            row = _Row(cells, line, line := first + reader.line_num)
             if row.width:
-                yield row
+                rows.append(row)
+    except csv.Error as error:  # A wrong delimiter, a bad record, or the end of the sample.
+        return rows, "end of data" in str(error)
+    return rows, True
 
 
 def _with_padding(lines: list[str], first: int, delimiter: str, quote: str | None) -> str:
     """Tells a table that was typed as `a, b, c` from its first row."""
-    top = next(_rows(lines, first, delimiter, quote), None)
-    rest = top.cells[1 : top.width] if top else []
+    rest = [cell for top in _rows(lines, first, delimiter, quote, 1)[0] for cell in top.cells[1 : top.width]]
     return delimiter + " " * (bool(rest) and all(cell.startswith(" ") for cell in rest))
 
 
-def _try(rows: list[_Row], delimiter: str, may_have_title: bool, names: tuple[str, ...] | None) -> _Reading:
+def _try(
+    rows: list[_Row], is_sound: bool, delimiter: str, may_have_title: bool, names: tuple[str, ...] | None
+) -> _Reading:
     """The header is the first row of several cells that half of the rows below it fit."""
 
     def reading(header: int) -> _Reading:
         width = len(names) if names else rows[header].width if rows else 0
-        return _Reading(delimiter, rows, header, sum(width > 1 and fits(row.cells, width) for row in rows[header:]))
+        fitting = sum(width > 1 and fits(row.cells, width) for row in rows[header:])
+        return _Reading(delimiter, rows, header, fitting, is_sound and 0 < fitting == len(rows))
 
     for found in map(reading, range(min(len(rows), _TITLE_ROWS) if may_have_title else 0)):
         if found.fitting > (len(rows) - found.header) / 2:
@@ -130,6 +147,8 @@ def _try(rows: list[_Row], delimiter: str, may_have_title: bool, names: tuple[st
 
 
 def _choose(file: DataFile, readings: list[_Reading]) -> _Reading:
+    # A wrong delimiter can find more rows than the right one, in the lines of a long quoted cell.
+    readings = [reading for reading in readings if reading.is_flawless] or readings
     most = max(reading.fitting for reading in readings)
     best = [reading for reading in readings if reading.fitting == most]
     if re.search(r"\.(tsv|tab)\b[^/]*$", file.path.lower()):
@@ -144,22 +163,31 @@ def _require_plain_header(file: DataFile, reading: _Reading) -> None:
     """Refuses to guess where a title could be the header of one column, or the header could be a record."""
     header, above = reading.rows[reading.header], reading.rows[: reading.header]
     cells = header.cells[: header.width]
-    numbers = [bool(_NUMBER.fullmatch(cell.strip())) for cell in cells if cell]
+    numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell.strip())]
     if above:
         is_set_apart = header.line > above[-1].end
-        is_title = all(row.width < header.width - 1 or (row.width == 1 and " " in row.cells[0]) for row in above)
+        is_title = all(
+            (row.width == 1 and " " in row.cells[0].strip()) or row.width + 1 < header.width <= len(row.cells)
+            for row in above
+        )
         is_prose = any(cell.startswith(" ") for cell in cells)
-        if any(numbers) or is_prose or not (is_set_apart or is_title):
+        if numbers or is_prose or not (is_set_apart or is_title):
             raise DataError(
                 f"{file}, line {header.line + 1}: has {header.width} cells and line {above[0].line + 1} has "
                 f"{above[0].width}, so either could be the header.\nPass skip_lines={header.line} if a title stands "
                 "above the header. If the first line is the header, quote the cells that hold the delimiter."
             )
-    elif all(numbers) and [cell for cell in cells if cell] != [str(number) for number in range(len(numbers))]:
+    elif numbers and not _could_be_names(numbers, cells):
         raise DataError(
-            f"{file}, line {header.line + 1}: holds only numbers, so the file seems to have no header.\n"
+            f"{file}, line {header.line + 1}: holds numbers as a record does, so the file seems to have no header.\n"
             f"Name the columns with names=[...], or pass skip_lines={header.line} if these are their names."
         )
+
+
+def _could_be_names(numbers: list[str], cells: list[str]) -> bool:
+    """Columns may be called 0, 1, 2, as pandas does, or by years. A single number beside text is rather a label."""
+    is_series = numbers == [str(number) for number in range(len(numbers))] or all(map(_YEAR.fullmatch, numbers))
+    return is_series and (len(numbers) > 1 or "".join(cells) == "0")
 
 
 def _names(file: DataFile, header: _Row) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges, read_together
 from feedline._storage.unpacked import Unpacked
 
-VERSION = 2  # Raise it when an index's layout changes, or what any format takes for a block or a record.
+VERSION = 3  # Raise it when an index's layout changes, or what any format takes for a block or a record.
 
 SPAN = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])
 Span = tuple[int, int, int]

@@ -55,6 +55,7 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
     """The items of an array if `opener` is "[", else the objects of a row of them."""
     structure, position, line, was_between = Structure(), text.start, 0, np.ones(1, np.bool_)
     starts = lines = np.empty(0, np.int64)  # They keep a record that has begun for the chunk in which it ends.
+    outer = np.empty(0, np.int64)  # The lines of the first three brackets that lie inside no other.
     for chunk in text.content.chunks(text.start):
         places, values, before, after = structure.follow(chunk)
         line_ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
@@ -63,6 +64,13 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
             number = line + line_ends.searchsorted(places[is_stray.argmax()]) + 1
             raise _unbalanced(f"{file}, line {number}", "text outside the brackets that hold the records")
         if opener == "[":
+            brackets = places[(before == 0) != (after == 0)][: 3 - len(outer)]
+            outer = np.concatenate([outer, line + line_ends.searchsorted(brackets)])
+            if len(outer) == 3 and outer[0] == outer[1] < outer[2]:
+                raise DataError(
+                    f"{file}, line {outer[2] + 1}: a second array follows one that fills a long line, so either the "
+                    "arrays or their items could be the records.\nWrite one object a line, or join the arrays."
+                )
             is_between = np.concatenate([was_between, (before == 0) | (after == 0) | (is_comma & (before == 1))])
             begun, ended = places[is_between[:-1] & ~is_between[1:]], places[~is_between[:-1] & is_between[1:]]
             was_between = is_between[-1:]

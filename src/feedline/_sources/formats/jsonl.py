@@ -15,7 +15,7 @@ from feedline._storage.data_file import DataFile
 MAX_DEPTH = 200
 
 _ARRAY_A_LINE = re.compile(rb"\[[^\n]*\][ \t\r]*\n\s*[^\s,\]]")
-_ONE_ARRAY_OF_VALUES = re.compile(rb"\[(?!\s*\{)[^\n]*\]\s*")
+_ONE_ARRAY_OF_VALUES = re.compile(rb"\[(?!\s*\{)[^\n]*(\]\s*)?")  # It may go on past the head.
 _INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
 
 
@@ -52,7 +52,7 @@ class Jsonl(Lines):
             return "{"
         if not head.startswith(b"[") or _ARRAY_A_LINE.match(head):
             return None
-        is_named_for_lines = re.search(r"\.(jsonl|ndjson)[^/]*$", file.path)
+        is_named_for_lines = re.search(r"\.(jsonl|ndjson)[^/]*$", file.path, re.IGNORECASE)
         return None if is_named_for_lines and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
 
 

@@ -1,11 +1,11 @@
 """What the formats of text share."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from feedline._sources.formats.format import Block, Format, MalformedError, Span, cut_out
 from feedline._storage.data_file import DataFile
+from feedline._storage.encoding import require_encoding
 from feedline._storage.text_file import USUAL_HEAD_BYTES, TextFile, text_file
 from feedline._storage.unpacked import Unpacked
 
@@ -17,10 +17,7 @@ class TextFormat(Format):
     encoding: str | None = None
 
     def __post_init__(self) -> None:
-        try:
-            b"\n".decode(codecs.lookup(self.encoding or "utf-8").name, "replace")
-        except LookupError:
-            raise ValueError(f'encoding must name a text encoding, such as "cp1252", not {self.encoding!r}.') from None
+        require_encoding(self.encoding)
 
     def obstacle(self, file: DataFile) -> str | None:
         return self._text(file).obstacle
