@@ -68,6 +68,15 @@ def test_a_wrong_column_or_a_cut_file_is_named(tmp_path, form):
             len(source(written(tmp_path, data[:size], f"cut-{size}")))
 
 
+@pytest.mark.parametrize("source", [fl.parquet, fl.arrow])
+def test_a_name_that_two_columns_have_is_refused_and_a_dot_is_no_path(tmp_path, source):
+    table = pa.table([[1], [2], [{"b": 3}], [4]], names=["x", "x", "a", "a.b"])
+    path = written(tmp_path, as_parquet(table) if source is fl.parquet else as_ipc(pa.ipc.new_file, data=table))
+    with pytest.raises(fl.DataError, match="several columns named 'x'"):
+        len(source(path))
+    assert list(source(path, columns=["a.b"])) == [{"a.b": 4}]
+
+
 def test_a_row_group_is_a_block_and_only_the_columns_asked_for_are_read(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     wide = pa.table({"id": range(40), "blob": [rng.bytes(100_000) for _ in range(40)]})

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 import feedline as fl
-from tests.sources.reading import assert_reads, written
+from tests.sources.reading import assert_reads, write_files, written
 
 pytestmark = pytest.mark.usefixtures("settled")
 
@@ -58,6 +58,30 @@ def test_keys_and_places_and_nothing_is_extracted(tmp_path):
 def test_joined_archives_are_whole_and_the_litter_of_macos_splits_no_record(tmp_path):
     data = archive(["d/._a.jpg", "d/a.jpg", "d/._a.cls", "d/a.cls"]) + archive([]) + archive(["b.jpg"])
     assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"], ["jpg"]]
+
+
+def test_the_litter_of_windows_is_no_record_and_splits_none(tmp_path):
+    data = archive(["d/a.jpg", "d/Thumbs.db", "d/a.jpg:Zone.Identifier", "d/a.cls", "d/desktop.ini"])
+    assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"]]
+
+
+def test_a_hard_link_is_a_bad_record_and_not_a_lost_field(tmp_path):
+    write_files(tmp_path, "a.jpg", "b.cls")
+    (tmp_path / "b.jpg").hardlink_to(tmp_path / "a.jpg")
+    with tarfile.open(tmp_path / "data", "w") as tar:
+        for name in ("a.jpg", "b.cls", "b.jpg"):
+            tar.add(tmp_path / name, name)
+    data = fl.tar(tmp_path / "data")
+    assert data[0] == {"__key__": "a", "jpg": b"a.jpg"}
+    with pytest.raises(fl.DataError, match=r"(?s)'b\.jpg' is a hard link.*--hard-dereference"):
+        data[1]
+
+
+def test_scattered_members_get_one_warning_and_keys_that_start_again_get_none(tmp_path, caplog):
+    assert len(fl.tar(written(tmp_path, archive(["a.jpg", "b.jpg"]) * 2, "joined"))) == 4
+    assert not caplog.text
+    assert len(fl.tar(written(tmp_path, archive(["a.jpg", "b.jpg", "a.cls", "b.cls"])))) == 4
+    assert caplog.text.count("--sort=name") == 1
 
 
 def test_an_archive_with_no_members_is_empty(tmp_path):

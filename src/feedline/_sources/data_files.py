@@ -10,13 +10,13 @@ from feedline._storage import compression
 from feedline._storage.paths import Pattern
 from feedline._storage.places import AnyWalk
 
-# What people, Spark and Hugging Face leave beside data.
+# What people, editors, Spark and Hugging Face leave beside data.
 _NOT_DATA = re.compile(
     r"""(?:^|/)(?:
         (?:readme|licen[sc]e|notice|copying|changelog|(?:md5|sha\d+)sums?)(?:\.md|\.txt|\.rst)?
       | _success | _(?:common_)?metadata | _(?:started|committed)_\d+ | (?:_temporary|_delta_log|_spark_metadata)/.*
       | (?:dataset_infos?|dataset_dict|state)\.json | cache-[0-9a-f]{16}[^/]*\.arrow
-      | [^/]*\.(?:crc|md5|sha\d+|lock|licen[sc]e)
+      | [^/]*\.(?:crc|md5|sha\d+|lock|licen[sc]e) | [^/]*~
     )$""",
     re.IGNORECASE | re.VERBOSE,
 )

@@ -121,7 +121,8 @@ def _with_empty_stars(globs: _Globs) -> _Globs:
 
 
 def is_junk(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _JUNK
+    """Office's lock files start with `~$`, and Windows marks downloads with a stream that Linux sees as a file."""
+    return name.startswith((".", "~$")) or name.lower() in _JUNK or name.endswith(":Zone.Identifier")
 
 
 def _is_special(entry: os.DirEntry[str]) -> bool:

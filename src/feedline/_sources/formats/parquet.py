@@ -73,7 +73,9 @@ class Parquet(TableFormat):
         reader = pq.ParquetFile(_open(file), metadata=footer, buffer_size=CHUNK_BYTES, pre_buffer=False)
         for number, group in enumerate(_groups(block), block.start):
             size = min(max(_BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1), 1), _BATCH_ROWS)
-            yield from reader.iter_batches(size, [number], self.columns and list(self.columns), use_threads=False)
+            for batch in reader.iter_batches(size, [number], self.columns and list(self.columns), use_threads=False):
+                # For the name `a.b`, PyArrow gives the field `b` of a column `a` too.
+                yield batch.select(self.columns) if self.columns else batch
 
 
 def _groups(block: Block) -> list[Any]:

@@ -4,6 +4,7 @@ import io
 import os
 from abc import abstractmethod
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -80,6 +81,8 @@ class TableFormat(Format):
     def _require_columns(self, file: DataFile, names: list[str]) -> None:
         if missing := [name for name in self.columns or () if name not in names]:
             raise DataError(f"{file}: has no column {missing[0]!r}.\nKeep columns= to those that it has: {names}.")
+        if twice := [name for name, count in Counter(names).items() if count > 1 and name in (self.columns or names)]:
+            raise DataError(f"{file}: has several columns named {twice[0]!r}.\nRename them, or pass columns= others.")
 
     @contextmanager
     def _parsing(self, file: DataFile, is_open: bool = False) -> Iterator[None]:

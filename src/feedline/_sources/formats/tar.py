@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import IO, Any, Self, cast
 
-from feedline._errors import DataError
+from feedline._errors import DataError, printable
+from feedline._log import report
 from feedline._sources.formats.format import SKIP, Block, Format, Found, MalformedError, Span, cut_out
 from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges
 from feedline._storage.unpacked import Unpacked
+from feedline._storage.walk import is_junk
 
 MAX_RECORD_BYTES = 1 << 30
 
 _MAX_HEADER_BYTES = 1 << 20
 _FOUND_AT_ONCE = 1 << 10
+_WATCHED_KEYS = 1 << 10
 _METADATA = re.compile(r"__[^/]*__($|/)")
 
 
@@ -49,6 +52,8 @@ class Tar(Format):
                     raise MalformedError(f"{member.name!r} is in the record twice.\nRename one of them, {SKIP}")
                 if member.issparse():
                     raise MalformedError(f"{member.name!r} is a sparse file.\nPack it without --sparse, {SKIP}")
+                if member.islnk():
+                    raise MalformedError(f"{member.name!r} is a hard link.\nPack it with --hard-dereference, {SKIP}")
                 record[extension] = data[member.offset_data : member.offset_data + member.size]
             yield record
 
@@ -70,25 +75,46 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, s
         archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the archive.
         folder, slash, name = member.name.rpartition("/")
         stem, dot, extension = name.partition(".")
-        if member.isreg() and stem and dot and not _METADATA.match(member.name):
+        if (member.isreg() or member.islnk()) and dot and not is_junk(name) and not _METADATA.match(member.name):
             yield member, folder + slash + stem, extension.lower()
 
 
 def _spans(file: DataFile) -> Iterator[tuple[int, int]]:
     if not file.size:
         raise DataError(f"{file}: the file is empty.\nCopy or download it again, or leave it out.")
-    stream = _Headers(_content(file))
+    stream, watch = _Headers(_content(file)), _OrderWatch(file)
     try:
         # It reads on past an end mark, so that archives joined with `cat` are whole and gzip's checksum is reached.
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), tarinfo=_Strict, ignore_zeros=True, encoding="utf-8")
-        for _, members in groupby(_members(archive), key=lambda found: found[1]):
-            extents = [(member.offset, archive.offset) for member, _, _ in members]
-            yield extents[0][0], extents[-1][1]
+        for key, members in groupby(_members(archive), key=lambda found: found[1]):
+            starts, stops, fields = zip(*((m.offset, archive.offset, field) for m, _, field in members), strict=True)
+            watch.see(key, fields)
+            yield starts[0], stops[-1]
     except DataError:
         raise
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
         problem = "not a tar file" if stream.tell() <= tarfile.BLOCKSIZE else "the tar file is damaged or cut short"
         raise DataError(f"{file}: {problem} ({error}).\nCopy or download it again, or leave it out.") from None
+
+
+class _OrderWatch:
+    """Warns once if one of the first keys comes again with other fields: a plain `tar cf` scatters a record's files."""
+
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._fields: dict[str, set[str]] = {}
+        self._has_warned = False
+
+    def see(self, key: str, fields: Sequence[str]) -> None:
+        if key not in self._fields:
+            if len(self._fields) < _WATCHED_KEYS:
+                self._fields[key] = set(fields)
+        elif not self._has_warned and self._fields[key].isdisjoint(fields):
+            self._has_warned = True
+            report(
+                f"{self._file}: the members of {printable(key[:200])} are not neighbours, so they make separate "
+                "records. To keep each record's files together, pack them with tar --sort=name."
+            )
 
 
 class _Headers:
