@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import os
 import pickle
 import shutil
@@ -15,6 +16,7 @@ import zstandard
 import feedline as fl
 from feedline._sources.formats.lines import Lines
 from feedline._storage import compression, shelf, unpacked
+from feedline._storage.array_file import ArrayFile, ArrayWriter
 from tests.contract.file_pipelines import as_arrow, as_lines, as_parquet
 from tests.sources.reading import records, write_files, written
 
@@ -69,6 +71,26 @@ def test_a_copy_maps_the_index_and_a_damaged_one_is_built_again(tmp_path, cache,
         assert numbers(pickle.loads(pickled), [4999]) == [4999]
     os.truncate(next(cache.glob("indexes/*.arrays")), 100)
     assert numbers(pickle.loads(pickled), [4999]) == [4999]
+
+
+@pytest.mark.parametrize(
+    "index", [b'{"arrays": []}', b"[" * 10**5, b'{"arrays": {"a": {"count": 99999999999999999999}}}'], ids=len
+)
+def test_an_array_file_with_a_damaged_index_passes_for_missing(tmp_path, index):
+    with ArrayWriter(path := tmp_path / "a") as writer:
+        writer.publish({})
+    magic = path.read_bytes().partition(b"}}")[2][8:]
+    path.write_bytes(index + len(index).to_bytes(8, "little") + magic)
+    assert ArrayFile.open(path) is None
+
+
+def test_a_published_index_may_be_laid_out_anew_but_not_lose_records(tmp_path):
+    fl.write_index(fl.lines(path := written(tmp_path, "a\nb\n")), tmp_path / "index")
+    index = json.loads((tmp_path / "index").read_text())
+    assert len(fl.lines(path, index=written(tmp_path, json.dumps(index, indent=2).encode("utf-8-sig"), "neat"))) == 2
+    index["files"][0]["blocks"][0][2] = 0
+    with pytest.raises(fl.DataError, match="not an index, or a damaged one"):
+        len(fl.lines(path, index=written(tmp_path, json.dumps(index), "damaged")))
 
 
 def test_the_fingerprint_ignores_mounts_and_times_and_the_stamp_does_not(tmp_path):
@@ -173,7 +195,7 @@ def test_another_kind_of_file_is_named(tmp_path, data, message):
 
 def test_a_folder_leaves_out_what_is_not_data_and_a_name_never_does(tmp_path, caplog):
     notes = ["_SUCCESS", "README.md", "LICENSE", "dataset_info.json", "a.txt.crc", "_temporary/0/c.txt"]
-    write_files(tmp_path, "a.txt", "_b.en", *notes)
+    write_files(tmp_path, "a.txt", "_b.en", *notes, "a.txt~", "~$a.txt", "a.txt:Zone.Identifier")
     for paths in (tmp_path, tmp_path / "*"):
         assert [record["text"] for record in fl.lines(paths)] == ["_b.en", "a.txt"]
     assert len(fl.lines([tmp_path / "*.md", tmp_path / "LICENSE"])) == 2

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import DataError, printable
-from feedline._sources.file_set import FileSet
+from feedline._sources.file_set import FileSet, digest
 from feedline._sources.formats.format import VERSION
 from feedline._sources.index import BLOCK, Index, count_blocks
 from feedline._storage.atomic import atomic_write
@@ -45,7 +45,7 @@ def write(data: FileSet, path: PathLike, executor: Executor | None, options: Opt
         for name, file, own in zip(data.names(), data.files, blocks, strict=True)
     ]
     index = {"kind": _KIND, "version": [_FORM, VERSION], "format": data.format.layout, "files": files}
-    text = json.dumps(index, separators=(",", ":")).encode()
+    text = json.dumps(index | {"check": _checksum(files)}, separators=(",", ":")).encode()
     if stores:
         store, key = stores.find(stores.urls[0])
         store.put(key, text)
@@ -60,7 +60,7 @@ def read(data: FileSet, published: DataFile) -> Index:
 
     def load() -> Iterator[Addition]:
         try:
-            blocks = _checked(data, published, json.loads(b"".join(published.chunks())))
+            blocks = _checked(data, published, _parsed(published))
         except DataError:
             raise
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
@@ -70,13 +70,28 @@ def read(data: FileSet, published: DataFile) -> Index:
     return Index(data, published.identity, lambda: [load])
 
 
+def _parsed(published: DataFile) -> Any:
+    chunks = published.chunks()
+    if _KIND.encode() not in (head := next(chunks, b"")):  # It may be the data itself, and larger than memory.
+        raise ValueError
+    return json.loads(b"".join([head, *chunks]))
+
+
+def _checksum(files: Any) -> str:
+    """A block that is lost, or said to be empty, would never be read, and so nothing else would find it out."""
+    return digest([[file[key] for key in ("name", "size", "version", "blocks")] for file in files], size=8)
+
+
 def _checked(data: FileSet, published: DataFile, index: Any) -> Any:
     if index["kind"] != _KIND:
         raise ValueError
     if index["version"] != [_FORM, VERSION]:
         raise DataError(f"{published}: written by a release of feedline that indexes files otherwise.\n{_AGAIN}")
     if index["format"] != data.format.layout:
-        raise DataError(f"{published}: made for {printable(index['format'])}, not {data.format.layout}.\n{_AGAIN}")
+        theirs = printable(str(index["format"]))
+        raise DataError(f"{published}: made for {theirs}, not {data.format.layout}.\n{_AGAIN}")
+    if index["check"] != _checksum(index["files"]):
+        raise ValueError
     known, blocks = {entry["name"]: entry for entry in index["files"]}, []
     for number, (name, file) in enumerate(zip(data.names(), data.files, strict=True)):
         if (entry := known.pop(name, None)) is None:
@@ -87,10 +102,7 @@ def _checked(data: FileSet, published: DataFile, index: Any) -> Any:
         blocks += [(number, *block) for block in entry["blocks"]]
     if known:
         raise _outdated(published, next(iter(known)), "is gone")
-    table = np.array(blocks, BLOCK)
-    if (table["records"] < 0).any():
-        raise ValueError
-    return table
+    return np.array(blocks, BLOCK)
 
 
 def _outdated(published: DataFile, name: str, change: str) -> DataError:

@@ -43,7 +43,7 @@ class ArrayFile:
             index = json.loads(data[end - int.from_bytes(data[end : end + 8], "little") : end])
             arrays = {name: np.frombuffer(data, **place) for name, place in index["arrays"].items()}
             return cls(arrays, index["metadata"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             return None
 
 
