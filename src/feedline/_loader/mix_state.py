@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from feedline._errors import StateError, printable
+from feedline._errors import StateError
+from feedline._loader.state import shortened
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.mixing import Mix, Phase
 from feedline._pipeline.stream import Stream
@@ -13,6 +14,8 @@ from feedline._plan.mixing import counts
 from feedline._plan.order import AsStored
 from feedline._plan.schedule import Position
 
+_LARGEST = 1 << 62
+_HEAVIEST = 1 << 31  # Of all weights together. Dealing multiplies two of them in 64 bits.
 _DAMAGED = "This state holds no mix, or a damaged one.\nUse another checkpoint, or start again without one."
 _ALLOW = "Restore it to resume, or pass may_change=True to mix() to go on from here with the new one."
 
@@ -34,14 +37,16 @@ def resumed(data: Dataset, saved: Any, position: Position) -> Dataset:
     phase = Phase(start, {name: given for name, (_, _, given) in was.items() if given})
     if change := _change(was, now):
         if not mix.may_change:
-            raise StateError(f"This state was saved with another mix: {printable(change)}.\n{_ALLOW}")
+            raise StateError(f"This state was saved with another mix: {change}.\n{_ALLOW}")
         if position.micro or (position.offset and not isinstance(data._order, AsStored)):
             raise StateError(
-                f"The mix has changed ({printable(change)}), and this state lies inside a step, or inside an epoch "
+                f"The mix has changed ({change}), and this state lies inside a step, or inside an epoch "
                 "that is shuffled, sliced or repeated after mix().\nUse a state from the end of one."
             )
         # Everything before this place in the mix's sequence was delivered under the old weights.
         here = position.lap * (mix.size or 0) * (data._order.passes or 1) + position.offset
+        if here >= _LARGEST:
+            raise StateError(_DAMAGED)
         phase = phase if here >= start else Phase()
         names = sorted(was)
         since = dict(zip(names, counts(here - phase.start, [was[name][0] for name in names], mix.lanes), strict=True))
@@ -53,7 +58,7 @@ def resumed(data: Dataset, saved: Any, position: Position) -> Dataset:
 def _change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     before, after = ({name: facts[:2] for name, facts in side.items() if facts[1]} for side in (was, now))
     if before.keys() != after.keys():
-        return f"its sources were {sorted(before)}, and are {sorted(after)}"
+        return f"its sources were {shortened(str(sorted(before)))}, and are {sorted(after)}"
     for name in before:
         if before[name][1] != after[name][1]:
             return f"the files, seed or order of {name!r} differ"
@@ -68,13 +73,14 @@ def _change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
 
 def _checked(saved: Any) -> tuple[int, dict[str, Any]]:
     def is_count(value: Any) -> bool:
-        return type(value) is int and 0 <= value < 1 << 62
+        return type(value) is int and 0 <= value < _LARGEST
 
     match saved:
         case {"start": start, "sources": Mapping() as sources} if is_count(start):
             rows = [row for name, row in sources.items() if isinstance(name, str) and isinstance(row, list | tuple)]
             sound = [row for row in rows if len(row) == 3 and isinstance(row[1], str) and all(map(is_count, row[::2]))]
-            if len(sound) == len(sources) and any(row[0] for row in sound):
+            weights = [weight for weight, fingerprint, _ in sound if fingerprint]
+            if len(sound) == len(sources) and 0 < sum(weights) == sum(row[0] for row in sound) <= _HEAVIEST:
                 return start, dict(sources)
     raise StateError(_DAMAGED)
 
@@ -97,4 +103,4 @@ def require_same_or_free(data: Stream, saved: Any) -> None:
             else None
         )
         if change := _change(_checked({"start": 0, "sources": rows})[1], mix.describe()):
-            raise StateError(f"This state was saved with another mix: {printable(change)}.\n{_ALLOW}")
+            raise StateError(f"This state was saved with another mix: {change}.\n{_ALLOW}")

@@ -1,6 +1,7 @@
 """The saved state: a position, and enough about the data to refuse a resume that would be wrong."""
 
 import json
+import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ from feedline._plan.keys import ORDER_VERSION, derive
 from feedline._plan.schedule import Position, Schedule
 
 STATE_VERSION = 1
+
+MAX_DEPTH = 200
+MAX_VALUES = 10**7
 
 _LARGEST = 1 << 62
 _OR_START_AGAIN = "or leave the state out to start again."
@@ -55,6 +59,7 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
     """The progress in `state`, if it is well formed and was saved over the same `data`."""
     if not isinstance(state, Mapping) or "version" not in state or "order_version" not in state:
         raise StateError("This is not a feedline state.\nPass what Loader.state_dict() returned.")
+    _require_bounded(state)
     for key, known in (("version", STATE_VERSION), ("order_version", ORDER_VERSION)):
         if state[key] != known:
             raise StateError(
@@ -91,6 +96,8 @@ def resume_position(progress: Progress, schedule: Schedule) -> Position:
     left = schedule.steps.count(position.offset)
     if left is not None and left < 0:
         raise StateError(f"This state's offset, {position.offset}, lies past the data.\nUse another checkpoint.")
+    if left is None and position.lap > schedule.at(position.epoch + 1).lap:
+        raise StateError(f"This state's lap, {position.lap}, lies past its epoch.\nUse another checkpoint.")
     if obstacle := schedule.steps.obstacle(position.lap, position.offset):
         raise StateError(
             f"This state cannot go on under this split: {obstacle} Fewer shards can also finish the epoch."
@@ -115,6 +122,22 @@ def difference(key: str, saved: Any, found: Any) -> str:
     elif key == "steps":
         was, now = f"steps={was}", f"steps={now}"
     return f"with {was}, and this loader has {now}.\nUse {was} to resume"
+
+
+def _require_bounded(state: Mapping[str, Any]) -> None:
+    """Goes level by level, and counts the values of each before it visits them."""
+    level: list[Any] = [state]
+    count = 0
+    for _ in range(MAX_DEPTH):
+        if (count := count + sum(map(len, level))) > MAX_VALUES:
+            break
+        values = (value for holder in level for value in (holder.values() if isinstance(holder, Mapping) else holder))
+        if not (level := [value for value in values if isinstance(value, (dict, list, tuple))]):
+            return
+    raise StateError(
+        f"This state is past the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels of nesting.\n"
+        f"Use another checkpoint, {_OR_START_AGAIN}"
+    )
 
 
 def _saved_lanes(lanes: Mapping[int, Any]) -> dict[str, Any]:
@@ -147,7 +170,16 @@ def _is_count(value: Any) -> bool:
 
 
 def _show(value: Any) -> str:
-    return printable(_short(str(value)))
+    try:
+        return shortened(value if isinstance(value, str) else reprlib.repr(value))
+    except ValueError:
+        return "a number of thousands of digits"
+
+
+def shortened(text: str) -> str:
+    """A part of a state, for a message."""
+    shown = printable(text[:201])
+    return shown if len(shown) <= 200 else f"{shown[:200]}..."
 
 
 def _short(text: str) -> str:
