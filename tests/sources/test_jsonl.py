@@ -120,6 +120,11 @@ def test_an_array_that_does_not_close_is_an_error(tmp_path, data, message):
         len(fl.jsonl(written(tmp_path, data)))
 
 
+def test_a_stray_backslash_at_a_chunks_edge_hides_no_bracket(tmp_path, monkeypatch):
+    monkeypatch.setattr(ranges, "CHUNK_BYTES", 1)
+    assert len(fl.jsonl(written(tmp_path, "[\n1,\n2\\]"))) == 2
+
+
 def test_lines_keeps_blank_lines_and_splits_at_line_ends_only(tmp_path):
     path = written(tmp_path, "\ufeffa \r\n\r\n b\u2028c\rd\x0c\nlast")
     assert [row["text"] for row in fl.lines(path)] == ["a ", "", " b\u2028c\rd\x0c", "last"]

@@ -14,14 +14,14 @@ from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
 from feedline._storage.data_file import DataFile
 
 _FOUND_AT_ONCE = 1 << 13
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "null"})
+_MISSING = frozenset({"na", "n/a", "#n/a", "null"})
 _TRUTH = dict.fromkeys(("true", "t", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "f", "no", "0", "0.0"), False)
 _CONVERTERS: dict[type, Callable[[str], Any]] = {
     str: str,
     # pandas writes 7.0 in a column that has gaps, but 7.000 may mean seven thousand.
-    int: lambda cell: int(cell.rpartition(".")[0] if cell.endswith((".0", ".00")) else cell),
+    int: lambda cell: int(cell.rpartition(".")[0] if "." in cell and cell.endswith((".0", ".00")) else cell),
     float: float,
-    bool: _TRUTH.__getitem__,
+    bool: lambda cell: _TRUTH[cell.lower()],
 }
 
 
@@ -156,13 +156,14 @@ def _layout(options: Csv, file: DataFile) -> Layout:
 def _convert(name: str, cell: str, kind: type) -> Any:
     if kind is str:
         return cell
-    if (word := cell.strip().lower()) in _MISSING:
+    if not (word := cell.strip()):
         return None
     try:
         if "_" not in word:  # Python would read the id 2024_01 as a number.
             return _CONVERTERS[kind](word)
     except (ValueError, KeyError):
-        pass
+        if word.lower() in _MISSING:
+            return None
     raise MalformedError(
         f"{cell[:80]!r} in column {name!r} is not a valid {kind.__name__}.\n"
         f"Mend the cell, leave the column out of types= and convert it with map(), {SKIP}"

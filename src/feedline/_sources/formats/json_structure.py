@@ -40,7 +40,9 @@ class Structure:
         return max(int(structure.follow(chunk).after.max(initial=0)) for chunk in chunks)
 
     def follow(self, chunk: bytes) -> Marks:
-        plain = (b"_" + chunk[1:] if self._is_escaped else chunk).replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        if self._is_escaped and chunk.startswith((b"\\", b'"')):
+            chunk = b"_" + chunk[1:]
+        plain = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         data = np.frombuffer(plain, np.uint8)
         is_quoted = np.logical_xor.accumulate(data == ord('"')) ^ self._is_quoted
         places = np.flatnonzero((data > ord(" ")) & (~is_quoted | (data == ord('"'))))

@@ -3,7 +3,7 @@
 import io
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import IO, Any, Self, cast
@@ -87,9 +87,9 @@ def _spans(file: DataFile) -> Iterator[tuple[int, int]]:
         # It reads on past an end mark, so that archives joined with `cat` are whole and gzip's checksum is reached.
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), tarinfo=_Strict, ignore_zeros=True, encoding="utf-8")
         for key, members in groupby(_members(archive), key=lambda found: found[1]):
-            starts, stops, fields = zip(*((m.offset, archive.offset, field) for m, _, field in members), strict=True)
-            watch.see(key, fields)
-            yield starts[0], stops[-1]
+            extents = [(member.offset, archive.offset, field) for member, _, field in members]
+            watch.see(key, (field for _, _, field in extents))
+            yield extents[0][0], extents[-1][1]
     except DataError:
         raise
     except (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError) as error:
@@ -105,7 +105,7 @@ class _OrderWatch:
         self._fields: dict[str, set[str]] = {}
         self._has_warned = False
 
-    def see(self, key: str, fields: Sequence[str]) -> None:
+    def see(self, key: str, fields: Iterable[str]) -> None:
         if key not in self._fields:
             if len(self._fields) < _WATCHED_KEYS:
                 self._fields[key] = set(fields)
