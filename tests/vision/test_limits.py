@@ -127,6 +127,8 @@ CASES = {
 def verdicts(request, tmp_path_factory):
     if sys.platform != "linux" or (request.param == "native" and backend() == "pillow"):
         pytest.skip("needs Linux's limits on a process, and this back end")
+    if "SANITISED_MODULES" in os.environ:
+        pytest.skip("a sanitizer needs more memory than the cap allows")
     folder = tmp_path_factory.mktemp("bombs")
     for name, (data, expected) in CASES.items():
         (folder / name).write_bytes(data)
