@@ -30,7 +30,7 @@ def seeds():
         for each in names
         for format in formats
     ]
-    return archives + [bytes([kind, n, 0, 10 * n, 1]) + b"1" for kind in (_ARRAYS, _INDEX) for n in range(12)]
+    return archives + [bytes([kind, n, 0, 3 * n, 1]) + b"0" for kind in (_ARRAYS, _INDEX) for n in range(24)]
 
 
 def check(data, folder):

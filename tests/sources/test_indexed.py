@@ -74,7 +74,14 @@ def test_a_copy_maps_the_index_and_a_damaged_one_is_built_again(tmp_path, cache,
 
 
 @pytest.mark.parametrize(
-    "index", [b'{"arrays": []}', b"[" * 10**5, b'{"arrays": {"a": {"count": 99999999999999999999}}}'], ids=len
+    "index",
+    [
+        b'{"arrays": []}',
+        b"[" * 10**5,
+        b'{"arrays": {"a": {"count": 99999999999999999999}}}',
+        b'{"arrays": {"a": {"dtype": "<08"}}}',
+    ],
+    ids=len,
 )
 def test_an_array_file_with_a_damaged_index_passes_for_missing(tmp_path, index):
     with ArrayWriter(path := tmp_path / "a") as writer:

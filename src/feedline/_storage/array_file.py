@@ -22,6 +22,7 @@ Metadata = dict[str, Any]
 
 _MAGIC = b"feedline arrays 1\n"
 _ALIGNMENT = 64
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError, SyntaxError)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class ArrayFile:
             index = json.loads(data[end - int.from_bytes(data[end : end + 8], "little") : end])
             arrays = {name: np.frombuffer(data, **place) for name, place in index["arrays"].items()}
             return cls(arrays, index["metadata"])
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
+        except (FileNotFoundError, *_MALFORMED):
             return None
 
 
