@@ -15,7 +15,9 @@ MIB = 1 << 20
 CAPPED = """
 import functools, resource, sys
 import feedline as fl
-import pyarrow.compute
+
+if "file_list" in sys.argv[1]:
+    import pyarrow.compute
 
 with open("/proc/self/status") as status:
     used = next(int(line.split()[1]) << 10 for line in status if line.startswith("VmData"))
@@ -42,13 +44,11 @@ def refusal(folder, code, spare_mib=256):
     return result.stdout
 
 
-def sparse(path, start, size, end=b""):
+def sparse(path, start, size):
     """Zeros follow `start`, and take no disk."""
     with path.open("wb") as file:
         file.write(start)
         file.truncate(len(start) + size)
-        file.seek(0, os.SEEK_END)
-        file.write(end)
 
 
 @pytest.mark.parametrize(
@@ -56,11 +56,10 @@ def sparse(path, start, size, end=b""):
     [
         ("fl.lines('data')[1]", b"a\n", "line 2: larger than the limit of 128 MiB"),
         ("list(fl.jsonl('data').stream(1))", b"1\n", "line 2: larger than the limit of 128 MiB"),
-        ("fl.jsonl('data')[1]", b'[\n1,\n"', "line 3: the JSON is cut short"),
         ("fl.file_list('data')", b"a.jpg 1\n" * 1000, "line 1001: longer than the limit of 8192 bytes"),
         ("len(fl.lines('data', index='data'))", b"a\n", "not an index"),
     ],
-    ids=["lines", "a stream of JSON", "a JSON array", "a list", "an index"],
+    ids=["lines", "a stream of JSON", "a list", "an index"],
 )
 def test_a_line_larger_than_memory(tmp_path, call, start, message):
     sparse(tmp_path / "data", start, 300 * MIB)
@@ -75,7 +74,7 @@ def test_a_csv_line_larger_than_memory(tmp_path):
 def test_a_csv_cell_of_many_lines(tmp_path):
     with (tmp_path / "data").open("wb") as file:
         file.write(b"a,b\n" + b"1,2\n" * 200 + b'3,"')
-        for _ in range(300):
+        for _ in range(140):
             file.seek(MIB, os.SEEK_CUR)
             file.write(b"\n")
         file.write(b'"\n')

@@ -34,10 +34,10 @@ class Structure:
         self._is_escaped = False
 
     @classmethod
-    def depth_of(cls, text: bytes) -> int:
+    def is_deeper(cls, text: bytes, limit: int) -> bool:
         structure = cls()
         chunks = (text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
-        return max(int(structure.follow(chunk).after.max(initial=0)) for chunk in chunks)
+        return any(structure.follow(chunk).after.max(initial=0) > limit for chunk in chunks)
 
     def follow(self, chunk: bytes) -> Marks:
         if self._is_escaped and chunk.startswith((b"\\", b'"')):

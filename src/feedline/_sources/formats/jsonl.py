@@ -70,5 +70,5 @@ def _parse(record: bytes) -> Any:
 
 def _refuse_depth(record: bytes) -> None:
     """The parsers' own limits depend on the caller's stack, so ranks could disagree on which records are bad."""
-    if Structure.depth_of(record) > MAX_DEPTH:
+    if Structure.is_deeper(record, MAX_DEPTH):
         raise MalformedError(f"nested deeper than the limit of {MAX_DEPTH} levels.\nFlatten it, {SKIP}")
