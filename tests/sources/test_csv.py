@@ -61,6 +61,7 @@ def test_awkward_cells_survive_the_csv_modules_writer(tmp_path, delimiter):
     ("data", "message", "options", "first"),
     [
         ("a,b\nx,é\n".encode("cp1252"), 'line 2: .*encoding="cp1252"', {"encoding": "cp1252"}, {"a": "x", "b": "é"}),
+        (b"sep=\xa7\na\xa7b\n1\xa72\n", "line 1: .*encoding=", {"encoding": "cp1252"}, {"a": "1", "b": "2"}),
         ("a,b;c\n1,2;3\n", "both ',' and ';'.*delimiter=", {"delimiter": ";"}, {"a,b": "1,2", "c": "3"}),
         ("Notes\na,b\nx,y\n", "line 2: .*skip_lines=1", {"skip_lines": 1}, {"a": "x", "b": "y"}),
         ("1,2.5\n3,4\n", "line 1: .*no header.*names=", {"names": ["a", "b"]}, {"a": "1", "b": "2.5"}),
@@ -100,6 +101,10 @@ def test_a_row_that_the_sample_cuts_short_does_not_choose_the_delimiter(tmp_path
 def test_a_long_run_of_digits_in_the_header_is_no_hang(tmp_path):
     name = "1" * 500_000 + "x"
     assert list(fl.csv(written(tmp_path, f"{name},b\n1,2\n"))) == [{name: "1", "b": "2"}]
+
+
+def test_the_quote_is_never_tried_as_the_delimiter(tmp_path):
+    assert list(fl.csv(written(tmp_path, "|a|;|b|\n|x;y|;|z|\n"), quote="|")) == [{"a": "x;y", "b": "z"}]
 
 
 def test_spaces_after_the_delimiter_are_padding_only_if_the_header_has_them(tmp_path):

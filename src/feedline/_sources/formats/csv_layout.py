@@ -16,7 +16,7 @@ from feedline._storage.text_file import USUAL_HEAD_BYTES
 _DELIMITERS = ",\t;|"
 _SAMPLED_ROWS = 100
 _TITLE_ROWS = 20
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\r?\n', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([^\r\n\udc80-\udcff])"?[,;\t]*\r?\n', re.IGNORECASE)
 _TYPE_LINE = re.compile(r"#TYPE [^\s,;]+\r?\n")  # Windows PowerShell's.
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d+)?|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -86,14 +86,15 @@ def find_layout(
     if len(head) > USUAL_HEAD_BYTES // 2 and len(lines) > 2 and not head.endswith(b"\n"):
         lines.pop()  # The head may end inside it.
     first = max(skip_lines or 0, int(bool(lines and _TYPE_LINE.fullmatch(lines[0]))))
-    if lines and (declared := _SEP_LINE.fullmatch(lines[0])):
+    if lines and (declared := _SEP_LINE.fullmatch(lines[0])) and declared[1] != quote:
         delimiter, first = delimiter or declared[1], max(first, 1)
     if first > len(lines):
         raise DataError(f"{file}: skip_lines={first} is past its end, or its first 64 kB.\nSkip fewer lines.")
     may_have_title = skip_lines is None and names is None
     readings = [
         _try(*_rows(lines, first, candidate, quote, _SAMPLED_ROWS), candidate, may_have_title, names)
-        for candidate in delimiter or [_with_padding(lines, first, each, quote) for each in _DELIMITERS]
+        for candidate in delimiter
+        or [_with_padding(lines, first, each, quote) for each in _DELIMITERS if each != quote]
     ]
     best = _choose(file, readings)
     if names is not None:
