@@ -66,7 +66,8 @@ def outcomes(format, path, content, step):
     with ExitStack() as stack:
         for module, name in [(ranges, "CHUNK_BYTES"), (lines, "CHUNK_BYTES"), (lines, "_OVERRUN")]:
             stack.enter_context(patch.object(module, name, max(step, len(content) // 8, 1)))
-        stack.enter_context(patch.object(lines, "BLOCK_BYTES", max(2 * step, len(content) // 4, 1)))
+        # The first block must reach past a byte-order mark.
+        stack.enter_context(patch.object(lines, "BLOCK_BYTES", max(2 * step, len(content) // 4, 4)))
         assert same(_scanned(format, path), found), "the edges of chunks change the records"
     if zlib.crc32(content) % _SLOW_SHARE == 0 and len(found or ()) < 100:
         assert same(indexed(fl.Dataset(IndexedSource(format, path))), found), "the index gives other records"
