@@ -78,6 +78,8 @@ STREAMS = {
     "dealt": lambda folder: fl.stream(documents, LANES).filter(is_kept).shuffle(2, 40).select("id", "draw").batch(24),
     "by lane": lambda folder: fl.stream(by_lane, 7).random_map(add_noise).batch(16, last="pad"),
     "resumable": lambda folder: fl.stream(Resumable(300), LANES).batch(24, last="drop"),
+    "tokens of a mix": lambda folder: mixed(folder).batch_by_tokens(12, per_step=24, collate=list),
+    "repeated into a buffer": lambda folder: tokenised(folder).select("id").repeat(3).shuffle(2, buffer=200).batch(24),
     "mix": lambda folder: mixed(folder).pack(8).batch(24),
 }
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 import weakref
 from collections import Counter
@@ -87,6 +88,52 @@ def test_token_batches_hold_every_record_within_the_budget(tmp_path):
     with pytest.raises(fl.DataError, match=r"\.jsonl, line \d+: 12 tokens"):
         list(tokenised(tmp_path).batch_by_tokens(11))
     assert sum(b["attention_mask"].sum() for b in tokenised(tmp_path).batch_by_tokens(1, too_long="truncate")) == 300
+
+
+def short_documents(folder, count=2400):
+    for file in range(LANES):
+        records = ({"id": n, "input_ids": [n] * (2 + n * n % 9)} for n in range(file, count, LANES))
+        (folder / f"{file}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    return fl.jsonl(folder).shuffle(window=4, lanes=LANES).stream()
+
+
+POOLED = {
+    "token batches": lambda data: data.batch_by_tokens(512, per_step=LANES),
+    "whole rows": lambda data: data.pack(512, "whole", pad_id=-1).batch(LANES),
+    "a buffer": lambda data: data.shuffle(buffer=50_000).batch(50 * LANES, collate=fl.Pad(-1)),
+}
+
+
+@pytest.mark.parametrize("name", POOLED)
+@pytest.mark.parametrize("is_repeated_first", [False, True])
+def test_a_pool_larger_than_its_lane_gives_no_record_twice_in_a_pass(tmp_path, name, is_repeated_first):
+    data = short_documents(tmp_path)
+    batches = fl.Loader(POOLED[name](data.repeat() if is_repeated_first else data), steps=3, workers=0)
+    found = [number for batch in batches for row in batch["input_ids"] for number in set(row.tolist()) if number > 0]
+    assert len(set(found)) == len(found) > 1000
+
+
+def test_the_copies_of_a_small_source_in_a_mix_are_in_different_token_batches(tmp_path):
+    large = fl.sequence(range(10**9)).map(lambda n: {"id": -1 - n, "input_ids": [1] * (2 + n % 9)})
+    mixed = fl.mix({"small": short_documents(tmp_path, 240), "large": large}, {"small": 1, "large": 1})
+    batches = [batch["id"].tolist() for batch in fl.Loader(mixed.batch_by_tokens(512), steps=160, workers=0)]
+    assert sum(len(set(batch)) for batch in batches) > 0.95 * len(flat(batches))
+    assert np.mean(np.array(flat(batches)) >= 0) == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_source_of_one_record_leaves_a_mixs_token_batches_full():
+    large = fl.sequence(range(10**9)).map(lambda n: {"input_ids": [1] * (2 + n % 9)})
+    mixed = fl.mix({"one": fl.sequence([{"input_ids": [2] * 5}]), "large": large}, {"one": 1, "large": 4})
+    batches = fl.Loader(mixed.stream(2).batch_by_tokens(512), steps=80, workers=0)
+    assert np.mean([batch["attention_mask"].sum() for batch in batches]) > 0.75 * 512
+
+
+@pytest.mark.parametrize(("record_bytes", "stays"), [(100, False), (1 << 19, True)])
+def test_a_cycling_lane_keeps_to_its_blocks_only_if_they_are_large(tmp_path, record_bytes, stays):
+    for file in range(2):
+        (tmp_path / f"{file}.jsonl").write_text((json.dumps({"id": file, "text": "x" * record_bytes}) + "\n") * 2)
+    loader = fl.Loader(fl.jsonl(tmp_path).select("id").stream(2).batch(2), shard=(0, 2), steps=4, workers=0)
+    assert [batch["id"].item() for batch in loader] == ([0, 0, 0, 0] if stays else [0, 0, 1, 1])
 
 
 def test_a_tiny_source_is_sampled_evenly_by_many_lanes():

@@ -55,7 +55,7 @@ class Stages(Work):
         return self.stages[task.stage].work(task.order, workspace, self)
 
     def where(self, origin: Origin) -> str:
-        return self.stages[origin[0]].locate(*origin[1:])
+        return self.stages[origin[0]].locate(origin[1], origin[2])
 
     def locate(self, task: Errand, place: int) -> str:
         return self.stages[task.stage].locate_in(task.order, place, self)

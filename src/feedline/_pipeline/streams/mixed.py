@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from feedline._pipeline.streams.stage import Cursor, Item, Lane, Stage
+from feedline._pipeline.streams.stage import PASSES, Cursor, Item, Lane, Stage
 from feedline._plan.keys import derive
 from feedline._plan.mixing import deal
 
@@ -63,4 +63,4 @@ class Mixed(Stage):
             for given, source in enumerate(sources.tolist(), start + 1):
                 record, cursor, origin = next(opened[source])
                 cursors = {**cursors, keys[source]: cursor}
-                yield record, (given, cursors), origin
+                yield record, (given, cursors), origin[:PASSES]  # The end of one part's pass is no seam in the mix.

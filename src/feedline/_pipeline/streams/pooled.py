@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline._pipeline.streams.stage import Cursor, Derived, Item, Lane, Origin
+from feedline._pipeline.streams.stage import PASSES, Cursor, Derived, Item, Lane, Origin
 from feedline._pipeline.tokens.budget import Budget, Truncate
 from feedline._pipeline.tokens.fields import DICTS, tokens_of
-from feedline._plan.keys import derive
+from feedline._plan.keys import Ids, derive
 from feedline._plan.permutation import permute
 
 _FEWEST_SHUFFLED = 16
@@ -32,6 +33,10 @@ class Pool:
         self.sizes: list[int] = []
         self.total = 0
         self._records: list[Any] = []
+
+    def admits(self, item: Item) -> bool:
+        """Only records of one pass, or some would come twice before others had come once."""
+        return not self.origins or item[2][PASSES:] == self.origins[0][PASSES:]
 
     def add(self, item: Item, size: int) -> None:
         record, self.end, origin = item
@@ -72,10 +77,13 @@ class Pooled(Derived):
 
     def _items(self, lane: Lane, items: Iterator[Item], number: int, pool: Pool, taken: int) -> Iterator[Item]:
         capacity, unused = self.capacity(lane), 0
+        waiting: Item | None = None
 
         def fill(pool: Pool, total: float) -> None:
-            while pool.total < total and (item := next(items, None)):
-                pool.add(item, self.size(item, lane))
+            nonlocal waiting
+            while pool.total < total and (waiting := waiting or next(items, None)) and pool.admits(waiting):
+                pool.add(waiting, self.size(waiting, lane))
+                waiting = None
 
         while True:
             fill(pool, capacity)
@@ -149,9 +157,11 @@ class TokenBatched(OfTokens):
         if budget.too_long == "raise" and sizes[order[0]] > budget.longest:
             raise budget.refusal(lane.crew.stages.where(pool.origins[order[0]]), sizes[order[0]])
         order, outputs = (order[sizes[order] <= budget.longest] if budget.too_long == "drop" else order), []
-        while len(order):
-            batch, order = np.split(order, [budget.capacity(int(widths[order[0]]))])
-            outputs.append((partial(self._records, pool, batch.tolist()), pool.origins[batch[0]]))
+        rounds = _rounds(pool, budget.max_tokens)[order]
+        for left in (order[rounds == number] for number in np.unique(rounds)):
+            while len(left):
+                batch, left = np.split(left, [budget.capacity(int(widths[left[0]]))])
+                outputs.append((partial(self._records, pool, batch.tolist()), pool.origins[batch[0]]))
         return outputs
 
     def __str__(self) -> str:
@@ -169,6 +179,20 @@ def token_count(item: Item, key: str, lane: Lane) -> int:
     if isinstance(tokens := record.get(key) if isinstance(record, DICTS) else record, list):
         return len(tokens)
     return int(tokens_of([record], key, lambda _: lane.crew.stages.where(origin)).lengths[0])
+
+
+def _rounds(pool: Pool, fewest_tokens: int) -> Ids:
+    """Which records to sort together. A mix's small source comes several times, and sorting would join its copies.
+
+    A round has each record once, unless that is too little to fill a batch.
+    """
+    epochs: defaultdict[Origin, dict[int, int]] = defaultdict(dict)
+    copies = [(seen := epochs[origin[:2]]).setdefault(origin[2], len(seen)) for origin in pool.origins]
+    round_of, full, held = [], 0, 0
+    for tokens in np.bincount(copies, pool.sizes).tolist():
+        round_of.append(full)
+        full, held = (full + 1, 0) if held + tokens >= fewest_tokens else (full, held + tokens)
+    return np.array([min(number, max(full - 1, 0)) for number in round_of])[copies]
 
 
 class _Tokens(array):  # type: ignore[type-arg]

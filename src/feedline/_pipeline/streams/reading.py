@@ -21,6 +21,7 @@ from feedline._storage import pulse
 from feedline._workers.workspace import Workspace
 
 _NEARLY_THROUGH = 0.75  # Of a window, at which the next one is fetched.
+_DEAR_BYTES = 1 << 20  # In one lane. Part of the order.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,7 @@ class FromBlocks(Reading):
 
     @property
     def is_local(self) -> bool:
-        return len(self.blocks.sizes) >= self.lanes
+        return len(self.blocks.sizes) >= self.lanes and int(self.blocks.sizes.sum()) >= self.lanes * _DEAR_BYTES
 
     @cached_property
     def layout(self) -> Lanes:

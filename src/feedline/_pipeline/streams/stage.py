@@ -16,8 +16,11 @@ if TYPE_CHECKING:
 Cursor = Any
 """JSON that only its stage understands. None is the start."""
 
-Origin = tuple[int, int, int]
-"""The number of the stage that read a record, and its id and epoch there."""
+Origin = tuple[int, ...]
+"""The number of the stage that read a record, and its id and epoch there. Then its pass in each repeat since a mix."""
+
+PASSES = 3
+"""Where those start in an origin."""
 
 Item = tuple[Any, Cursor, Origin]
 
@@ -86,7 +89,7 @@ class Derived(Stage):
         return replace(self, parent=changed(self.parent))
 
     def cycling(self) -> Stage:
-        """Packs and batches run over the seam between passes, and so stay full."""
+        """Split rows run over the seam between passes, and so stay full."""
         return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
 
     def _require_progress(self, unused: int, lane: Lane) -> None:
@@ -131,7 +134,7 @@ class Cycled(Derived):
         while True:
             for record, cursor, origin in items:
                 has_given = True
-                yield record, (cycle, shift, cursor), origin
+                yield record, (cycle, shift, cursor), (*origin, cycle)
             cycle, empty = cycle + 1, 0 if has_given else empty + 1
             if cycle == self.times:
                 return
