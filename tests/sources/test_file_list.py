@@ -173,3 +173,10 @@ def test_wrong_paths_are_reported_at_the_call(tmp_path):
         FileList(tmp_path / "pipe")
     with pytest.raises(DataError, match="root="):
         FileList(tmp_path / "list.txt", tmp_path / "nowhere")
+
+
+def test_a_name_that_is_a_url_is_refused_unquoted_and_another_column_may_be_one(tmp_path):
+    with pytest.raises(DataError, match=r"line 2: the name is a URL\.\n.*root=") as raised:
+        parse(tmp_path, "a.jpg 0\nhttp://me:SECRET@127.0.0.1/b.jpg?sig=SECRET 1\n")
+    assert "SECRET" not in str(raised.value)
+    assert len(parse(tmp_path, "url,path,label\nhttp://127.0.0.1/a,a.jpg,0\n")) == 1

@@ -60,6 +60,8 @@ def at_least_one_match(walk: AnyWalk, pattern: Pattern) -> Iterator[str]:
             if pattern.parts == EVERYTHING and isinstance(walk, RemoteWalk)
             else "the folder holds no files, other than hidden ones.\nCorrect the path, or mount the data."
             if pattern.parts == EVERYTHING
+            else "the glob matches no files.\nCheck the bucket and the folder. * stays within one, and **/* goes below."
+            if isinstance(walk, RemoteWalk)
             else "the glob matches no files.\nCorrect it: * stays within one folder, and **/* goes into all below."
         )
         raise DataError(f"{printable(str(pattern))}: {problem}")

@@ -40,6 +40,7 @@ _SWALLOWED = [
     rf'\.(?i:jpe?g|png|webp|bmp|tiff?|gif){_GAP}([^./\\"{SEPARATORS}]+{_GAP})+',  # a.jpg cat 3
 ]
 DOUBTFUL = f"({'|'.join(_SWALLOWED)}){_LABEL}$"
+URL = r'^"?[A-Za-z][A-Za-z0-9+.-]+://'
 ON_A_DRIVE = r'^"?[A-Za-z]:[\\/]'
 # Tools write `sep=;` for Excel, and Windows PowerShell writes `#TYPE`. `#1.jpg` is a name.
 COMMENT = r"^(#+([ \t]|$)|sep=.?$|#TYPE [A-Za-z][^ ]*$)"

@@ -68,6 +68,9 @@ def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArra
                 row = rows[ragged.argmax()].as_py()
                 raise _error(path, start + ragged.argmax(), f"{grammar.quote(row)} {problem}")
             lines = _trim(pc.replace_substring_regex(rows, table.row, table.record))
+        if b"://" in chunk and (urls := wanted & _matches(lines, grammar.URL)).any():  # Unquoted: it may be signed.
+            problem = "the name is a URL.\nPass the part that the names share as root=, and list the rest of each."
+            raise _error(path, start + urls.argmax(), problem)
         if wanted.any():
             yield start + np.flatnonzero(wanted), lines.filter(wanted)
 
