@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import typing
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ import typer.main
 
 import feedline
 from feedline._cli.commands import app
+from feedline._cli.output import Report
+from feedline._loader.explanation import Explanation
 
 ROOT = Path(__file__).parents[1]
 LISTED = (ROOT / "tests/fixtures/public-api.txt").read_text().splitlines()
@@ -56,8 +59,22 @@ def command_lines(command, path="$ feedline"):
         yield from command_lines(inner, f"{path} {name}")
 
 
+def field_lines(cls, path):
+    """Of a dataclass that is only returned, and of those inside it."""
+    hints = typing.get_type_hints(cls)
+    yield f"{{}} {path}: {' '.join(hints)}"
+    for name, hint in hints.items():
+        for inner in filter(dataclasses.is_dataclass, typing.get_args(hint)):
+            yield from field_lines(inner, f"{path}.{name}")
+
+
+def result_lines():
+    for cls in (Explanation, *sorted(Report.__subclasses__(), key=lambda cls: cls.__name__)):
+        yield from field_lines(cls, cls.__name__)
+
+
 def test_the_public_modules_are_the_listed_ones():
-    assert set(MODULES) == {line.partition(":")[0] for line in LISTED if line[0] != "$"}
+    assert set(MODULES) == {line.partition(":")[0] for line in LISTED if line.startswith("feedline")}
 
 
 @pytest.mark.parametrize(
@@ -71,14 +88,20 @@ def test_the_commands_are_the_listed_ones():
     assert list(command_lines(typer.main.get_command(app))) == [line for line in LISTED if line[0] == "$"]
 
 
+def test_the_fields_of_results_are_the_listed_ones():
+    assert list(result_lines()) == [line for line in LISTED if line[0] == "{"]
+
+
 def test_the_manual_has_every_name_with_its_signature():
     page = (ROOT / "docs/api.md").read_text().replace('"', "'").replace("_000", "000")
-    found = {re.sub(r".*: (\w+\.)?", "", line).replace('"', "'") for line in LISTED if line[0] != "$"}
+    found = {re.sub(r".*: (\w+\.)?", "", line).replace('"', "'") for line in LISTED if line.startswith("feedline")}
     wanted = {name.replace("(0.75, 1.3333333333333333)", "(3/4, 4/3)") for name in found if name[0] != "_"}
     assert sorted(name for name in wanted if not re.search(rf"\b{re.escape(name)}(?!\w)", page)) == []
 
 
-def test_the_manual_has_every_option():
+def test_the_manual_has_every_option_and_field():
     page = (ROOT / "docs/cli.md").read_text()
     options = {option for line in LISTED if line[0] == "$" for option in re.findall(r"--[\w-]+", line)}
     assert sorted(option for option in options if not re.search(rf"{option}\b", page)) == []
+    page += (ROOT / "docs/api.md").read_text()
+    assert [name for line in LISTED if line[0] == "{" for name in line.split()[2:] if f"`{name}`" not in page] == []

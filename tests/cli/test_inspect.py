@@ -1,5 +1,8 @@
 import gzip
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -89,3 +92,24 @@ def test_what_cannot_be_done_exits_with_2_and_says_why(tmp_path, monkeypatch, te
     (tmp_path / "a.dat").write_text("x")
     assert said in text("inspect", *arguments, status=2)
     assert said in report("inspect", *arguments, status=2)["error"]
+
+
+def test_images_that_do_not_decode_are_reported(tmp_path, report):
+    (write_images(tmp_path) / "red/1.jpg").write_text("<html>")
+    assert [fault["where"] for fault in report("inspect", tmp_path)["bad"]] == [str(tmp_path / "red/1.jpg")]
+
+
+@pytest.mark.parametrize("wrong", ["--bogus", "--size=0"])
+def test_a_wrong_command_line_is_json_too(report, wrong):
+    assert wrong.partition("=")[0] in report("inspect", "photos", wrong, status=2)["error"]
+
+
+@pytest.mark.slow
+def test_a_closed_pipe_is_no_failure(tmp_path):
+    (tmp_path / "a.txt").write_text("a line\n")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "feedline", "inspect", tmp_path / "a.txt"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

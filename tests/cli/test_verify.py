@@ -38,7 +38,7 @@ def test_a_bad_file_hides_no_bad_record_of_another(tmp_path, report, text):
     assert places(found, tmp_path) == ["a.jsonl.gz", "b.jsonl, line 3", "b.jsonl, line 104"]
     printed = text("verify", tmp_path, "--workers", 0, status=1)
     assert f"{tmp_path}/b.jsonl, line 3: not valid JSON" in printed
-    assert "Read 103 records: 3 bad." in printed
+    assert "Read 103 records as jsonl: 3 bad." in printed
 
 
 def test_it_decodes_the_images_inside_an_archive(tmp_path, report):
@@ -59,3 +59,8 @@ def test_in_a_terminal_the_bar_goes_to_stderr_and_the_json_stays_clean(tmp_path)
     assert b"Verifying" in os.read(ours, 1 << 16)
     os.close(ours)
     assert done.stdout == '{"format": "image_folder", "records": 140, "images": 140, "bad": []}\n'
+
+
+def test_a_csv_of_names_and_labels_has_its_images_opened(tmp_path, report):
+    (write_images(tmp_path) / "train.csv").write_text("path,label\nred/0.jpg,1\nred/gone.jpg,1\n")
+    assert places(report("verify", tmp_path / "train.csv", "--workers", 0, status=1), tmp_path) == ["red/gone.jpg"]

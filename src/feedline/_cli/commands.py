@@ -10,11 +10,11 @@ import feedline
 from feedline._cli import benching, caches, indexing, inspecting, verifying
 from feedline._cli.lengths import TokenOptions
 from feedline._cli.opening import Kind, open_data
-from feedline._cli.output import Report, finish
+from feedline._cli.output import Commands, Report, finish
 from feedline.vision import IMAGENET, Decode
 
 # A traceback that shows locals would show storage_options.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 cache = typer.Typer(no_args_is_help=True, help="List or clear out what feedline has stored.")
 app.add_typer(cache, name="cache")
 

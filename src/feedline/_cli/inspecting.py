@@ -13,7 +13,7 @@ from feedline._cli.contact_sheet import write_sheet
 from feedline._cli.lengths import Lengths, TokenOptions, measure
 from feedline._cli.opening import Opened
 from feedline._cli.output import Report, counted, table
-from feedline._cli.reading import Fault, image_fields, sample
+from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._sources.indexed import IndexedSource
 from feedline._storage.room import in_units
 from feedline.vision import Decode
@@ -73,7 +73,7 @@ def inspect(
     opened: Opened, shown: int, count: bool, decode: Decode, sheet: Path | None, tokens: TokenOptions | None
 ) -> Inspected:
     source, found = opened.data.source, _Sample()
-    for record in sample(source, max(_SAMPLED, shown)):
+    for record in sample(source, max(_SAMPLED, shown), decode_images):
         found.add(record, keep=shown)
     if isinstance(source, IndexedSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False

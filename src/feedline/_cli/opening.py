@@ -103,7 +103,7 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
     if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
         images = [path for path in found if _by_name(path) is Kind.files]
         return Kind.files if any(os.path.dirname(path) == patterns[0].base for path in images) else Kind.image_folder
-    if kind is Kind.lines and is_one and not patterns[0].parts:
+    if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.
         lines = [line for line in text.split("\n") if line.strip()]

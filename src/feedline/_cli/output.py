@@ -1,14 +1,17 @@
 """What a command prints, for people or as JSON, and how it exits."""
 
 import json
+import os
+import sys
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 from rich.cells import cell_len
+from typer.core import TyperGroup
 
 from feedline._errors import printable
 
@@ -39,11 +42,24 @@ def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
             typer.echo(json.dumps({"error": message}))
         _echo(f"Error: {message}".split("\n"), to_stderr=True)
         raise typer.Exit(FAILED) from None
-    if as_json:
-        typer.echo(json.dumps(asdict(report), allow_nan=False))
-    else:
-        _echo(report.lines())
+    try:
+        _echo([json.dumps(asdict(report), allow_nan=False)] if as_json else report.lines())
+    except BrokenPipeError:  # As into `head`. Python flushes once more at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     raise typer.Exit(report.status)
+
+
+class Commands(TyperGroup):
+    """Keeps to `--json` where the command line itself is wrong."""
+
+    def invoke(self, ctx: Any) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if as_json and hasattr(error, "format_message"):  # Newer Typers hide the class of their usage errors.
+                typer.echo(json.dumps({"error": error.format_message()}))
+            raise
 
 
 def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterator[str]:

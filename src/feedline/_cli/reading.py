@@ -13,10 +13,12 @@ from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.source import ROW_BITS, Source
 from feedline._storage import pulse
+from feedline.vision import Decode
 
 _READ_AT_ONCE = 64
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 _IMAGE_NAMES = (".image", ".img", *IMAGE_SUFFIXES)
+_WHOLE_IMAGE = Decode(32, crop=None)
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ def image_fields(record: Any) -> list[str]:
         if isinstance(data, bytes) and (known_as.endswith(_IMAGE_NAMES) or data.startswith(_SIGNATURES)):
             found.append(name)
     return found
+
+
+def decode_images(record: Any) -> int:
+    """How many it holds. Raises for one that is damaged anywhere."""
+    return len([_WHOLE_IMAGE({"image": record[name]}) for name in image_fields(record)])
 
 
 def _is_datas_fault(error: Exception) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline._cli.opening import Opened
 from feedline._cli.output import FOUND_FAULTS, Report, counted
-from feedline._cli.reading import Fault, image_fields, read_past_faults
+from feedline._cli.reading import Fault, decode_images, read_past_faults
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
@@ -16,10 +16,8 @@ from feedline._plan.keys import Ids
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.source import ROW_BITS, Source, Unindexed
 from feedline._storage.progress import Progress
-from feedline.vision import Decode
 
 _FILES_IN_A_PART = 64
-_WHOLE_IMAGE = Decode(32, crop=None)
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Verified(Report):
     def lines(self) -> Iterator[str]:
         yield from map(str, self.bad)
         decoded = f" and decoded {counted(self.images, 'image')}" if self.images else ""
-        yield f"Read {counted(self.records, 'record')}{decoded}: {len(self.bad) or 'none'} bad."
+        yield f"Read {counted(self.records, 'record')} as {self.format}{decoded}: {len(self.bad) or 'none'} bad."
         yield from dict.fromkeys(fault.remedy for fault in self.bad if fault.remedy)
 
 
@@ -89,9 +87,7 @@ class _Parts(Source):
 
         def decode(record: Any) -> None:
             nonlocal images
-            for name in image_fields(record):
-                _WHOLE_IMAGE({"image": record[name]})
-                images += 1
+            images += decode_images(record)
 
         try:
             ids = self._ids(part)

@@ -129,7 +129,7 @@ def capacity() -> int:
 
 def finished_in(folder: Path) -> list[Path]:
     """The entries of the block cache in this folder, if it is one."""
-    return list(folder.glob("[0-9a-f]" * 32)) if room.is_kept(str(folder)) else []
+    return list(filter(Path.is_file, folder.glob("[0-9a-f]" * 32))) if room.is_kept(str(folder)) else []
 
 
 def clear(folder: Path) -> None:
