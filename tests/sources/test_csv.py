@@ -165,3 +165,12 @@ def test_a_file_with_no_rows_is_empty(tmp_path, data):
 def test_csv_spectrum_reads_right(real_data):
     for path in sorted((real_data / "formats/csv").glob("*.csv")):
         assert list(fl.csv(path)) == json.loads(path.with_suffix(".json").read_bytes()), path.name
+
+
+def test_a_comment_as_wide_as_the_header_is_not_taken_for_it(tmp_path):
+    path = written(tmp_path, b"# Reviews,cleaned\ntext,label\ngood,1\n")
+    with pytest.raises(fl.DataError, match="line 1: could be a comment or the header"):
+        len(fl.csv(path))
+    assert list(fl.csv(path, skip_lines=1)) == [{"text": "good", "label": "1"}]
+    counts = written(tmp_path, b"# of items,name\n3,nails\n", "counts")
+    assert list(fl.csv(counts)) == [{"# of items": "3", "name": "nails"}]

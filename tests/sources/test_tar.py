@@ -111,3 +111,11 @@ def test_damage_is_never_taken_for_the_end(tmp_path, data):
 def test_a_huge_header_is_refused_unread(tmp_path):
     with pytest.raises(fl.DataError, match="a header is larger than the limit"):
         len(fl.tar(written(tmp_path, archive(["a.jpg", "b" * (1 << 20)]))))
+
+
+def test_a_backslash_ends_a_folders_name_too(tmp_path):
+    path = written(tmp_path, archive(["v1.2\\a.jpg", "v1.2\\a.cls", "v1.2\\Thumbs.db", "v1.2\\b.jpg"]))
+    assert [(record.pop("__key__"), *record) for record in fl.tar(path)] == [
+        ("v1.2\\a", "jpg", "cls"),
+        ("v1.2\\b", "jpg"),
+    ]

@@ -164,6 +164,7 @@ def _require_plain_header(file: DataFile, reading: _Reading) -> None:
     """Refuses to guess where a title could be the header of one column, or the header could be a record."""
     header, above = reading.rows[reading.header], reading.rows[: reading.header]
     cells = header.cells[: header.width]
+    below = [cell.strip() for row in reading.rows[reading.header + 1 :][:1] for cell in row.cells]
     numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell.strip())]
     if above:
         is_set_apart = header.line > above[-1].end
@@ -182,6 +183,11 @@ def _require_plain_header(file: DataFile, reading: _Reading) -> None:
         raise DataError(
             f"{file}, line {header.line + 1}: holds numbers as a record does, so the file seems to have no header.\n"
             f"Name the columns with names=[...], or pass skip_lines={header.line} if these are their names."
+        )
+    if cells[0].startswith("# ") and len(cells) > 1 and below and not any(map(_NUMBER.fullmatch, below)):
+        raise DataError(
+            f"{file}, line {header.line + 1}: could be a comment or the header.\nPass skip_lines= with the number of "
+            f"lines above the header, which is {header.line} if this is it."
         )
 
 

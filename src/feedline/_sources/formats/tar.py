@@ -73,10 +73,10 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[tarfile.TarInfo, str, s
     """The members that belong to a record, each with its key and extension."""
     while member := archive.next():
         archive.members.clear()  # type: ignore[attr-defined]  # Or memory would grow with the archive.
-        folder, slash, name = member.name.rpartition("/")
-        stem, dot, extension = name.partition(".")
+        name = member.name.replace("\\", "/").rpartition("/")[2]  # Some Windows programs write backslashes.
+        _, dot, extension = name.partition(".")
         if (member.isreg() or member.islnk()) and dot and not is_junk(name) and not _METADATA.match(member.name):
-            yield member, folder + slash + stem, extension.lower()
+            yield member, member.name[: -len(extension) - 1], extension.lower()
 
 
 def _spans(file: DataFile) -> Iterator[tuple[int, int]]:
