@@ -19,6 +19,18 @@ def _cache_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_cloud():
+    """No test may find the developer's credentials, or ask a metadata service for some."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, os.devnull)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.environ.get("FEEDLINE_TEST_DATA")

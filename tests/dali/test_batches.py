@@ -46,7 +46,7 @@ def test_a_reader_whose_repeats_cannot_be_told_is_refused(dali, listing):
 
 
 def test_an_unsharded_reader_among_ranks_gets_a_warning(dali, listing, monkeypatch):
-    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("RANK", "0")
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.warns(UserWarning, match="num_shards"):
         next(iter(dali.Batches(own_reader(listing, 16))))

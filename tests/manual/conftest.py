@@ -2,9 +2,7 @@ import pytest
 
 from feedline._storage.background import background
 from tests.manual.files import write_files
-from tests.ray.conftest import ray  # noqa: F401
-from tests.remote.conftest import _no_real_cloud, s3  # noqa: F401
-from tests.remote.servers import KEY, SECRET
+from tests.remote.servers import KEY, SECRET, s3_server
 
 
 @pytest.fixture
@@ -15,13 +13,14 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def bucket(folder, s3, monkeypatch):  # noqa: F811
+def bucket(folder, monkeypatch):
     """Makes `s3://bucket` a bucket on loopback."""
-    s3.client.create_bucket(Bucket="bucket")
-    for path in (folder / "bucket").rglob("*.*"):
-        s3.put(f"s3://{path.relative_to(folder)}", path.read_bytes())
-    settings = {"ENDPOINT_URL": s3.endpoint, "REGION": "us-east-1", "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    yield
-    background.stop()
+    with s3_server() as s3:
+        s3.client.create_bucket(Bucket="bucket")
+        for path in (folder / "bucket").rglob("*.*"):
+            s3.put(f"s3://{path.relative_to(folder)}", path.read_bytes())
+        keys = {"ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
+        for name, value in ({"ENDPOINT_URL": s3.endpoint, "REGION": "us-east-1"} | keys).items():
+            monkeypatch.setenv(f"AWS_{name}", value)
+        yield
+        background.stop()

@@ -7,7 +7,13 @@ from contextlib import redirect_stdout
 import feedline as fl
 from tests.manual.pages import PAGES, blocks_of
 
-SMALLER = {"steps=10_000": "steps=3", "range(90)": "range(2)", "pack(4096)": "pack(16)", '"cuda"': '"cpu"'}
+SMALLER = {
+    "steps=10_000": "steps=3",
+    "(8192": "(512",
+    "range(90)": "range(2)",
+    "pack(4096)": "pack(16)",
+    '"cuda"': '"cpu"',
+}
 
 
 def run(page, names, blocks=None):

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import feedline as fl
 from examples.tiny import byte_tokenizer, language_model
-from feedline.vision import Decode
 
 
 def for_page(page):
@@ -44,10 +43,6 @@ def streams():
 
 def cloud():
     return {"tokenizer": byte_tokenizer(), "minio_url": os.environ["AWS_ENDPOINT_URL"]}
-
-
-def ray():
-    return {"shared": Path.cwd(), "augment": Decode(8)}
 
 
 def dataloader():

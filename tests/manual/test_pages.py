@@ -13,17 +13,14 @@ from tests.manual.running import run
 from tests.manual.stand_ins import for_page
 from tests.ranks.launch import launch
 
-ON_RANKS = {"accelerate", "deepspeed"}
-WITH_CODE = [page for page in PAGES if blocks_of(page) and page != "recipes"]
+RUN_ELSEWHERE = {"accelerate", "deepspeed", "recipes", "ray"}  # On ranks, or on the one cluster of tests/ray.
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in WITH_CODE if page not in ON_RANKS])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page) and page not in RUN_ELSEWHERE])
 def test_a_page_runs(page, folder, request):
     if any("s3://" in block.code for block in blocks_of(page)):
         request.getfixturevalue("bucket")
-    if page == "ray":
-        request.getfixturevalue("ray")
     for _ in range(2 if page in ("quickstart", "lightning") else 1):  # The second time, they resume.
         run(page, for_page(page))
 

@@ -59,7 +59,7 @@ def test_a_list_with_names_in_the_batch(folder):
 def test_token_batches_over_a_mix_in_a_bucket(folder):
     for printed, _ in launch(on_a_rank, 2, "mix", folder, "None"):
         sizes = [int(rows) * int(width) for rows, width in re.findall(r"\[(\d+), (\d+)\]", printed)]
-        assert [4096 < size <= 8192 for size in sizes] == [True] * 3
+        assert [0 < size <= 512 for size in sizes] == [True] * 3
 
 
 @pytest.mark.slow

@@ -19,6 +19,9 @@ import pytest
 
 import feedline as fl
 from feedline._workers.choice import worker_count
+from feedline.vision import Decode
+from tests.manual.files import DOCUMENTS, write_files
+from tests.manual.running import run
 from tests.ray.conftest import CPUS
 from tests.workers.processes import alive, descendants, eventually, first_time
 
@@ -219,3 +222,9 @@ def test_the_tests_cluster_keeps_to_loopback(ray):
     hosts = {ipaddress.ip_address(end.ip) for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert hosts
     assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
+
+
+def test_the_manuals_page_runs(ray, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_files(tmp_path))
+    run("ray", names := {"shared": tmp_path, "augment": Decode(8)})
+    assert len(names["tokens"]) == 2 * DOCUMENTS

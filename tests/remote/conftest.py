@@ -1,21 +1,7 @@
-import os
-
 import pytest
 
 from feedline._storage.background import background
 from tests.remote.servers import Proxy, s3_server
-
-
-@pytest.fixture(scope="package", autouse=True)
-def _no_real_cloud():
-    """No test may find the developer's credentials, or ask a metadata service for some."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
-            patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
-            patch.setenv(name, os.devnull)
-        yield
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +15,7 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="package")
-def s3(_no_real_cloud):
+def s3():
     with s3_server() as server:
         yield server
 
