@@ -26,7 +26,7 @@ def write_sheet(source: Source, decode: Decode, path: Path | None) -> str | None
             pixels = decode({"image": record[name]}, rng)["image"]
             pictures.append((Image.fromarray(pixels.transpose(1, 2, 0)), _caption(record)))
 
-    for _ in sample(source, _COLUMNS * _ROWS, add):  # Bad images are left out. The larger sample reports them.
+    for _ in sample(source, _COLUMNS * _ROWS, add):  # Bad images are left out.
         pass
     if not pictures:
         return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline._errors import StateError
-from feedline._loader.state import shortened
+from feedline._loader.state import is_count, shortened
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.mixing import Mix, Phase
 from feedline._pipeline.stream import Stream
@@ -14,7 +14,6 @@ from feedline._plan.mixing import counts
 from feedline._plan.order import AsStored
 from feedline._plan.schedule import Position
 
-_LARGEST = 1 << 62
 _HEAVIEST = 1 << 31  # Of all weights together. Dealing multiplies two of them in 64 bits.
 _DAMAGED = "This state holds no mix, or a damaged one.\nUse another checkpoint, or start again without one."
 _ALLOW = "Restore it to resume, or pass may_change=True to mix() to go on from here with the new one."
@@ -45,7 +44,7 @@ def resumed(data: Dataset, saved: Any, position: Position) -> Dataset:
             )
         # Everything before this place in the mix's sequence was delivered under the old weights.
         here = position.lap * (mix.size or 0) * (data._order.passes or 1) + position.offset
-        if here >= _LARGEST:
+        if not is_count(here):
             raise StateError(_DAMAGED)
         phase = phase if here >= start else Phase()
         names = sorted(was)
@@ -72,9 +71,6 @@ def _change(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
 
 
 def _checked(saved: Any) -> tuple[int, dict[str, Any]]:
-    def is_count(value: Any) -> bool:
-        return type(value) is int and 0 <= value < _LARGEST
-
     match saved:
         case {"start": start, "sources": Mapping() as sources} if is_count(start):
             rows = [row for name, row in sources.items() if isinstance(name, str) and isinstance(row, list | tuple)]

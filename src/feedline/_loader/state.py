@@ -70,14 +70,14 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
     for key, value in data.items():
         if saved[key] != value:
             raise StateError(f"This state was saved {difference(key, saved[key], value)}, {_OR_START_AGAIN}")
-    position = Position(*(_field(state, key, _is_count(state.get(key))) for key in Position._fields))
+    position = Position(*(_field(state, key, is_count(state.get(key))) for key in Position._fields))
     finished = _field(state, "finished", isinstance(state.get("finished"), bool))
     lanes = _loaded_lanes(state)
     if not position.micro:
         return Progress(position, finished, None, lanes)
     split = state.get("split")
     shards, accumulate = _field(
-        state, "split", isinstance(split, list | tuple) and len(split) == 2 and all(map(_is_count, split))
+        state, "split", isinstance(split, list | tuple) and len(split) == 2 and all(map(is_count, split))
     )
     _field(state, "micro", position.micro < accumulate and not finished)
     return Progress(position, finished, (shards, accumulate), lanes)
@@ -165,7 +165,7 @@ def _field(state: Mapping[str, Any], key: str, is_sound: bool) -> Any:
     return state[key]
 
 
-def _is_count(value: Any) -> bool:
+def is_count(value: Any) -> bool:
     return type(value) is int and 0 <= value < _LARGEST
 
 

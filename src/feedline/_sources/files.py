@@ -55,15 +55,16 @@ def at_least_one_match(walk: AnyWalk, pattern: Pattern) -> Iterator[str]:
     matches = walk.matches(*pattern)
     first = next(matches, None)
     if first is None:
-        problem = (
-            "no such object, and none below it.\nCorrect the URL."
-            if pattern.parts == EVERYTHING and isinstance(walk, RemoteWalk)
-            else "the folder holds no files, other than hidden ones.\nCorrect the path, or mount the data."
-            if pattern.parts == EVERYTHING
-            else "the glob matches no files.\nCheck the bucket and the folder. * stays within one, and **/* goes below."
-            if isinstance(walk, RemoteWalk)
-            else "the glob matches no files.\nCorrect it: * stays within one folder, and **/* goes into all below."
-        )
-        raise DataError(f"{printable(str(pattern))}: {problem}")
+        raise DataError(f"{printable(str(pattern))}: {_why_nothing(pattern, isinstance(walk, RemoteWalk))}")
     yield first
     yield from matches
+
+
+def _why_nothing(pattern: Pattern, is_remote: bool) -> str:
+    if pattern.parts == EVERYTHING and is_remote:
+        return "no such object, and none below it.\nCorrect the URL."
+    if pattern.parts == EVERYTHING:
+        return "the folder holds no files, other than hidden ones.\nCorrect the path, or mount the data."
+    if is_remote:
+        return "the glob matches no files.\nCheck the bucket and the folder. * stays within one, and **/* goes below."
+    return "the glob matches no files.\nCorrect it: * stays within one folder, and **/* goes into all below."
