@@ -23,6 +23,7 @@ _TAR, _SUMMED_TAR, _ARRAYS, _INDEX = range(4)
 
 def seeds():
     names = [["d/a.jpg", "d/._a.cls", "d/a.cls", "b.JPG"], ["é" * 60 + ".txt", "a.b.c"], ["a.x", "a.x"], []]
+    names += [["v1.2\\a.jpg", "v1.2\\._a.cls", "v1.2\\b.jpg"]]
     formats = [tarfile.PAX_FORMAT, tarfile.GNU_FORMAT]
     archives = [
         bytes([kind, 9]) + _archive(each, format)
@@ -66,7 +67,9 @@ def _check_tar(content, step, path):
     if (found := outcomes(Tar(), path, content, 512 + step)) is None:
         return
     with tarfile.TarFile(fileobj=io.BytesIO(content), ignore_zeros=True, encoding="utf-8") as archive:
-        named = [(re.fullmatch(r"(.*/|)([^./]+)\.([^/]*)", member.name, re.DOTALL), member) for member in archive]
+        named = [
+            (re.fullmatch(r"(.*[/\\]|)([^./\\]+)\.([^/\\]*)", member.name, re.DOTALL), member) for member in archive
+        ]
         kept = [(name, member) for name, member in named if name and _is_data(name, member)]
         groups = [list(group) for _, group in groupby(kept, lambda each: each[0][1] + each[0][2])]
         assert len(found) == len(groups), "the number of records differs"

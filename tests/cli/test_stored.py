@@ -69,7 +69,7 @@ def test_prune_goes_by_last_use_or_by_name(corpus, report, text, cache):
     assert kinds(left := report("cache", "list")) == ["listings", "shared"]
     assert report("cache", "prune", left["entries"][0]["name"][:8])["entries"] == left["entries"][:1]
     assert report("cache", "list")["entries"] == left["entries"][1:]
-    for arguments in (["nothing"], [""], ["--older-than", "5"], ["--all", "--older-than", "1d"]):
+    for arguments in (["nothing"], [""], ["--older-than", "soon"], ["--older-than=5"], ["--all", "--older-than", "1d"]):
         assert "Error" in text("cache", "prune", *arguments, status=2)
 
 
