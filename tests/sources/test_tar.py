@@ -119,3 +119,10 @@ def test_a_backslash_ends_a_folders_name_too(tmp_path):
         ("v1.2\\a", "jpg", "cls"),
         ("v1.2\\b", "jpg"),
     ]
+
+
+def test_a_negative_size_that_leads_back_to_the_start_is_not_taken_for_the_end(tmp_path):
+    member = tarfile.TarInfo("a.jpg")
+    member.size = -512
+    with pytest.raises(fl.DataError, match="size is negative"):
+        len(fl.tar(written(tmp_path, member.tobuf(tarfile.GNU_FORMAT) + archive())))

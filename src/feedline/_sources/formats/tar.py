@@ -144,7 +144,7 @@ class _Strict(tarfile.TarInfo):
         stream = archive.fileobj
         may_end, stream.is_at_end_mark = stream.is_at_end_mark, False
         try:
-            return super().fromtarfile(archive)
+            member = super().fromtarfile(archive)
         except tarfile.HeaderError as error:
             is_zeros = isinstance(error, tarfile.EOFHeaderError)  # type: ignore[attr-defined]
             is_nothing = isinstance(error, tarfile.EmptyHeaderError)  # type: ignore[attr-defined]
@@ -152,3 +152,6 @@ class _Strict(tarfile.TarInfo):
                 stream.is_at_end_mark = True
                 raise
             raise tarfile.ReadError(f"{error} at byte {archive.offset}") from None
+        if archive.offset == 0:  # `tarfile` takes that for the end, and never seeks there.
+            raise tarfile.ReadError("a member's size is negative")
+        return member
