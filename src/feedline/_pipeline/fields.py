@@ -47,6 +47,7 @@ class FieldOperation(Operation):
 @dataclass(frozen=True)
 class Rename(FieldOperation):
     new_names: Mapping[str, str]
+    _tag = "Rename"
 
     def _sources(self, names: Sequence[str]) -> dict[str, str]:
         # A renamed field keeps its place, and replaces one that has its new name.
@@ -60,6 +61,7 @@ class Rename(FieldOperation):
 @dataclass(frozen=True)
 class Select(FieldOperation):
     keys: tuple[str, ...]
+    _tag = "Select"
 
     def _sources(self, names: Sequence[str]) -> dict[str, str]:
         return {key: key for key in self.keys}

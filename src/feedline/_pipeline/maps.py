@@ -29,7 +29,7 @@ class UsersFunction(Operation):
 
     @property
     def _identity(self) -> object:
-        return [type(self).__name__, self.function]
+        return [self._tag, self.function]
 
     @property
     def _is_random(self) -> bool:
@@ -54,6 +54,8 @@ class UsersFunction(Operation):
 
 @dataclass(frozen=True)
 class Map(UsersFunction):
+    _tag = "Map"
+
     @property
     def _name(self) -> str:
         return f"map({self._function_name})"
@@ -65,6 +67,8 @@ class Map(UsersFunction):
 @dataclass(frozen=True)
 class BatchedMap(Map):
     """One that draws from a global generator gets lists of one record: its draws must not depend on the others."""
+
+    _tag = "BatchedMap"
 
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if len(records) > 1 and not self._is_random:
@@ -96,6 +100,8 @@ class BatchedMap(Map):
 class Verdict(Map):
     """A filter's function."""
 
+    _tag = "Verdict"
+
     @property
     def _name(self) -> str:
         return f"filter({self._function_name})"
@@ -108,6 +114,8 @@ class Verdict(Map):
 class GetItem(Map):
     """A user's `__getitem__` may do anything, so it runs as their functions do."""
 
+    _tag = "GetItem"
+
     @property
     def _name(self) -> str:
         return "__getitem__"
@@ -117,6 +125,8 @@ class GetItem(Map):
 class Collator(Map):
     """A user's `collate=`, whose one record is a list of records."""
 
+    _tag = "Collator"
+
     @property
     def _name(self) -> str:
         return f"collate({self._function_name})"
@@ -124,6 +134,8 @@ class Collator(Map):
 
 @dataclass(frozen=True)
 class RandomMap(UsersFunction):
+    _tag = "RandomMap"
+
     @property
     def _is_random(self) -> bool:
         return True

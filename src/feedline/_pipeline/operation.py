@@ -27,6 +27,11 @@ class Context:
 class Operation(ABC):
     """Turns records into as many records. Pure: the result depends on each record and its key alone."""
 
+    @property
+    @abstractmethod
+    def _tag(self) -> str:
+        """Keys the operation's random draws and its caches. It must never change, whatever the class is called."""
+
     @abstractmethod
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         """`records` may be `Columns`, and so may the result. It must leave its input as it is."""

@@ -35,7 +35,7 @@ class Chain:
     @cached_property
     def purposes(self) -> list[str]:
         """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
-        kinds = [self.scope + type(operation).__name__ for operation in self.operations]
+        kinds = [self.scope + operation._tag for operation in self.operations]
         return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
 
     def apply(

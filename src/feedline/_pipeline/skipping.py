@@ -31,6 +31,7 @@ class SkipErrors(Operation):
     """Marks how far the reader guards. It changes no record itself."""
 
     limit: int
+    _tag = "SkipErrors"
 
     @property
     def _name(self) -> str:

@@ -21,6 +21,7 @@ class Fields(FieldOperation):
     taken: frozenset[str]
     """Trainer counts "label" and "label_ids" among these whatever the model, for its collators to rename."""
     drops: bool
+    _tag = "Fields"
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         return {new: fields[old] for new, old in self._sources(list(fields)).items()}

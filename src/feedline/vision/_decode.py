@@ -97,6 +97,10 @@ class Decode(Operation):
         return self._apply([record], Context(keys, lambda _: printable(str(path or "this record")), Workspace()))[0]
 
     @property
+    def _tag(self) -> str:
+        return type(self).__name__  # The public name, or that of a user's subclass.
+
+    @property
     def _is_random(self) -> bool:
         return self.crop == "random" or self.flip
 

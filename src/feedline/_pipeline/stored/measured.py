@@ -27,6 +27,11 @@ _VERSION = 1
 class Measure(ABC):
     """Pickles to workers, so it holds no more than its options."""
 
+    @property
+    @abstractmethod
+    def tag(self) -> str:
+        """Names the measure and its options in the stored pass's key, so it must never change."""
+
     @abstractmethod
     def of(self, read: Read) -> Ids:
         """A whole number from 0 up for each record."""
@@ -38,6 +43,8 @@ class Measure(ABC):
 
 @dataclass(frozen=True)
 class IsTrue(Measure):
+    tag = "IsTrue()"
+
     def of(self, read: Read) -> Ids:
         return np.array(read.records, np.int64)
 
@@ -74,7 +81,7 @@ class Measured:
             return reopen_summary(self._folder)
         summarise = partial(_piece, self._measure)
         if self._pass.can_be_stored:
-            folder = cache_folder() / "passes" / identity_of(_VERSION, self._pass.key, repr(self._measure))
+            folder = cache_folder() / "passes" / identity_of(_VERSION, self._pass.key, self._measure.tag)
             file = open_summary(folder) or self._build(folder, summarise)
         else:
             folder, parts = None, list[Ids]()

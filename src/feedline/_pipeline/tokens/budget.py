@@ -126,6 +126,7 @@ class ByTokens(PerStep):
 class Truncate(Operation):
     key: str
     length: int
+    _tag = "Truncate"
 
     def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         tokens = tokens_of(records, self.key, context.locate)

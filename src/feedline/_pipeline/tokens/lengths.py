@@ -26,6 +26,10 @@ _AT_ONCE = 1 << 18
 class TokenCount(Measure):
     key: str
 
+    @property
+    def tag(self) -> str:
+        return f"TokenCount(key={self.key!r})"
+
     def of(self, read: Read) -> Ids:
         return tokens_of(read.records, self.key, read.locate).lengths
 

@@ -30,6 +30,9 @@ _KEPT_EPOCHS = 4
 class Packed(Composite):
     """Rows made of runs of the documents that `lengths` measures."""
 
+    tag: str
+    """Names the packing in states and cache keys, so it must never change."""
+
     def __init__(self, lengths: Lengths, length: int, pad_id: int) -> None:
         self._lengths, self._length, self._pad_id = lengths, length, pad_id
 
@@ -51,7 +54,7 @@ class Packed(Composite):
 
     def fingerprint(self) -> str:
         documents = f"{self._lengths.reader.source.fingerprint()} {self._lengths.order} {self._lengths.digest}"
-        return f"{type(self).__name__} {self._length} {documents}"
+        return f"{self.tag} {self._length} {documents}"
 
     def locate_pick(self, pick: Picks) -> str:
         first = self._lengths.order.resolve(Picks.at(self._segments(pick).documents[:1], 0))
@@ -78,6 +81,8 @@ class Packed(Composite):
 
 class SplitPacked(Packed):
     """The documents end to end in each epoch's order. `arrangement` gives that order over the lengths' positions."""
+
+    tag = "SplitPacked"
 
     def __init__(self, lengths: Lengths, length: int, pad_id: int, arrangement: Order) -> None:
         super().__init__(lengths, length, pad_id)
@@ -135,6 +140,8 @@ class SplitPacked(Packed):
 
 class WholePacked(Packed):
     """Rows that cut no document which fits, packed once."""
+
+    tag = "WholePacked"
 
     def __len__(self) -> int:
         return len(self._rows.arrays["bounds"]) - 1

@@ -31,6 +31,8 @@ class Tokenize(Operation, Described):
         eos: Whether to end each record with the end-of-text token; or that token, or its id.
     """
 
+    _tag = "Tokenize"
+
     def __init__(
         self, tokenizer: Any, key: str = "text", max_length: int | None = None, eos: bool | int | str = False
     ) -> None:
