@@ -62,7 +62,7 @@ def dali(photos: Photos, crop: str) -> Batches:
         yield images.as_tensor(), [row.tobytes() for row in labels] if photos.shards else labels.ravel()
 
 
-def _order(photos: Photos) -> Iterator[int]:
+def endless_order(photos: Photos) -> Iterator[int]:
     """Epochs end to end, so that no loader pays for restarting on a small set."""
     while True:
         yield from random.sample(range(len(photos.paths)), len(photos.paths))
@@ -76,7 +76,7 @@ def _data_loader(photos: Photos, load: Callable[[str], Any]) -> Batches:
             return load(str(photos.paths[label])), label
 
     yield from torch.utils.data.DataLoader(
-        Images(), photos.batch, sampler=_order(photos), num_workers=CORES, timeout=DEADLINE
+        Images(), photos.batch, sampler=endless_order(photos), num_workers=CORES, timeout=DEADLINE
     )
 
 
@@ -125,7 +125,7 @@ def _normalise(planes: np.ndarray, out: np.ndarray) -> None:
 
 
 def _groups(photos: Photos) -> Iterator[list[int]]:
-    order = _order(photos)
+    order = endless_order(photos)
     while True:
         yield list(itertools.islice(order, photos.batch))
 

@@ -13,8 +13,6 @@ from feedline.torch._tensors import map_tensors
 from feedline.vision import IMAGENET, Decode
 from tests.contract.pipelines import listed
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
 
 @pytest.fixture(scope="module")
 def images(tmp_path_factory):
@@ -82,13 +80,3 @@ def test_a_device_gets_every_batch_and_the_state_counts_deliveries(images, worke
         batches = [first, *loader]
     assert [batch["path"] for batch in batches] == [batch["path"] for batch in data]
     assert {(batch["image"].device.type, batch["image"].dtype) for batch in batches} == {("meta", torch.float16)}
-
-
-@needs_gpu
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_gpu_gets_the_hosts_batches(images, workers):
-    data = images.map(augment()).repeat(20).batch(5)
-    for there, here in zip(list(Loader(data, device="cuda", workers=workers)), Loader(data), strict=True):
-        assert there["image"].is_cuda
-        torch.testing.assert_close(there["image"].cpu(), here["image"])
-        assert torch.equal(there["label"].cpu(), here["label"])

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 DEADLINE_SECONDS = 240  # Under pytest's own timeout, so that a hang is reported with the ranks' output.
 
 
-def launch(function, ranks, *args, deadline=DEADLINE_SECONDS):
+def launch(function, ranks, *args, **options):
     """What `function(*args)` returns on each rank, in the ranks' order. Arguments and results travel as JSON.
 
     The function must be at the top level of a module. It starts the process group itself, or leaves that to a
@@ -25,27 +25,28 @@ def launch(function, ranks, *args, deadline=DEADLINE_SECONDS):
     with tempfile.TemporaryDirectory() as folder:
         call = {"module": function.__module__, "function": function.__name__, "args": args}
         Path(folder, "call.json").write_text(json.dumps(call, default=os.fspath))
-        done = torchrun(ranks, "--module", __name__, folder, deadline=deadline)
+        done = torchrun(ranks, "--module", __name__, folder, **options)
         if done.returncode != 0:
             raise RuntimeError(f"{function.__name__} failed on {ranks} ranks:\n{done.stdout}")
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(ranks)]
 
 
-def torchrun(ranks, *script, deadline=DEADLINE_SECONDS):
+def torchrun(ranks, *script, **options):
     """Runs a script with its arguments on `ranks` ranks, as `run` does."""
     with tempfile.TemporaryDirectory() as logs:
-        options = [f"--nproc-per-node={ranks}", f"--log-dir={logs}"]
-        options += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return run(sys.executable, "-m", "torch.distributed.run", *options, *script, deadline=deadline)
+        flags = [f"--nproc-per-node={ranks}", f"--log-dir={logs}"]
+        flags += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        return run(sys.executable, "-m", "torch.distributed.run", *flags, *script, **options)
 
 
-def run(*command, deadline=DEADLINE_SECONDS):
+def run(*command, deadline=DEADLINE_SECONDS, gpu=False):
     """The finished command, with stderr in its stdout. Raises if it is late, or if it leaves a process running.
 
-    Either way, everything that it started is killed.
+    Either way, everything that it started is killed. It sees no GPU unless `gpu` is set.
     """
     loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
+    environment |= {} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
     end = time.monotonic() + deadline
     with tempfile.TemporaryFile("w+", errors="replace") as file:
         parent = psutil.Popen(command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)

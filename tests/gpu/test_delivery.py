@@ -1,0 +1,111 @@
+"""Batches on a real GPU, compared with those that the same pipeline gives on the host."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+import feedline as fl
+from feedline.torch import Loader
+from feedline.vision import IMAGENET, Decode
+from tests.contract.pipelines import listed
+
+BUSY_CYCLES = 20_000_000  # About 10 ms, in which the loader makes several batches.
+
+
+@pytest.fixture(scope="module")
+def images(tmp_path_factory):
+    return listed(tmp_path_factory.mktemp("gpu"), 12).shuffle()
+
+
+def crop(dtype=None):
+    return Decode(96, crop="random", flip=True, normalize=IMAGENET, dtype=dtype)
+
+
+def documents():
+    return fl.sequence([{"input_ids": list(range(n, n + 3 + n % 11))} for n in range(200)])
+
+
+def assert_same(there, here):
+    assert len(there) == len(here) > 1
+    for ours, theirs in zip(there, here, strict=True):
+        assert ours.keys() == theirs.keys()
+        for key, value in theirs.items():
+            if isinstance(value, torch.Tensor):
+                assert ours[key].is_cuda, key
+                assert torch.equal(ours[key].cpu(), value), key
+            else:
+                assert ours[key] == value
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("options", [{"workers": 0}, {"workers": 2}, {"workers": 2, "executor": "process"}], ids=str)
+def test_images_normalised_on_the_gpu_equal_the_hosts_to_the_bit(images, options, dtype):
+    data = images.map(crop(dtype)).repeat(20).batch(5)
+    assert_same(list(Loader(data, device="cuda", **options)), list(Loader(data)))
+
+
+@pytest.mark.parametrize("workers", [0, None])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: documents().cache(version="1").shuffle().batch(8, collate=fl.Pad(0, labels="causal")),
+        lambda: documents().shuffle().pack(32).batch(4, collate=fl.Varlen()),
+        lambda: documents().shuffle().stream(lanes=2).pack(32).batch(4),
+    ],
+    ids=["cached", "packed", "stream"],
+)
+def test_tokens_and_their_loss_weights_reach_the_gpu(make, workers):
+    there = list(Loader(make(), device="cuda", workers=workers, accumulate=2, loss_weight="labels"))
+    assert_same(there, list(Loader(make(), workers=0, accumulate=2, loss_weight="labels")))
+
+
+def test_the_weight_by_records_lies_on_the_gpu():
+    data = fl.sequence([{"x": n} for n in range(10)]).batch(4)
+    assert_same(list(Loader(data, device="cuda", loss_weight="records")), list(Loader(data, loss_weight="records")))
+
+
+@pytest.mark.parametrize("on_side_stream", [False, True])
+def test_a_dropped_batch_is_not_overwritten_while_a_kernel_waits_to_read_it(on_side_stream):
+    data = fl.sequence(np.arange(200, dtype=np.float32)[:, None].repeat(100_000, axis=1)).batch(2)
+    sums = []
+    with torch.cuda.stream(torch.cuda.Stream() if on_side_stream else None):
+        for batch in Loader(data, device="cuda", workers=2):
+            torch.cuda._sleep(BUSY_CYCLES)
+            sums.append(torch.stack([batch.amin(1), batch.amax(1)]))
+        assert torch.cat(sums, 1).tolist() == [list(range(200))] * 2
+
+
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_a_state_counts_delivered_batches_and_not_uploaded_ones(is_stream):
+    records = documents().shuffle()
+    data = (records.stream(lanes=2) if is_stream else records).batch(8, collate=fl.Pad(0))
+    with Loader(data, device="cuda") as loader:
+        first = list(itertools.islice(loader, 3))
+        state = loader.state_dict()
+    resumed = Loader(data, device="cuda")
+    resumed.load_state_dict(state)
+    assert_same([*first, *resumed], list(Loader(data, workers=0)))
+
+
+def test_gpu_memory_does_not_grow_with_the_epochs(images):
+    loader, reserved = Loader(images.map(crop()).repeat(40).batch(12), device="cuda"), []
+    for _ in range(6):
+        for _ in loader:
+            torch.cuda.synchronize()
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[-1] <= reserved[1] + (4 << 20)
+
+
+def test_a_cuda_graph_can_be_captured_while_the_loader_uploads():
+    data = fl.sequence(np.arange(64, dtype=np.float32)[:, None].repeat(4_000_000, axis=1)).batch(2)
+    fixed, found = torch.zeros(2, 4_000_000, device="cuda"), []
+    for batch in Loader(data, device="cuda", workers=2):
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            largest = fixed.amax(1)
+        fixed.copy_(batch)
+        graph.replay()
+        found += largest.tolist()
+    assert found == list(range(64))
