@@ -33,7 +33,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_rows NOMINSIZE native/rows.cpp)
-install(TARGETS _rows LIBRARY DESTINATION feedline/_pipeline/tokens)
+install(TARGETS _rows LIBRARY DESTINATION feedline/_records)
 
 find_package(JPEG)
 if(JPEG_FOUND)

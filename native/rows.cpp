@@ -1,4 +1,4 @@
-// The module feedline._pipeline.tokens._rows, documented in _rows.pyi. It needs no libjpeg.
+// The module feedline._records._rows, documented in _rows.pyi. It needs no libjpeg.
 #include <nanobind/nanobind.h>
 
 #include <algorithm>

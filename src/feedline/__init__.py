@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     from feedline._pipeline.sources import tar as tar
     from feedline._pipeline.sources import write_index as write_index
     from feedline._pipeline.stream import Stream as Stream
-    from feedline._pipeline.tokens.pad import Pad as Pad
-    from feedline._pipeline.tokens.tokenize import Tokenize as Tokenize
-    from feedline._pipeline.tokens.varlen import Varlen as Varlen
     from feedline._sources.source import Source as Source
+    from feedline._text.pad import Pad as Pad
+    from feedline._text.tokenize import Tokenize as Tokenize
+    from feedline._text.varlen import Varlen as Varlen
 else:
     # Imported at first use, so that a worker, or a program that reads one format, loads only what it runs.
     _HOMES = {
@@ -42,9 +42,9 @@ else:
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": "arrow csv file_list files image_folder jsonl lines parquet sequence tar write_index",
         "_pipeline.stream": "Stream",
-        "_pipeline.tokens.pad": "Pad",
-        "_pipeline.tokens.tokenize": "Tokenize",
-        "_pipeline.tokens.varlen": "Varlen",
+        "_text.pad": "Pad",
+        "_text.tokenize": "Tokenize",
+        "_text.varlen": "Varlen",
         "_sources.source": "Source",
     }
     __all__ = sorted(name for names in _HOMES.values() for name in names.split())

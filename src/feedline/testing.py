@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline._engine.batching import Batching
 from feedline._errors import printable
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
-from feedline._pipeline.batching import Batching
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
 

@@ -72,7 +72,7 @@ def test_data_that_is_all_bad_raises():
 
 @pytest.mark.parametrize("error", [OSError(errno.EIO, "Input/output error"), ConnectionError("reset")])
 def test_an_io_error_is_retried_and_never_replaced(error, monkeypatch):
-    monkeypatch.setattr("feedline._pipeline.skipping._BACKOFF", (0, 0))
+    monkeypatch.setattr("feedline._ops.skipping._BACKOFF", (0, 0))
     faults = [error] * 2
 
     def flaky(record):

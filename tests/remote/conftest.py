@@ -9,7 +9,7 @@ def cache(tmp_path_factory, monkeypatch):
     """A cold cache, and short pauses between attempts."""
     monkeypatch.setenv("FEEDLINE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
     monkeypatch.setattr("feedline._storage.remote.store.PAUSES", (0.005,) * 8)
-    monkeypatch.setattr("feedline._pipeline.skipping._BACKOFF", (0,))
+    monkeypatch.setattr("feedline._ops.skipping._BACKOFF", (0,))
     yield folder
     background.stop()
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import feedline as fl
-from feedline._loader.announcing import Announced
+from feedline._indexed.remote_prefetch import Announced
 from feedline._storage.background import background
 from tests.contract.file_pipelines import as_tar
 from tests.remote.corpora import batches, go_cold, write_corpus

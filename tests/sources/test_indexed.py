@@ -15,7 +15,7 @@ import zstandard
 
 import feedline as fl
 from feedline._sources.formats.lines import Lines
-from feedline._storage import compression, shelf, unpacked
+from feedline._storage import compression, memory_cache, unpacked
 from feedline._storage.array_file import ArrayFile, ArrayWriter
 from tests.contract.file_pipelines import as_arrow, as_lines, as_parquet
 from tests.sources.reading import records, write_files, written
@@ -26,7 +26,7 @@ PACKERS = [gzip.compress, zstandard.compress]
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("FEEDLINE_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
-    shelf.shelf.clear()
+    memory_cache.memory_cache.clear()
     return folder
 
 
@@ -131,7 +131,7 @@ def test_a_changed_file_is_an_error_and_never_a_wrong_record(tmp_path, source, e
 
 
 def test_skip_errors_does_not_pass_a_file_that_is_gone(tmp_path, monkeypatch):
-    monkeypatch.setattr("feedline._pipeline.skipping._BACKOFF", ())
+    monkeypatch.setattr("feedline._ops.skipping._BACKOFF", ())
     data = fl.lines(write_files(tmp_path, "a", "b"))
     assert len(data) == 2
     (tmp_path / "a").unlink()
@@ -144,7 +144,7 @@ def test_a_file_larger_than_the_cache_is_unpacked_once_when_read_in_order(tmp_pa
     source = fl.lines(chunks(tmp_path, 2, 1000)).source
     assert len(source) == 2000
     unpackings.clear()
-    shelf.shelf.clear()
+    memory_cache.memory_cache.clear()
     for start in range(0, 2000, 40):  # Workers overtake one another a little.
         for ids in (range(start + 20, start + 40), range(start, start + 20)):
             assert numbers(source, ids) == list(ids)

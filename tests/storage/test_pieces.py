@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from feedline._storage.build_together import build_together
-from feedline._storage.pieces import Pieces
+from feedline._storage.chunked_build import ChunkedBuild
 
 DEADLINE = 60
 COUNT = 12
@@ -23,7 +23,7 @@ def build(folder, before=lambda number: None):
         made.append(number)
         return [b"piece ", str(number).encode()]
 
-    pieces = Pieces(folder, COUNT, ".bin")
+    pieces = ChunkedBuild(folder, COUNT, ".bin")
     pieces.build(lambda number: partial(finish, number), at_once=2, task="counting")
     assert [pieces.path(number).read_text() for number in range(COUNT)] == [f"piece {n}" for n in range(COUNT)]
     return made

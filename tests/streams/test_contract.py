@@ -22,7 +22,7 @@ MOST = 14
 def case(request, tmp_path_factory):
     data = STREAMS[request.param](tmp_path_factory.mktemp("streams"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("feedline._pipeline.streams.generated._LARGEST_PULL", 5)  # So that states are taken on the way.
+        patch.setattr("feedline._streams.generated._LARGEST_PULL", 5)  # So that states are taken on the way.
         yield data, functools.cache(lambda steps: take(data, MOST, steps=steps, accumulate=None))
 
 

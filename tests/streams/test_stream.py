@@ -166,7 +166,7 @@ def test_a_filter_that_passes_nothing_raises(steps):
 
 
 def test_so_does_one_on_endless_data(monkeypatch):
-    monkeypatch.setattr("feedline._pipeline.streams.chunked._MOST_DROPPED", 1600)
+    monkeypatch.setattr("feedline._streams.mapped._MOST_DROPPED", 1600)
     for endless in (numbers(20).repeat(), fl.stream(lambda: itertools.count(), 2)):
         with pytest.raises(fl.DataError, match="passed the stream's filters"):
             take(endless.filter(lambda record: False).batch(8), steps=5)
@@ -181,7 +181,7 @@ def test_so_does_one_on_endless_data(monkeypatch):
     ],
 )
 def test_so_do_endless_records_that_are_all_empty_or_too_long(monkeypatch, tokens, batched):
-    monkeypatch.setattr("feedline._pipeline.streams.stage._MOST_UNUSED", 200)
+    monkeypatch.setattr("feedline._streams.stage._MOST_UNUSED", 200)
     with pytest.raises(fl.DataError, match="no tokens, or were dropped"):
         take(batched(fl.stream(lambda: [tokens] * 99, 2)), steps=5)
 
@@ -194,14 +194,14 @@ def test_one_pass_with_no_full_step_to_keep_says_so():
 @pytest.fixture
 def short_queues(monkeypatch):
     for name, value in {"_FREELY_HELD": 0, "_LONGEST_LAG": 16, "_LARGEST_PULL": 32}.items():
-        monkeypatch.setattr(f"feedline._pipeline.streams.generated.{name}", value)
-    monkeypatch.setattr("feedline._pipeline.streams.chunked._LARGEST_CHUNK", 4)
+        monkeypatch.setattr(f"feedline._streams.generated.{name}", value)
+    monkeypatch.setattr("feedline._streams.mapped._LARGEST_CHUNK", 4)
 
 
 @pytest.mark.parametrize("bound", [{}, {"_LONGEST_LAG": 10**9, "_MOST_HELD": 20_000}])
 def test_lanes_that_fall_behind_do_not_hold_the_data(short_queues, monkeypatch, bound):
     for name, value in bound.items():
-        monkeypatch.setattr(f"feedline._pipeline.streams.generated.{name}", value)
+        monkeypatch.setattr(f"feedline._streams.generated.{name}", value)
     alive, counts = weakref.WeakSet(), []
 
     class Payload:

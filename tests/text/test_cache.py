@@ -352,7 +352,7 @@ def test_shared_is_built_by_one_process_and_read_in_workers(tmp_path):
 
 
 def test_a_filter_is_one_stored_pass_with_an_exact_length(corpus, monkeypatch):
-    monkeypatch.setattr("feedline._pipeline.stored.passes._WORTH_WORKERS", float("inf"))  # Or `seen` might be a copy.
+    monkeypatch.setattr("feedline._cache.passes._WORTH_WORKERS", float("inf"))  # Or `seen` might be a copy.
     seen = []
 
     def is_odd(record):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
-from feedline._pipeline.tokens import pad
-from feedline._pipeline.tokens.ragged import Ragged
+from feedline._records.ragged import Ragged
+from feedline._text import pad
 from tests.tokens import random_documents, records_of, word_tokenizer
 
 TWO = [{"input_ids": [5, 6, 7]}, {"input_ids": np.array([8], np.uint16)}]
@@ -59,7 +59,7 @@ def test_the_native_padding_equals_numpys(rows, dtype, left):
 
 
 def test_the_native_padding_refuses_a_row_outside_its_array():
-    native = pytest.importorskip("feedline._pipeline.tokens._rows")
+    native = pytest.importorskip("feedline._records._rows")
     with pytest.raises(ValueError, match="outside"):
         native.pad(Ragged.flat(np.arange(3), np.array([4])), 0, False, *np.empty((2, 1, 4), np.int64))
 

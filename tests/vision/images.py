@@ -8,8 +8,8 @@ import zlib
 import numpy as np
 from PIL import Image, TiffTags
 
-from feedline._pipeline.operation import Context
-from feedline._sources.columns import Columns
+from feedline._ops.operation import Context
+from feedline._records.columns import Columns
 from feedline._workers.workspace import Workspace
 
 

@@ -11,14 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedline._pipeline.tokens.pad import pad_with_numpy
-from feedline._pipeline.tokens.ragged import Ragged
+from feedline._records.ragged import Ragged
+from feedline._text.pad import pad_with_numpy
 from feedline.vision import Decode
 from feedline.vision._geometry import DRAWS
 from tests.vision.images import encode, picture
 
 native = pytest.importorskip("feedline.vision._native")
-rows = pytest.importorskip("feedline._pipeline.tokens._rows")
+rows = pytest.importorskip("feedline._records._rows")
 
 DECODE = Decode(8, "random")
 JPEG = encode(picture(30, 20))

@@ -24,7 +24,7 @@ def alive(processes):
 
 
 def workers():
-    return [worker for nursery in psutil.Process().children() for worker in alive(nursery.children())]
+    return [worker for fork_server in psutil.Process().children() for worker in alive(fork_server.children())]
 
 
 def eventually(condition, seconds=30):

@@ -14,9 +14,9 @@ from feedline._errors import DataError
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.tokens.pad import Pad
-from feedline._pipeline.tokens.tokenize import Tokenize
 from feedline._storage.progress import Progress
+from feedline._text.pad import Pad
+from feedline._text.tokenize import Tokenize
 from feedline._workers.machine import cores_per_rank
 from feedline.vision import Decode
 

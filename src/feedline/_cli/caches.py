@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from feedline._cache.summary import SUMMARY
 from feedline._cli.output import Report, counted, table
-from feedline._pipeline.stored.summary import SUMMARY
 from feedline._storage import block_cache
 from feedline._storage.array_file import ArrayFile
 from feedline._storage.cache_folder import cache_folder
-from feedline._storage.room import in_units
+from feedline._storage.cache_quota import in_units
 
 _KINDS = ("caches", "shared", "passes", "plans", "indexes", "listings")
 _BLOCKS = "blocks"

@@ -15,7 +15,7 @@ from feedline._cli.opening import Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._sources.indexed import IndexedSource
-from feedline._storage.room import in_units
+from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
 
 _SAMPLED = 200

@@ -10,10 +10,10 @@ from feedline._cli.output import counted, table
 from feedline._cli.reading import sample
 from feedline._errors import DataError
 from feedline._pipeline.sources import sequence
-from feedline._pipeline.tokens.pad import Pad
-from feedline._pipeline.tokens.tokenize import Tokenize
 from feedline._sources.source import Source
 from feedline._storage.progress import Progress
+from feedline._text.pad import Pad
+from feedline._text.tokenize import Tokenize
 
 _BAR = 40
 _TOKENISED_AT_ONCE = 256

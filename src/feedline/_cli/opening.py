@@ -23,7 +23,7 @@ from feedline._sources.formats.tar import Tar
 from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._storage import compression
 from feedline._storage.paths import EVERYTHING
-from feedline._storage.places import explore
+from feedline._storage.resolve import explore
 
 _LOOKED_AT = 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)

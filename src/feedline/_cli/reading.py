@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from feedline._errors import DataError
-from feedline._pipeline.skipping import is_records_fault, summary
+from feedline._ops.skipping import is_records_fault, summary
 from feedline._plan.keys import Ids
 from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.source import ROW_BITS, Source
-from feedline._storage import pulse
+from feedline._storage import heartbeat
 from feedline.vision import Decode
 
 _READ_AT_ONCE = 64
@@ -52,7 +52,7 @@ def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = 
                 raise
             records = None
         for place, number in enumerate(some.tolist()):
-            pulse.beat()
+            heartbeat.beat()
             try:
                 check(record := source.read(some[place : place + 1])[0] if records is None else records[place])
             except Exception as error:

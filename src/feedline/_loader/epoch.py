@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from feedline._loader import state
-from feedline._pipeline.skipping import SkipCount
+from feedline._ops.skipping import SkipCount
 from feedline._plan.schedule import Position, Schedule
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feedline._pipeline.reader import Reader
+from feedline._ops.reader import Reader
 from feedline._plan.schedule import Position, Schedule
 
 

@@ -10,7 +10,12 @@ from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
+from feedline._arguments import whole_number
+from feedline._describing import call
+from feedline._engine.batching import ByCount
+from feedline._engine.feed import Feed
 from feedline._errors import DataError
+from feedline._indexed.mix import Mix
 from feedline._loader import mix_state, ranks, state
 from feedline._loader.cursor import Cursor
 from feedline._loader.epoch import Epoch
@@ -19,18 +24,13 @@ from feedline._loader.shard import Shard, find_shard
 from feedline._loader.staffing import Staffing
 from feedline._loader.stats import Stats, Tally
 from feedline._log import caution
-from feedline._pipeline.arguments import whole_number
-from feedline._pipeline.batching import ByCount
+from feedline._ops.context import Made
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.describing import call
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.mixing import Mix
 from feedline._pipeline.pipeline import Pipeline
-from feedline._pipeline.run import Made
 from feedline._pipeline.stream import Stream
-from feedline._pipeline.streams.lane_feed import LaneFeed
 from feedline._plan.schedule import Position, Schedule
 from feedline._plan.steps import FixedSteps
+from feedline._streams.lane_feed import LaneFeed
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import ExecutorChoice
 from feedline._workers.supervisor import DEFAULT_TIMEOUT

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from feedline._errors import StateError
+from feedline._indexed.mix import Mix, Phase
 from feedline._loader.state import is_count, shortened
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.mixing import Mix, Phase
 from feedline._pipeline.stream import Stream
-from feedline._pipeline.streams.mixed import Mixed
 from feedline._plan.mixing import counts
 from feedline._plan.order import AsStored
 from feedline._plan.schedule import Position
+from feedline._streams.mixed import Mixed
 
 _HEAVIEST = 1 << 31  # Of all weights together. Dealing multiplies two of them in 64 bits.
 _DAMAGED = "This state holds no mix, or a damaged one.\nUse another checkpoint, or start again without one."

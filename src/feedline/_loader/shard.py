@@ -5,7 +5,7 @@ import sys
 import warnings
 from dataclasses import dataclass
 
-from feedline._pipeline.arguments import whole_number
+from feedline._arguments import whole_number
 
 # Innermost launcher first: under `srun torchrun`, Slurm counts nodes and torchrun counts ranks.
 _LAUNCHERS = (

@@ -4,20 +4,20 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+from feedline._arguments import whole_number
+from feedline._engine.batching import BatchMaker
+from feedline._engine.feed import Feed
+from feedline._engine.prefetch import Inline, InlineWhileQuick, Plan, Prefetch
+from feedline._indexed.remote_prefetch import Announced
 from feedline._loader import open_windows
-from feedline._loader.announcing import Announced
-from feedline._loader.feed import Inline, InlineWhileQuick, Plan, Prefetch
 from feedline._loader.stats import Tally
 from feedline._log import caution
-from feedline._pipeline.arguments import whole_number
-from feedline._pipeline.batching import BatchMaker
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.streams.crew import Crew, Stages
 from feedline._plan.schedule import Schedule
+from feedline._streams.crew import Crew, Stages
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import ExecutorChoice, checked_executor, open_pool, worker_count
 from feedline._workers.machine import memory_per_rank
-from feedline._workers.pool import CannotShip, Pool
+from feedline._workers.pool import NotPicklable, Pool
 from feedline._workers.supervisor import Supervisor, Work
 
 _SHARE_OF_MEMORY = 8
@@ -77,7 +77,7 @@ class Staffing:
             return None
         try:
             pool = open_pool(work, executor, workers, buffers)
-        except CannotShip as error:
+        except NotPicklable as error:
             if self.executor is not None:
                 raise
             # Threads would be faster, but they would share an open file's position and the global generators.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
 from feedline._errors import printable
-from feedline._pipeline.run import Made
+from feedline._ops.context import Made
 
 _NOTICEABLE = 0.05  # Of the loop's time.
 

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, overload
 
-from feedline._pipeline.arguments import require_callable, whole_number
+from feedline._arguments import require_callable, whole_number
+from feedline._cache.cached import Shared
+from feedline._describing import described
+from feedline._indexed.mix import Mix, Part, checked_weights, common_lanes
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.describing import described
-from feedline._pipeline.mixing import Mix, Part, checked_weights, common_lanes
 from feedline._pipeline.pipeline import Pipeline
-from feedline._pipeline.stored.cached import Shared
 from feedline._pipeline.stream import Stream
-from feedline._pipeline.streams.generated import Generated
-from feedline._pipeline.streams.mixed import Mixed
 from feedline._plan.lanes import DEFAULT_LANES
 from feedline._plan.mixing import whole_weights
 from feedline._plan.order import AsStored
+from feedline._streams.generated import Generated
+from feedline._streams.mixed import Mixed
 
 
 @described

@@ -10,31 +10,31 @@ from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
 
+from feedline._arguments import whole_number
+from feedline._cache.cached import Cached
+from feedline._cache.lengths import Lengths
+from feedline._cache.measured import IsTrue, Measured
+from feedline._cache.passes import Pass
+from feedline._describing import call, described
+from feedline._engine.batching import Batching, BatchMaker, ByCount, Collate
+from feedline._indexed.mix import Mix
+from feedline._indexed.packing import PackMode, SplitPacked, WholePacked
 from feedline._log import caution
-from feedline._pipeline.arguments import whole_number
-from feedline._pipeline.batching import Batching, BatchMaker, ByCount, Collate
-from feedline._pipeline.describing import call, described
-from feedline._pipeline.maps import Verdict
-from feedline._pipeline.mixing import Mix
-from feedline._pipeline.operation import Operation
+from feedline._ops.context import Run
+from feedline._ops.maps import Verdict
+from feedline._ops.operation import Operation
+from feedline._ops.reader import Reader
+from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
-from feedline._pipeline.reader import Reader
-from feedline._pipeline.run import Run
-from feedline._pipeline.skipping import SkipCount, SkipErrors
-from feedline._pipeline.stored.cached import Cached
-from feedline._pipeline.stored.measured import IsTrue, Measured
-from feedline._pipeline.stored.passes import Pass
 from feedline._pipeline.stream import Stream
-from feedline._pipeline.streams.from_dataset import stage_of
-from feedline._pipeline.tokens.budget import Budget, ByTokens, Truncate
-from feedline._pipeline.tokens.lengths import Lengths
-from feedline._pipeline.tokens.packing import PackMode, SplitPacked, WholePacked
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
 from feedline._sources.source import Blocked, Source
 from feedline._storage.paths import PathLike, absolute
+from feedline._streams.from_dataset import stage_of
+from feedline._text.budget import Budget, ByTokens, Truncate
 from feedline._workers.choice import ExecutorChoice, checked_executor
 from feedline._workers.workspace import Workspace
 

@@ -7,18 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from feedline._pipeline.arguments import one_of, require_callable, whole_number
-from feedline._pipeline.batching import Batching, ByCount, Collate
-from feedline._pipeline.describing import Described, described
-from feedline._pipeline.fields import Rename, Select
-from feedline._pipeline.maps import BatchedMap, Map, RandomMap, Verdict
-from feedline._pipeline.operation import Operation
-from feedline._pipeline.skipping import SkipErrors
-from feedline._pipeline.tokens.budget import Budget, TooLong
-from feedline._pipeline.tokens.packing import PackMode
-from feedline._pipeline.tokens.pad import Pad
+from feedline._arguments import one_of, require_callable, whole_number
+from feedline._describing import Described, described
+from feedline._engine.batching import Batching, ByCount, Collate
+from feedline._indexed.packing import PackMode
+from feedline._ops.fields import Rename, Select
+from feedline._ops.maps import BatchedMap, Map, RandomMap, Verdict
+from feedline._ops.operation import Operation
+from feedline._ops.skipping import SkipErrors
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
+from feedline._text.budget import Budget, TooLong
+from feedline._text.pad import Pad
 
 
 class Pipeline(Described, ABC):

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from feedline._pipeline.arguments import whole_number
+from feedline._arguments import whole_number
+from feedline._describing import described, shown
+from feedline._ops.maps import GetItem
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.describing import described, shown
-from feedline._pipeline.maps import GetItem
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
 from feedline._sources.formats.csv import Csv

@@ -7,27 +7,27 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
-from feedline._pipeline.arguments import whole_number
-from feedline._pipeline.batching import Batching, Collate
-from feedline._pipeline.describing import described
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.maps import Verdict
-from feedline._pipeline.operation import Operation
+from feedline._arguments import whole_number
+from feedline._describing import described
+from feedline._engine.batching import Batching, Collate
+from feedline._engine.feed import Feed
+from feedline._indexed.packing import PackMode
+from feedline._ops.maps import Verdict
+from feedline._ops.operation import Operation
+from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
-from feedline._pipeline.skipping import SkipCount, SkipErrors
-from feedline._pipeline.streams.chunked import Chunked, Mapped
-from feedline._pipeline.streams.crew import Crew, Stages, Working
-from feedline._pipeline.streams.lane_feed import LaneFeed
-from feedline._pipeline.streams.one_pass import OnePass
-from feedline._pipeline.streams.packing import SplitPacking, WholePacking
-from feedline._pipeline.streams.pooled import Buffered, TokenBatched
-from feedline._pipeline.streams.stage import Cycled, Stage
-from feedline._pipeline.tokens.budget import Budget, PerStep
-from feedline._pipeline.tokens.packing import PackMode
 from feedline._plan.keys import derive
 from feedline._plan.order import AsStored, Order, Seeded
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import FixedSteps, Last, Steps
+from feedline._streams.buffered import Buffered, TokenBatched
+from feedline._streams.crew import Crew, Stages, Working
+from feedline._streams.lane_feed import LaneFeed
+from feedline._streams.mapped import Chunked, Mapped
+from feedline._streams.one_pass import OnePass
+from feedline._streams.packing import SplitPacking, WholePacking
+from feedline._streams.stage import Cycled, Stage
+from feedline._text.budget import Budget, PerStep
 
 
 class Stream(Pipeline):

@@ -8,7 +8,7 @@ from feedline._log import announce
 from feedline._sources.files import at_least_one_match
 from feedline._storage import compression
 from feedline._storage.paths import Pattern
-from feedline._storage.places import AnyWalk
+from feedline._storage.resolve import AnyWalk
 
 # What people, editors, Spark and Hugging Face leave beside data.
 _NOT_DATA = re.compile(

@@ -4,7 +4,7 @@ import errno
 from collections.abc import Sequence
 
 from feedline._errors import DataError, printable
-from feedline._sources.columns import View
+from feedline._records.columns import View
 
 NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
 """The failures that mean a wrong name, and so bad input. Any other may pass."""

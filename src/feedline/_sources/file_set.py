@@ -15,8 +15,8 @@ from feedline._sources.formats.format import Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.background import background
 from feedline._storage.paths import Paths, common_folder
-from feedline._storage.places import explore
 from feedline._storage.remote.tree import Options
+from feedline._storage.resolve import explore
 
 Run = tuple[Block, Sequence[int], Sequence[Span]]
 """Rows of one block in rising order, with their spans if the format has them."""

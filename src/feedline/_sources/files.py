@@ -6,15 +6,15 @@ from itertools import groupby
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._sources.columns import Columns
+from feedline._records.columns import Columns
 from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import EVERYTHING, Paths, Pattern, common_folder
-from feedline._storage.places import AnyWalk, explore
 from feedline._storage.remote.tree import Options, RemoteWalk
 from feedline._storage.remote.urls import split
+from feedline._storage.resolve import AnyWalk, explore
 from feedline._storage.strings import read_strings
 from feedline._storage.walk import Walk
 

@@ -7,8 +7,8 @@ from itertools import islice
 import numpy as np
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter
-from feedline._storage.places import AnyWalk
 from feedline._storage.remote.tree import RemoteWalk
+from feedline._storage.resolve import AnyWalk
 from feedline._storage.stamp import stamp
 from feedline._storage.strings import StringWriter, read_strings
 from feedline._storage.walk import size_of

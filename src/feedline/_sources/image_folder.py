@@ -6,14 +6,14 @@ import numpy as np
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._sources.columns import Columns
+from feedline._records.columns import Columns
 from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import PathLike, absolute
-from feedline._storage.places import stores_of
 from feedline._storage.remote.tree import Options, RemoteWalk
+from feedline._storage.resolve import stores_of
 from feedline._storage.walk import Walk
 
 IMAGE_SUFFIXES = (

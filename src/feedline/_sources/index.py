@@ -14,9 +14,9 @@ from feedline._sources.file_set import FileSet
 from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
 from feedline._sources.scans import counts
 from feedline._storage.build_together import Addition, Part, build_together
+from feedline._storage.cache_quota import in_units
 from feedline._storage.data_file import DataFile
 from feedline._storage.progress import Progress
-from feedline._storage.room import in_units
 
 PIECE_BYTES = 64 << 20
 BLOCK = np.dtype([(name, "<i8") for name in ("file", "start", "stop", "records", "lines")])

@@ -11,7 +11,7 @@ from typing import Any
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._sources.columns import Columns
+from feedline._records.columns import Columns
 from feedline._sources.file_bytes import FileBytes
 from feedline._sources.folder_listing import folders_are_unchanged
 from feedline._sources.remote_bytes import Wanted, fetch_early, read_objects

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._sources.columns import View
+from feedline._records.columns import View
 
 _EVERYWHERE = frozenset({"builtins", "collections", "datetime", "numpy", "pathlib"})
 

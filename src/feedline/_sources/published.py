@@ -20,8 +20,8 @@ from feedline._storage.atomic import atomic_write
 from feedline._storage.build_together import Addition
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import PathLike, absolute
-from feedline._storage.places import one_file, stores_of
 from feedline._storage.remote.tree import Options
+from feedline._storage.resolve import one_file, stores_of
 
 _KIND, _FORM = "feedline index", 1
 _AGAIN = "Write the index again with write_index(), or leave index= out."

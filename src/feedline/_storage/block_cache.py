@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from feedline._errors import printable
-from feedline._storage import pulse, room
+from feedline._storage import cache_quota, heartbeat
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.data_file import read_at
 from feedline._storage.ranges import Range, Ranges
@@ -69,11 +69,11 @@ class Sink(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         view = memoryview(data).cast("B")
-        room.grow(self._folder, self._descriptor, self.size + len(view) + _TRAILER.size)
+        cache_quota.grow(self._folder, self._descriptor, self.size + len(view) + _TRAILER.size)
         self._put(view)
         self._hash.update(view)
         self.size += len(view)
-        pulse.beat()
+        heartbeat.beat()
         return len(view)
 
     def finish(self) -> None:
@@ -98,13 +98,13 @@ def entry(key: Key, fill: Fill) -> Entry:
     path, pause, seen, since = _path(key), 0.001, None, 0.0
     while (found := _open(path) or _make(path, fill)) is None:
         with suppress(FileNotFoundError):
-            if (changed := os.stat(path + room.PARTIAL).st_mtime_ns) != seen:
+            if (changed := os.stat(path + cache_quota.PARTIAL).st_mtime_ns) != seen:
                 seen, since = changed, time.monotonic()
-                pulse.beat()
+                heartbeat.beat()
             elif time.monotonic() - since > _PATIENCE:
                 raise TimeoutError(
                     f"Waited {_PATIENCE:.0f} s for another process to fetch or unpack a block.\n"
-                    f"If it is stuck, end the process that holds {printable(path)}{room.PARTIAL}."
+                    f"If it is stuck, end the process that holds {printable(path)}{cache_quota.PARTIAL}."
                 )
         time.sleep(pause := min(1.5 * pause, 0.02))
     return found
@@ -124,19 +124,19 @@ def holds(key: Key) -> bool:
 
 
 def capacity() -> int:
-    return room.capacity(_folder(os.environ.get("FEEDLINE_CACHE")))
+    return cache_quota.capacity(_folder(os.environ.get("FEEDLINE_CACHE")))
 
 
 def finished_in(folder: Path) -> list[Path]:
     """The entries of the block cache in this folder, if it is one."""
-    return list(filter(Path.is_file, folder.glob("[0-9a-f]" * 32))) if room.is_kept(str(folder)) else []
+    return list(filter(Path.is_file, folder.glob("[0-9a-f]" * 32))) if cache_quota.is_kept(str(folder)) else []
 
 
 def clear(folder: Path) -> None:
     """Safe beside running jobs: entries that are being written stay."""
     for path in finished_in(folder):
         path.unlink(missing_ok=True)
-    room.recount(str(folder))
+    cache_quota.recount(str(folder))
 
 
 def _open(path: str) -> Entry | None:
@@ -159,11 +159,11 @@ def _open(path: str) -> Entry | None:
 
 def _make(path: str, fill: Fill) -> Entry | None:
     """None if another process is at it."""
-    folder, partial = os.path.dirname(path), path + room.PARTIAL
+    folder, partial = os.path.dirname(path), path + cache_quota.PARTIAL
     os.makedirs(folder, exist_ok=True)
     descriptor = os.open(partial, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        if not (room.try_lock(descriptor) and room.is_named(descriptor, partial)):
+        if not (cache_quota.try_lock(descriptor) and cache_quota.is_named(descriptor, partial)):
             return None
         try:
             if found := _open(path):
@@ -175,10 +175,10 @@ def _make(path: str, fill: Fill) -> Entry | None:
                 os.rename(partial, path)
             return Entry(path, os.dup(descriptor), sink.size)
         finally:
-            if room.is_named(descriptor, partial):
+            if cache_quota.is_named(descriptor, partial):
                 os.unlink(partial)
     finally:
-        room.release(descriptor)
+        cache_quota.release(descriptor)
 
 
 def _digest(found: Entry) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once, cached_path
-from feedline._storage.pieces import Pieces
+from feedline._storage.chunked_build import ChunkedBuild
 from feedline._storage.ranges import CHUNK_BYTES
 from feedline._storage.spill import Spill
 
@@ -45,7 +45,7 @@ def build_together(kind: str, key: object, *, plan: Callable[[], Sequence[Part]]
     file = ArrayFile.open(path)
     if file is None:
         parts = plan()
-        pieces = Pieces(folder, len(parts), ".piece")
+        pieces = ChunkedBuild(folder, len(parts), ".piece")
         try:
             _make(pieces, parts, path, task)
             file = build_once(kind, key, build=join, is_fresh=lambda _: True, task=task)
@@ -58,7 +58,7 @@ def build_together(kind: str, key: object, *, plan: Callable[[], Sequence[Part]]
     return file
 
 
-def _make(pieces: Pieces, parts: Sequence[Part], joined: Path, task: str) -> None:
+def _make(pieces: ChunkedBuild, parts: Sequence[Part], joined: Path, task: str) -> None:
     is_abandoned = threading.Event()
 
     def start(number: int) -> Callable[[], Iterator[bytes]]:

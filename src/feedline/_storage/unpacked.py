@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from feedline._storage import block_cache
+from feedline._storage.cache_quota import NoRoomError
 from feedline._storage.compression import unpack
 from feedline._storage.data_file import DataFile
+from feedline._storage.memory_cache import Held, memory_cache
 from feedline._storage.ranges import Range, Ranges
-from feedline._storage.room import NoRoomError
-from feedline._storage.shelf import Held, shelf
 
 WINDOW_BYTES = 16 << 20
 
@@ -68,7 +68,7 @@ class Unpacked(Ranges):
         if entry := self._entry_if_it_fits():
             with entry:
                 return entry.read_ranges(ranges)
-        with shelf.use(self, lambda: Held(Unpacker(self._chunks), WINDOW_BYTES)) as held:
+        with memory_cache.use(self, lambda: Held(Unpacker(self._chunks), WINDOW_BYTES)) as held:
             unpacker: Unpacker = held.value
             return unpacker.read_ranges(ranges)
 

@@ -10,13 +10,13 @@ from functools import cached_property
 from typing import Any
 
 from feedline._workers.pool import Function, FutureJob, Job, Pool
-from feedline._workers.shipping import Failure, Unpacked, pack
+from feedline._workers.serialization import Failure, LoadedFunction, serialize
 from feedline._workers.workspace import Workspace
 
-_KEPT_UNPACKED = 8
+_KEPT_LOADED = 8
 
 _at_home: dict[tuple[str, int], Function] = {}
-_unpacked: dict[str, Unpacked] = {}
+_loaded: dict[str, LoadedFunction] = {}
 _one_at_a_time = threading.Lock()
 
 
@@ -32,8 +32,8 @@ class Borrowed(Pool):
         self._function = _at_home[self.token, os.getpid()] = function
 
     @cached_property
-    def parcel(self) -> bytes:
-        return pack(self._function).data
+    def serialized(self) -> bytes:
+        return serialize(self._function).data
 
     def submit(self, task: Any) -> Job:
         return _BorrowedJob(self, task)
@@ -53,7 +53,7 @@ class _BorrowedJob(FutureJob):
         if not super().wait(seconds):
             return False
         if self._loss is None and self.future.exception() is None and self.future.result() is None:
-            self.future = self._pool.executor.submit(_run, self._pool.token, self._pool.parcel, self._task)
+            self.future = self._pool.executor.submit(_run, self._pool.token, self._pool.serialized, self._task)
             return False
         return True
 
@@ -70,22 +70,22 @@ class _BorrowedJob(FutureJob):
         return outcome[0]
 
 
-def _run(token: str, parcel: bytes | None, task: Any) -> Any:
+def _run(token: str, serialized: bytes | None, task: Any) -> Any:
     """The result in a list, pickled if this is another process; or None to ask for the function."""
     if function := _at_home.get((token, os.getpid())):
         return [function(task, Workspace(owns_process=False))]
     with _one_at_a_time:  # Which makes the global generators this task's, even if the worker has several threads.
-        if token not in _unpacked:
-            if parcel is None:
+        if token not in _loaded:
+            if serialized is None:
                 return None
-            if len(_unpacked) >= _KEPT_UNPACKED:
-                del _unpacked[next(iter(_unpacked))]
+            if len(_loaded) >= _KEPT_LOADED:
+                del _loaded[next(iter(_loaded))]
             try:
-                _unpacked[token] = Unpacked(parcel)
+                _loaded[token] = LoadedFunction(serialized)
             except Exception as error:
                 return Failure.to_load(error)
-        unpacked = _unpacked[token]
+        loaded = _loaded[token]
         try:
-            return unpacked.dumps([unpacked.function(task, Workspace())])
+            return loaded.dumps([loaded.function(task, Workspace())])
         except Exception as error:
-            return unpacked.dumps(unpacked.portable(error))
+            return loaded.dumps(loaded.portable(error))

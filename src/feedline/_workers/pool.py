@@ -12,7 +12,7 @@ Function = Callable[[Any, Workspace], Any]
 """Makes a result from a task. Pure, so it may be run early, twice, or in vain."""
 
 
-class Pulse(NamedTuple):
+class Heartbeat(NamedTuple):
     """A worker's sign of life. It changes for as long as the worker gets anywhere."""
 
     beats: int
@@ -28,7 +28,7 @@ class WorkerLost(Exception):
         self.how, self.record, self.stack, self.stalled = how, record, stack, stalled
 
 
-class CannotShip(TypeError):
+class NotPicklable(TypeError):
     """The function does not pickle."""
 
 
@@ -51,8 +51,8 @@ class Job(ABC):
     def give_up(self) -> None:
         """Replaces the worker that this job waits for. If it was running this job, the job ends as lost."""
 
-    def pulse(self) -> Pulse:
-        return Pulse(0)
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(0)
 
     def stack(self) -> str:
         """Where the worker is, if that can be seen."""
@@ -103,6 +103,6 @@ class FutureJob(Job):
         self.future.cancel()
 
     def give_up(self) -> None:
-        self._loss = WorkerLost("stalled", self.pulse().record, self.stack(), stalled=True)
+        self._loss = WorkerLost("stalled", self.heartbeat().record, self.stack(), stalled=True)
         self._pool.losses.append(self._loss)
         self.cancel()

@@ -75,18 +75,18 @@ class Supervisor:
         return job.result()
 
     def _watch(self, task: Any, job: Job) -> None:
-        pulse, since, reported = job.pulse(), time.monotonic(), False
+        heartbeat, since, reported = job.heartbeat(), time.monotonic(), False
         while not job.wait(min(0.25, self._timeout / 4)):
-            if (latest := job.pulse()) != pulse:
-                pulse, since, reported = latest, time.monotonic(), False
+            if (latest := job.heartbeat()) != heartbeat:
+                heartbeat, since, reported = latest, time.monotonic(), False
             quiet = time.monotonic() - since
-            limit = max(self._timeout, _TO_START) if pulse.starting else self._timeout
+            limit = max(self._timeout, _TO_START) if heartbeat.starting else self._timeout
             if quiet >= limit:
                 job.give_up()
                 since = time.monotonic()
             elif quiet >= min(_REPORT_AFTER, limit / 2) and not reported:
                 reported = True
-                where = "loading the pipeline" if pulse.starting else self._work.locate(task, pulse.record)
+                where = "loading the pipeline" if heartbeat.starting else self._work.locate(task, heartbeat.record)
                 report(f"A worker has spent {quiet:.1f} s on {where}.\n{job.stack()}")
 
     def _report_losses(self) -> None:

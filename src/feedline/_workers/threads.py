@@ -14,7 +14,7 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from feedline._workers.buffers import BufferPool
-from feedline._workers.pool import Function, FutureJob, Job, Pool, Pulse
+from feedline._workers.pool import Function, FutureJob, Heartbeat, Job, Pool
 from feedline._workers.workspace import Workspace
 
 _CLOSE_SECONDS = 5.0
@@ -109,7 +109,7 @@ class _Worker(Workspace):
         if (call := self._pool.next_call(self)) is None:
             return False
         self.running, function, task = call
-        self.mark()
+        self.beat()
         if self.running.set_running_or_notify_cancel():
             try:
                 self.running.set_result(function(task, self))
@@ -121,10 +121,10 @@ class _Worker(Workspace):
 class _ThreadJob(FutureJob):
     _pool: Threads
 
-    def pulse(self) -> Pulse:
+    def heartbeat(self) -> Heartbeat:
         if worker := self._worker():
-            return Pulse(worker.marks[0], worker.marks[1])
-        return Pulse(sum(worker.marks[0] for worker in self._pool.workers))
+            return Heartbeat(worker.beats[0], worker.beats[1])
+        return Heartbeat(sum(worker.beats[0] for worker in self._pool.workers))
 
     def stack(self) -> str:
         frame = sys._current_frames().get((self._worker() or self._pool.workers[0]).thread.ident or 0)

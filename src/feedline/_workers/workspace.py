@@ -15,14 +15,14 @@ class Workspace:
     def __init__(self, *, owns_process: bool = True) -> None:
         self.owns_process = owns_process
         """Whether no other task runs in this process meanwhile, so that global state is this one's to set."""
-        self.marks = memoryview(bytearray(16)).cast("q")
+        self.beats = memoryview(bytearray(16)).cast("q")
         """How many marks were made, and the last one."""
-        self.marks[1] = NO_RECORD
+        self.beats[1] = NO_RECORD
 
-    def mark(self, record: int = NO_RECORD) -> None:
+    def beat(self, record: int = NO_RECORD) -> None:
         """Notes progress, and the record at fault if the worker now dies or stalls."""
-        self.marks[0] += 1
-        self.marks[1] = record
+        self.beats[0] += 1
+        self.beats[1] = record
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An uninitialised contiguous array that can reach the caller without a copy."""

@@ -10,10 +10,10 @@ import torch
 from nvidia.dali import fn, types
 
 from feedline import vision
-from feedline._pipeline.batching import BatchMaker
-from feedline._pipeline.fields import FieldOperation
-from feedline._pipeline.reader import Chain
-from feedline._pipeline.skipping import SkipErrors
+from feedline._engine.batching import BatchMaker
+from feedline._ops.fields import FieldOperation
+from feedline._ops.reader import Chain
+from feedline._ops.skipping import SkipErrors
 from feedline.dali._graph import Graph, Hardware, Inputs, Rejected
 from feedline.vision._faults import BadImage
 from feedline.vision._framed import Decode, Framed

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
+from feedline._engine.batching import BatchMaker
+from feedline._engine.feed import Feed
+from feedline._engine.prefetch import Inline, Prefetch
 from feedline._errors import DataError, printable
-from feedline._loader.feed import Inline, Prefetch
-from feedline._pipeline.batching import BatchMaker
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.run import Made, size_of
+from feedline._ops.context import Made, size_of
 from feedline._plan.keys import derive
 from feedline._plan.schedule import Position, Schedule, Task
 from feedline._workers.buffers import BufferPool

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from feedline._engine.feed import Feed
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.feed import Feed
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import worker_count

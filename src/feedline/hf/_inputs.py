@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from feedline._errors import DataError
-from feedline._pipeline.fields import FieldOperation
-from feedline._pipeline.tokens.fields import IGNORED
+from feedline._ops.fields import FieldOperation
+from feedline._text.fields import IGNORED
 
 _MODEL_NAMES = {"image": "pixel_values", "label": "labels", "label_ids": "labels"}
 _UNDER_KWARGS = frozenset({"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "shift_labels"})

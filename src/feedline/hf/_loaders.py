@@ -7,7 +7,7 @@ from transformers import default_data_collator
 
 from feedline._loader import loader as numpy_loader
 from feedline._log import caution
-from feedline._pipeline.collate import Collation
+from feedline._ops.collate import Collation
 from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import FixedSteps
 from feedline.hf._inputs import Fields, WithCollator

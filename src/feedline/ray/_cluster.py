@@ -15,8 +15,8 @@ from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from feedline._workers.buffers import BufferPool
-from feedline._workers.pool import Function, Job, Pool, Pulse, WorkerLost
-from feedline._workers.shipping import Failure, pack
+from feedline._workers.pool import Function, Heartbeat, Job, Pool, WorkerLost
+from feedline._workers.serialization import Failure, serialize
 from feedline._workers.workspace import NO_RECORD
 from feedline.ray._worker import Board, Reply, Report, call, setting_aside, work
 
@@ -64,8 +64,8 @@ class Cluster(Pool):
     def __init__(self, function: Function, session: Session, buffers: BufferPool) -> None:
         super().__init__()
         arrays: list[NDArray[np.uint8]] = []
-        data = pack(function, setting_aside(arrays, _LARGE_IN_A_FUNCTION)).data
-        self._parcel: Any = ray.put((session.board, data, arrays))
+        data = serialize(function, setting_aside(arrays, _LARGE_IN_A_FUNCTION)).data
+        self._serialized: Any = ray.put((session.board, data, arrays))
         self._session, self.buffers = session, buffers
         self._token = os.urandom(16).hex()
         self._numbers = count()
@@ -76,8 +76,8 @@ class Cluster(Pool):
     def submit(self, task: Any) -> Job:
         self.require_open()
         number = next(self._numbers)
-        # In a list, the parcel stays a reference. Ray would otherwise unpickle it for each task.
-        reference = self._session.work.remote(self._token, [self._parcel], number, task)
+        # In a list, the serialized function stays a reference. Ray would otherwise unpickle it for each task.
+        reference = self._session.work.remote(self._token, [self._serialized], number, task)
         job = self.unfinished[number] = _ClusterJob(self, number, reference)
         # Asking for a future also has Ray fetch the result from another node before the caller waits for it.
         reference.future().add_done_callback(lambda _: self.unfinished.pop(number, None))
@@ -85,7 +85,7 @@ class Cluster(Pool):
 
     def close(self) -> None:
         """Lets short tasks end, since stopping one costs Ray a worker."""
-        self._parcel, references = None, [job.reference for job in list(self.unfinished.values())]
+        self._serialized, references = None, [job.reference for job in list(self.unfinished.values())]
         self.unfinished.clear()
         if references and self._session.is_live:
             _, running = ray.wait(references, num_returns=len(references), timeout=_CLOSE_SECONDS, fetch_local=False)
@@ -93,7 +93,7 @@ class Cluster(Pool):
                 ray.cancel(reference, force=True)
 
     def require_open(self) -> None:
-        if self._parcel is None:
+        if self._serialized is None:
             raise futures.CancelledError
         if not ray.is_initialized():
             raise RuntimeError("Ray was shut down while a loader was using it.\nClose the loader first.")
@@ -135,15 +135,15 @@ class _ClusterJob(Job):
         if (report := self._report()) is None:
             raise TimeoutError(f"No Ray worker has taken the loader's tasks for minutes.\n{_WAITING}")
         if job := self._pool.unfinished.pop(report.job, None):
-            job._lose(WorkerLost("stalled", report.pulse.record, report.stack, stalled=True))
+            job._lose(WorkerLost("stalled", report.heartbeat.record, report.stack, stalled=True))
             ray.cancel(job.reference, force=True)
 
-    def pulse(self) -> Pulse:
+    def heartbeat(self) -> Heartbeat:
         if (report := self._report()) is None:
-            return Pulse(-len(self._pool.unfinished), starting=True)
+            return Heartbeat(-len(self._pool.unfinished), starting=True)
         if report.job != self._number:
-            return Pulse(hash((report.job, report.pulse.beats)), starting=report.pulse.starting)
-        return report.pulse
+            return Heartbeat(hash((report.job, report.heartbeat.beats)), starting=report.heartbeat.starting)
+        return report.heartbeat
 
     def stack(self) -> str:
         return _WAITING if (report := self._report()) is None else report.stack

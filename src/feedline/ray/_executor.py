@@ -15,7 +15,7 @@ from feedline._loader.shard import find_shard
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import PoolExecutor
 from feedline._workers.pool import Function, Pool
-from feedline._workers.shipping import Failure
+from feedline._workers.serialization import Failure
 from feedline.ray._cluster import RESERVED, Cluster, Session
 from feedline.ray._worker import call
 

@@ -15,8 +15,8 @@ import numpy as np
 import ray
 from numpy.typing import NDArray
 
-from feedline._workers.pool import Pulse
-from feedline._workers.shipping import Failure, OutOfBand, Unpacked
+from feedline._workers.pool import Heartbeat
+from feedline._workers.serialization import Failure, LoadedFunction, OutOfBand
 from feedline._workers.workspace import Workspace
 
 _T = TypeVar("_T")
@@ -25,15 +25,15 @@ Reply = tuple[bytes, list[NDArray[np.uint8]]]
 
 _LARGE_IN_A_RESULT = 64 << 10
 _KEPT_FUNCTIONS = 4
-_PULSE_SECONDS = 0.25
+_HEARTBEAT_SECONDS = 0.25
 
-_functions: dict[str, Unpacked] = {}
+_functions: dict[str, LoadedFunction] = {}
 _boards: dict[str, Any] = {}
 
 
 class Report(NamedTuple):
     job: int
-    pulse: Pulse
+    heartbeat: Heartbeat
     stack: str
 
 
@@ -50,7 +50,7 @@ class Board:
         return {report.job: report for token, report in self._latest.values() if token == pool}
 
 
-def work(token: str, parcel: list[Any], number: int, task: Any) -> Reply:
+def work(token: str, serialized: list[Any], number: int, task: Any) -> Reply:
     """Runs in a Ray worker."""
     workspace = Workspace()
     if token not in _functions:
@@ -58,20 +58,20 @@ def work(token: str, parcel: list[Any], number: int, task: Any) -> Reply:
             oldest = next(iter(_functions))
             del _functions[oldest], _boards[oldest]
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Ray limits only OpenMP to the task's CPUs.
-        board, data, shared = ray.get(parcel[0])
+        board, data, shared = ray.get(serialized[0])
         with _reporting(board, token, number, workspace, starting=True):
             try:
-                _functions[token], _boards[token] = Unpacked(data, shared), board
+                _functions[token], _boards[token] = LoadedFunction(data, shared), board
             except Exception as error:
                 return pickle.dumps(Failure.to_load(error)), []
-    unpacked = _functions[token]
+    loaded = _functions[token]
     arrays: list[NDArray[np.uint8]] = []
     with _reporting(_boards[token], token, number, workspace, starting=False):
         try:
-            result = unpacked.function(task, workspace)
-            return unpacked.dumps([result], setting_aside(arrays, _LARGE_IN_A_RESULT)), arrays
+            result = loaded.function(task, workspace)
+            return loaded.dumps([result], setting_aside(arrays, _LARGE_IN_A_RESULT)), arrays
         except Exception as error:
-            return unpacked.dumps(unpacked.portable(error)), []
+            return loaded.dumps(loaded.portable(error)), []
 
 
 @contextmanager
@@ -79,20 +79,22 @@ def _reporting(board: Any, token: str, number: int, workspace: Workspace, starti
     worker, thread, ended = ray.get_runtime_context().get_worker_id(), threading.get_ident(), threading.Event()
 
     def post(stack: str) -> None:
-        board.post.remote(worker, token, Report(number, Pulse(workspace.marks[0], workspace.marks[1], starting), stack))
+        board.post.remote(
+            worker, token, Report(number, Heartbeat(workspace.beats[0], workspace.beats[1], starting), stack)
+        )
 
     def keep_posting() -> None:
-        while not ended.wait(_PULSE_SECONDS):
+        while not ended.wait(_HEARTBEAT_SECONDS):
             post("".join(traceback.format_stack(sys._current_frames().get(thread))))
 
     post("")  # Now, since a function that never lets go of the GIL would keep the thread from it.
-    reporter = threading.Thread(target=keep_posting, name="feedline-pulse", daemon=True)
+    reporter = threading.Thread(target=keep_posting, name="feedline-heartbeat", daemon=True)
     reporter.start()
     try:
         yield
     finally:
         ended.set()
-        reporter.join(4 * _PULSE_SECONDS)
+        reporter.join(4 * _HEARTBEAT_SECONDS)
 
 
 def setting_aside(arrays: list[NDArray[np.uint8]], least: int) -> OutOfBand:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.run import Made
+from feedline._engine.feed import Feed
+from feedline._ops.context import Made
 from feedline._plan.schedule import Position, Task
 from feedline._workers.buffers import BufferPool
 from feedline._workers.pool import Job

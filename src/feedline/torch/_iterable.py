@@ -10,12 +10,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from feedline._arguments import whole_number
 from feedline._errors import StateError
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard, find_shard
-from feedline._pipeline.arguments import whole_number
+from feedline._ops.context import Made
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.run import Made
 from feedline._pipeline.stream import Stream
 from feedline._plan.keys import derive
 from feedline._plan.schedule import Position, Schedule

@@ -4,12 +4,12 @@ from typing import Any
 
 import torch
 
+from feedline._arguments import one_of
+from feedline._engine.feed import Feed
+from feedline._engine.prefetch import Inline, Prefetch
 from feedline._loader import loader
-from feedline._loader.feed import Inline, Prefetch
 from feedline._loader.shard import Shard
-from feedline._pipeline.arguments import one_of
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.feed import Feed
 from feedline._pipeline.stream import Stream
 from feedline._plan.schedule import Schedule
 from feedline._workers.buffers import BufferPool

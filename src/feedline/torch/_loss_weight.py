@@ -6,13 +6,13 @@ from typing import Any, Literal
 import torch
 import torch.distributed as dist
 
+from feedline._engine.batching import with_field
+from feedline._engine.feed import Feed
 from feedline._errors import DataError
 from feedline._loader.ranks import summed
-from feedline._pipeline.batching import with_field
-from feedline._pipeline.feed import Feed
-from feedline._pipeline.run import Made
-from feedline._pipeline.tokens.fields import IGNORED
+from feedline._ops.context import Made
 from feedline._plan.schedule import Position, Schedule
+from feedline._text.fields import IGNORED
 from feedline.torch._tensors import map_tensors
 
 WeighBy = Literal["labels", "records"]

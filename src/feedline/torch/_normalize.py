@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline._pipeline.batching import BatchMaker
-from feedline._pipeline.fields import FieldOperation
-from feedline._pipeline.reader import Chain
-from feedline._pipeline.skipping import SkipErrors
+from feedline._engine.batching import BatchMaker
+from feedline._ops.fields import FieldOperation
+from feedline._ops.reader import Chain
+from feedline._ops.skipping import SkipErrors
 from feedline.vision import Decode
 
 

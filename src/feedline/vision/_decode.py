@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._errors import DataError, printable
-from feedline._pipeline.operation import Context, Operation
-from feedline._sources.columns import Column, Columns, View
+from feedline._ops.operation import Context, Operation
+from feedline._records.columns import Column, Columns, View
 from feedline._sources.file_bytes import FileBytes
 from feedline._workers.workspace import Workspace
 from feedline.vision import _arguments

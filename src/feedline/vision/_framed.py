@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._pipeline.operation import Context
+from feedline._ops.operation import Context
 from feedline.vision import _decode as whole
 from feedline.vision._exif import orientation
 from feedline.vision._faults import BadImage
@@ -63,7 +63,7 @@ class Decode(whole.Decode):
         draws = self._draws(len(images), context).tolist()
         framed = {}
         for index, image in enumerate(images):
-            context.workspace.mark()
+            context.workspace.beat()
             if (one := self._frame(_encoded(image, self.max_pixels), draws[index])) is not None:
                 framed[index] = one
         if left := [index for index in range(len(images)) if index not in framed]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._pipeline.operation import Context
+from feedline._ops.operation import Context
 from feedline.vision._backend import backend
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
 from feedline.vision._inputs import Input

@@ -11,7 +11,7 @@ from feedline._sources.formats.format import Block, Found
 from feedline._sources.formats.table import Batches, TableFormat, buffer_of
 from feedline._storage.compression import compression_of, refuse_bomb
 from feedline._storage.data_file import DataFile
-from feedline._storage.shelf import Held
+from feedline._storage.memory_cache import Held
 
 _STREAM = -1  # The start of the block that is a whole stream.
 

@@ -12,8 +12,8 @@ from feedline._sources.formats.table import TableFormat, buffer_of
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of, is_named_packed, refuse_bomb
 from feedline._storage.data_file import DataFile
+from feedline._storage.memory_cache import Held, memory_cache
 from feedline._storage.ranges import CHUNK_BYTES, Range
-from feedline._storage.shelf import Held, shelf
 
 SLICE_BYTES = 64 << 20
 
@@ -101,5 +101,5 @@ def _footer(file: DataFile) -> Any:
         footer = pq.read_metadata(_open(_ends(file)))
         return Held(footer, footer.serialized_size * _FOOTER_GROWTH)
 
-    with shelf.use((_footer, file), make) as held:
+    with memory_cache.use((_footer, file), make) as held:
         return held.value

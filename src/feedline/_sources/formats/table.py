@@ -18,7 +18,7 @@ from feedline._sources.formats.format import SKIP, Block, Format, MalformedError
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
-from feedline._storage.shelf import Held, shelf
+from feedline._storage.memory_cache import Held, memory_cache
 from feedline._storage.unpacked import Unpacked
 
 _SINK_BYTES = 1 << 20
@@ -52,7 +52,7 @@ class TableFormat(Format):
         block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
         with (
             self._parsing(block.file, is_open=True),
-            shelf.use((self, block), lambda: self._decode(block)) as held,
+            memory_cache.use((self, block), lambda: self._decode(block)) as held,
         ):
             batches: Batches = held.value
         yield from batches.rows(rows)
@@ -130,7 +130,7 @@ def buffer_of(file: DataFile) -> Held:
         return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else Held(file.map())
 
     file.require_unchanged()
-    with shelf.use((buffer_of, file), make) as held:
+    with memory_cache.use((buffer_of, file), make) as held:
         return held
 
 

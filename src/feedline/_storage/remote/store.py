@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from feedline._errors import DataError, printable
 from feedline._extras import require
 from feedline._log import report
-from feedline._storage import pulse
+from feedline._storage import heartbeat
 from feedline._storage.background import is_in_background
 from feedline._storage.data_file import changed
 from feedline._storage.ranges import Range
@@ -138,7 +138,7 @@ class Store:
             else:
                 level = logging.WARNING if pause > 3 else logging.DEBUG
                 report(f"{printable(self.url(key))}: {reason} on attempt {attempt}. Trying again.", level)
-                pulse.beat()
+                heartbeat.beat()
                 sleep(pause * _jitter.uniform(0.5, 1))
         raise _error(self.url(key), status, reason, attempt)
 

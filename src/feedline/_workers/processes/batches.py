@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from feedline._workers.buffers import SMALLEST_POOLED, capacity_for, lend
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
-from feedline._workers.shipping import Unpacked
+from feedline._workers.serialization import LoadedFunction
 from feedline._workers.workspace import Workspace
 
 _MOST_BUFFERS = 200  # A caller that holds more gets later batches through the socket.
@@ -46,9 +46,9 @@ class _Buffer:
 class SharedBuffers(Workspace):
     """The worker's side. A buffer is used again only when neither process holds a view of it."""
 
-    def __init__(self, marks: memoryview) -> None:
+    def __init__(self, beats: memoryview) -> None:
         super().__init__()
-        self.marks = marks
+        self.beats = beats
         self.released: deque[int] = deque()
         """Buffers that one user has let go of."""
         self._buffers: dict[int, _Buffer] = {}
@@ -63,7 +63,7 @@ class SharedBuffers(Workspace):
         self._buffers[number].users += 1
         return lend(self._buffers[number].memory, self.released.append, number)[:size].view(dtype).reshape(shape)
 
-    def reply(self, result: Any, unpacked: Unpacked) -> tuple[Reply, list[int]]:
+    def reply(self, result: Any, loaded: LoadedFunction) -> tuple[Reply, list[int]]:
         """The message for a result, and the descriptors to send with it and then close."""
         views: list[memoryview] = []
 
@@ -73,7 +73,7 @@ class SharedBuffers(Workspace):
             views.append(buffer.raw())
             return False
 
-        views.insert(0, memoryview(unpacked.dumps(result, out_of_band)))
+        views.insert(0, memoryview(loaded.dumps(result, out_of_band)))
         found = [self._find(view) for view in views]
         copies = iter(self._copy_in([view for view, piece in zip(views, found, strict=True) if piece is None]))
         pieces = [piece or next(copies) for piece in found]

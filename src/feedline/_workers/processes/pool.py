@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline._workers.pool import Function, Job, Pool, Pulse, WorkerLost
+from feedline._workers.pool import Function, Heartbeat, Job, Pool, WorkerLost
 from feedline._workers.processes.batches import Loans
 from feedline._workers.processes.channel import Channel
+from feedline._workers.processes.forkserver import ForkServer
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
-from feedline._workers.processes.nursery import Nursery
 from feedline._workers.processes.preload import worth_preloading
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
-from feedline._workers.shipping import Failure, pack
+from feedline._workers.serialization import Failure, serialize
 
 _POLL_SECONDS = 0.1
 _PAUSE_SECONDS = 0.005
@@ -34,13 +34,13 @@ class Processes(Pool):
 
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
-        self._parcel, self._places, modules = _share(function)
+        self._serialized, self._places, modules = _share(function)
         self._preload = worth_preloading(modules)
         self._lock = threading.RLock()
         self._closed = False
         self._failed_starts = 0
         self._orphans: list[_ProcessJob] = []
-        self._nursery = Nursery(self._preload)
+        self._fork_server = ForkServer(self._preload)
         self._workers = [self._start() for _ in range(workers)]
 
     def submit(self, task: Any) -> Job:
@@ -54,10 +54,10 @@ class Processes(Pool):
         self._closed = True
         with self._lock:
             if self._workers:
-                self._nursery.stop()
+                self._fork_server.stop()
                 while self._workers:
                     self._workers.pop().close()
-                os.close(self._parcel)
+                os.close(self._serialized)
 
     def poll(self) -> None:
         self.pump(None, 0)
@@ -80,9 +80,9 @@ class Processes(Pool):
     def give_up(self, worker: _Worker) -> None:
         with self._lock:
             self._require_open()
-            loss = WorkerLost("stalled", worker.recorder.pulse().record, worker.stack(), stalled=True)
+            loss = WorkerLost("stalled", worker.recorder.heartbeat().record, worker.stack(), stalled=True)
             if not worker.recorder.signal(signal.SIGKILL):  # It was never forked.
-                self._nursery.stop()
+                self._fork_server.stop()
             self._replace(worker, loss)
 
     def _hear(self, worker: _Worker) -> None:
@@ -92,7 +92,7 @@ class Processes(Pool):
             replies = worker.channel.receive()
         except EOFError:
             recorder = worker.recorder
-            self._replace(worker, WorkerLost(recorder.ending(), recorder.pulse().record, recorder.new_text()))
+            self._replace(worker, WorkerLost(recorder.ending(), recorder.heartbeat().record, recorder.new_text()))
             return
         for reply in replies:
             if isinstance(reply, Failure):
@@ -103,7 +103,7 @@ class Processes(Pool):
         worker.is_out_of_step = False
 
     def _replace(self, worker: _Worker, loss: WorkerLost) -> None:
-        starting = worker.recorder.pulse().starting
+        starting = worker.recorder.heartbeat().starting
         self._failed_starts = self._failed_starts + 1 if starting else 0
         if starting and (loss.stalled or self._failed_starts > _FAILED_STARTS * len(self._workers)):
             raise RuntimeError(
@@ -134,13 +134,13 @@ class Processes(Pool):
             del self._orphans[0]
 
     def _start(self) -> _Worker:
-        if not self._nursery.is_alive:
-            self._nursery.stop()
-            self._nursery = Nursery(self._preload)
+        if not self._fork_server.is_alive:
+            self._fork_server.stop()
+            self._fork_server = ForkServer(self._preload)
         ours, theirs = socket.socketpair()
         with theirs:
             worker = _Worker(ours)
-            self._nursery.fork(theirs, worker.recorder, self._parcel, self._places)
+            self._fork_server.fork(theirs, worker.recorder, self._serialized, self._places)
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
@@ -215,8 +215,8 @@ class _ProcessJob(Job):
         if self.worker:
             self._pool.give_up(self.worker)
 
-    def pulse(self) -> Pulse:
-        return self.worker.recorder.pulse() if self.worker else Pulse(0)
+    def heartbeat(self) -> Heartbeat:
+        return self.worker.recorder.heartbeat() if self.worker else Heartbeat(0)
 
     def stack(self) -> str:
         return self.worker.stack() if self.worker else ""
@@ -230,11 +230,11 @@ def _share(function: Function) -> tuple[int, list[slice], frozenset[str]]:
         arrays.append(buffer.raw())
         return False
 
-    parcel = pack(function, out_of_band)
-    pieces = [memoryview(parcel.data), *arrays]
+    serialized = serialize(function, out_of_band)
+    pieces = [memoryview(serialized.data), *arrays]
     places, size = lay_out(pieces)
     descriptor = unnamed_file(size)
     memory = map_file(descriptor)
     for piece, place in zip(pieces, places, strict=True):
         memory[place] = np.frombuffer(piece, np.uint8)
-    return descriptor, places, parcel.modules
+    return descriptor, places, serialized.modules

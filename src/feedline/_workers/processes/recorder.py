@@ -3,7 +3,7 @@
 import os
 import signal
 
-from feedline._workers.pool import Pulse
+from feedline._workers.pool import Heartbeat
 from feedline._workers.processes.memory import map_file, unnamed_file
 from feedline._workers.workspace import NO_RECORD
 
@@ -34,8 +34,8 @@ class Recorder:
     def note_ended(self, exit_code: int) -> None:
         self.numbers[_EXIT_CODE], self.numbers[_ENDED] = exit_code, 1
 
-    def pulse(self) -> Pulse:
-        return Pulse(self.numbers[_BEATS], self.numbers[_RECORD], starting=not self.numbers[_READY])
+    def heartbeat(self) -> Heartbeat:
+        return Heartbeat(self.numbers[_BEATS], self.numbers[_RECORD], starting=not self.numbers[_READY])
 
     def signal(self, number: int) -> bool:
         """Whether there was a worker to send it to."""

@@ -12,17 +12,17 @@ from feedline._workers.processes.batches import SharedBuffers
 from feedline._workers.processes.channel import Channel
 from feedline._workers.processes.memory import map_file
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
-from feedline._workers.shipping import Failure, Unpacked
+from feedline._workers.serialization import Failure, LoadedFunction
 
 
-def serve(connection: socket.socket, recorder: Recorder, parcel: int, places: Sequence[slice]) -> None:
+def serve(connection: socket.socket, recorder: Recorder, serialized: int, places: Sequence[slice]) -> None:
     """Answers tasks in order until the other end closes."""
     faulthandler.enable(recorder.descriptor)
     faulthandler.register(STACK_SIGNAL, recorder.descriptor)
     channel = Channel(connection)
     try:
-        memory = map_file(parcel, private=True)  # So all workers share one copy of the function's arrays.
-        unpacked = Unpacked(memory[places[0]].data, [memory[place] for place in places[1:]])
+        memory = map_file(serialized, private=True)  # So all workers share one copy of the function's arrays.
+        loaded = LoadedFunction(memory[places[0]].data, [memory[place] for place in places[1:]])
     except Exception as error:
         channel.send(Failure.to_load(error))
         return
@@ -32,16 +32,16 @@ def serve(connection: socket.socket, recorder: Recorder, parcel: int, places: Se
         while True:
             for task, returned in channel.receive():
                 workspace.released += returned
-                _answer(task, unpacked, workspace, channel)
+                _answer(task, loaded, workspace, channel)
 
 
-def _answer(task: Any, unpacked: Unpacked, workspace: SharedBuffers, channel: Channel) -> None:
-    workspace.mark()
+def _answer(task: Any, loaded: LoadedFunction, workspace: SharedBuffers, channel: Channel) -> None:
+    workspace.beat()
     try:
-        reply, descriptors = workspace.reply([unpacked.function(task, workspace)], unpacked)
+        reply, descriptors = workspace.reply([loaded.function(task, workspace)], loaded)
     except Exception as error:
-        reply, descriptors = workspace.reply(unpacked.portable(error), unpacked)
-    workspace.mark()
+        reply, descriptors = workspace.reply(loaded.portable(error), loaded)
+    workspace.beat()
     for stream in (sys.stdout, sys.stderr):  # A worker ends by a kill, which would lose what a function printed.
         with suppress(OSError, ValueError, AttributeError):
             stream.flush()

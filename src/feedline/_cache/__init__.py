@@ -1,0 +1,1 @@
+"""Stored passes over a dataset: caches, filters and lengths."""

@@ -1,0 +1,149 @@
+"""The sources behind `cache` and `shared`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import numpy as np
+
+from feedline._cache.chunk_file import encode
+from feedline._cache.identity import identity_of
+from feedline._cache.passes import Pass, Read
+from feedline._cache.summary import open_summary, write_summary
+from feedline._cache.table import FORMAT_VERSION, Table, summarise
+from feedline._ops.context import size_of
+from feedline._ops.reader import Reader
+from feedline._plan.keys import Ids
+from feedline._plan.order import Order, Picks
+from feedline._sources.sequence import copied
+from feedline._sources.source import Source, Stamped
+from feedline._storage.array_file import ArrayFile
+from feedline._storage.cache_folder import cache_folder
+from feedline._storage.chunked_build import publish
+from feedline._storage.lock import locked
+
+_SHARED_PIECE_BYTES = 16 << 20
+
+
+class Stored(Stamped):
+    """Records in a table that is built at first use."""
+
+    @property
+    @abstractmethod
+    def table(self) -> Table: ...
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def read(self, ids: Ids) -> Sequence[Any]:
+        return self.table.read(ids)
+
+    def stamp(self) -> str:
+        return self.table.folder.name
+
+
+class Cached(Stored):
+    def __init__(self, over: Pass, root: Path | None) -> None:
+        self._pass = over
+        self._root = root
+        self._origin: tuple[Source, Order] | None = (over.reader.source, over.order)
+
+    @cached_property
+    def table(self) -> Table:
+        folder = (self._root or cache_folder() / "caches") / identity_of(FORMAT_VERSION, self._pass.key)
+        table = Table(folder, open_summary(folder) or self._build(folder))
+        self._pass.require_few_dropped(self._pass.length - len(table))
+        return table
+
+    def locate(self, index: int) -> str:
+        position = self.table.position(index)
+        if self._origin is None:
+            return f"record {position}"
+        source, order = self._origin
+        return Reader(source).locate(order.resolve(Picks.at(np.array([position]), 0)), 0)
+
+    def fingerprint(self) -> str:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """Not the key: a function may be edited, and the files touched, without moving a record."""
+        return f"{self._pass.reader.source.fingerprint()} {self._pass.order} {self.table.digest}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Once it is built, workers need neither the functions nor the records in memory that it was built from."""
+        if "table" not in vars(self):
+            return vars(self)
+        is_light = self._origin is not None and isinstance(self._origin[0], Stamped)
+        return {"table": self.table, "_fingerprint": self._fingerprint, "_origin": self._origin if is_light else None}
+
+    def _build(self, folder: Path) -> ArrayFile:
+        about = f"caching {self._pass.origin}"
+        pieces = self._pass.pieces(folder, ".arrow", encode, about)
+        return write_summary(folder, pieces, about, partial(summarise, pieces))
+
+
+class Shared(Stored):
+    def __init__(self, build: Callable[[], Any], name: str) -> None:
+        self._build = build
+        self._name = name
+
+    @cached_property
+    def table(self) -> Table:
+        folder, about = cache_folder() / "shared" / identity_of(FORMAT_VERSION, self._name, self._build), self._about
+        if (summary := open_summary(folder)) is None:
+            folder.parent.mkdir(exist_ok=True)
+            with locked(folder.with_suffix(".lock"), about):
+                summary = open_summary(folder) or self._write(folder)
+        return Table(folder, summary)
+
+    def locate(self, index: int) -> str:
+        return f"record {index} of {self._name!r}"
+
+    def fingerprint(self) -> str:
+        return self._name
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"table": self.table, "_name": self._name} if "table" in vars(self) else vars(self)
+
+    @property
+    def _about(self) -> str:
+        return f"building {self._name!r}"
+
+    def _write(self, folder: Path) -> ArrayFile:
+        rmtree(folder, ignore_errors=True)  # What a killed build left may have come in another order.
+        folder.mkdir()
+        pieces: list[Path] = []
+        for read in self._reads():
+            pieces.append(folder / f"{len(pieces):06}.arrow")
+            publish(pieces[-1], [encode([read])], self._about)
+        return write_summary(folder, pieces, self._about, partial(summarise, pieces))
+
+    def _reads(self) -> Iterator[Read]:
+        records, first = self._records(), 0
+        while batch := _up_to(records, _SHARED_PIECE_BYTES):
+            span = range(first, first + len(batch))
+            yield Read(batch, np.array(span), span, partial(self._locate_in, span))
+            first = span.stop
+
+    def _locate_in(self, span: range, index: int) -> str:
+        return self.locate(span[index])
+
+    def _records(self) -> Iterator[Any]:
+        built = self._build()
+        if isinstance(built, str | bytes | Mapping) or not any(hasattr(built, a) for a in ("__iter__", "__getitem__")):
+            raise TypeError(f"shared's function must return or yield records, and it gave a {type(built).__name__}.")
+        # A map-style dataset need not raise IndexError at its end.
+        return iter(built) if hasattr(built, "__iter__") else map(built.__getitem__, range(len(built)))
+
+
+def _up_to(records: Iterator[Any], size: int) -> list[Any]:
+    taken = []
+    for record in records:
+        taken.append(copied(record))  # A generator may yield one dict again and again.
+        if (size := size - 64 - size_of(record)) <= 0:
+            break
+    return taken

@@ -1,0 +1,79 @@
+"""How many tokens each record of a dataset has."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline._cache.cached import Stored
+from feedline._cache.measured import Measure, Measured
+from feedline._cache.passes import Pass, Read
+from feedline._ops.fields import FieldOperation
+from feedline._ops.reader import Reader
+from feedline._plan.keys import Ids
+from feedline._plan.order import AsStored, Order
+from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.build_once import build_once
+from feedline._text.fields import tokens_of
+
+_PLANS_VERSION = 1
+_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class TokenCount(Measure):
+    key: str
+
+    @property
+    def tag(self) -> str:
+        return f"TokenCount(key={self.key!r})"
+
+    def of(self, read: Read) -> Ids:
+        return tokens_of(read.records, self.key, read.locate).lengths
+
+
+class Lengths:
+    """From the cache where they lie in one, else from a pass. A record that `skip_errors` passes has a negative one."""
+
+    def __init__(self, reader: Reader, order: Order, key: str, verb: str) -> None:
+        self.reader, self.order, self.key = reader, order, key
+        self._measured = Measured(Pass(reader, order, verb), TokenCount(key))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def values(self) -> Ids:
+        """One for each position of the order."""
+        return self._found[0]
+
+    @property
+    def digest(self) -> str:
+        return self._found[1]
+
+    @cached_property
+    def total(self) -> int:
+        return sum(int(np.maximum(lengths, 0).sum(dtype=np.int64)) for _, lengths in self.runs())
+
+    def runs(self) -> Iterator[tuple[int, Ids]]:
+        """The values a few at a time, each run after its first position, so that arithmetic on them stays small."""
+        return ((first, self.values[first : first + _AT_ONCE]) for first in range(0, len(self.values), _AT_ONCE))
+
+    def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
+        """Arrays that follow from the lengths and the JSON in `what`, built once and mapped by all."""
+        return build_once("plans", [_PLANS_VERSION, self.digest, *what], build=build, is_fresh=bool, task=task)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_found"}
+
+    @cached_property
+    def _found(self) -> tuple[Ids, str]:
+        source, operations = self.reader.source, self.reader.chain.operations
+        is_whole_table = isinstance(source, Stored) and isinstance(self.order, AsStored)
+        if is_whole_table and all(isinstance(step, FieldOperation) and step._keeps(self.key) for step in operations):
+            assert isinstance(source, Stored)
+            if found := source.table.lengths(self.key):
+                return found
+        return self._measured.values, self._measured.digest

@@ -1,0 +1,116 @@
+"""Numbers that one pass works out: the records that a filter keeps, or each record's length."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._cache.identity import identity_of
+from feedline._cache.passes import Pass, Read, Summarise
+from feedline._cache.summary import open_summary, reopen_summary, write_summary
+from feedline._plan.keys import Ids
+from feedline._storage.array_file import ArrayFile, Metadata
+from feedline._storage.cache_folder import cache_folder
+
+DROPPED = -1
+"""The measure of a record that `skip_errors` passed."""
+
+_VERSION = 1
+
+
+class Measure(ABC):
+    """Pickles to workers, so it holds no more than its options."""
+
+    @property
+    @abstractmethod
+    def tag(self) -> str:
+        """Names the measure and its options in the stored pass's key, so it must never change."""
+
+    @abstractmethod
+    def of(self, read: Read) -> Ids:
+        """A whole number from 0 up for each record."""
+
+    def kept(self, measures: Ids, first: int) -> NDArray[Any]:
+        """What to store of the measures at the positions from `first` on."""
+        return measures
+
+
+@dataclass(frozen=True)
+class IsTrue(Measure):
+    tag = "IsTrue()"
+
+    def of(self, read: Read) -> Ids:
+        return np.array(read.records, np.int64)
+
+    def kept(self, measures: Ids, first: int) -> Ids:
+        return first + np.flatnonzero(measures > 0)
+
+
+class Measured:
+    """Worked out at first use: once for all ranks where the data has a stamp, else by each process for itself."""
+
+    _folder: Path | None = None
+
+    def __init__(self, over: Pass, measure: Measure) -> None:
+        self._pass = over
+        self._measure = measure
+
+    @property
+    def values(self) -> Ids:
+        return self._file.arrays["values"]
+
+    @property
+    def digest(self) -> str:
+        return str(self._file.metadata["digest"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy maps what is stored again, and never needs the function."""
+        if "_file" not in vars(self):
+            return vars(self)
+        return {"_file": self._file} if self._folder is None else {"_folder": self._folder}
+
+    @cached_property
+    def _file(self) -> ArrayFile:
+        if self._folder is not None:
+            return reopen_summary(self._folder)
+        summarise = partial(_piece, self._measure)
+        if self._pass.can_be_stored:
+            folder = cache_folder() / "passes" / identity_of(_VERSION, self._pass.key, self._measure.tag)
+            file = open_summary(folder) or self._build(folder, summarise)
+        else:
+            folder, parts = None, list[Ids]()
+            metadata = self._gather(self._pass.in_memory(summarise), parts.append)
+            file = ArrayFile({"values": np.concatenate(parts)}, metadata)
+        self._pass.require_few_dropped(file.metadata["dropped"])
+        self._folder = folder
+        return file
+
+    def _build(self, folder: Path, summarise: Summarise) -> ArrayFile:
+        about = f"reading {self._pass.origin} for {self._pass.verb}"
+        pieces = self._pass.pieces(folder, ".int32", summarise, about)
+        measures = (np.fromfile(piece, "<i4") for piece in pieces)
+        return write_summary(folder, pieces, about, lambda out: self._gather(measures, partial(out.append, "values")))
+
+    def _gather(self, pieces: Iterable[NDArray[Any]], append: Callable[[Ids], object]) -> Metadata:
+        from xxhash import xxh3_64
+
+        digest, first, dropped = xxh3_64(), 0, 0
+        for measures in itertools.chain([np.empty(0, "<i4")], pieces):
+            append(kept := self._measure.kept(measures, first))
+            digest.update(kept.tobytes())
+            first, dropped = first + len(measures), dropped + int((measures == DROPPED).sum())
+        return {"digest": digest.hexdigest(), "dropped": dropped}
+
+
+def _piece(measure: Measure, reads: Iterator[Read]) -> NDArray[Any]:
+    parts = []
+    for read in reads:
+        parts.append(np.full(len(read.span), DROPPED, "<i4"))
+        parts[-1][read.positions - read.span.start] = measure.of(read)
+    return np.concatenate(parts)

@@ -1,0 +1,172 @@
+"""The source behind `mix`, and its place in a state."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._ops.context import Run
+from feedline._ops.reader import Reader
+from feedline._ops.records import Composite
+from feedline._plan.keys import Ids, derive
+from feedline._plan.mixing import deal, whole_weights
+from feedline._plan.order import Order, Picks, by_value
+from feedline._sources.source import Source
+
+
+class Part(NamedTuple):
+    reader: Reader
+    order: Order
+
+    @property
+    def fingerprint(self) -> str:
+        facts = identity_of_records(self.reader.source), str(self.order), self.order.length or 0, self.order.seed or 0
+        return f"{derive(*facts):016x}"[:6]
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Where the present weights took over, and how many records each source had given by then."""
+
+    start: int = 0
+    given: Mapping[str, int] = field(default_factory=dict)
+
+
+class Mix(Composite):
+    """One endless sequence, of which each epoch takes the next `size` records. Sources are kept in order of name."""
+
+    def __init__(
+        self,
+        parts: Mapping[str, Part],
+        weights: Mapping[str, float] | None,
+        temperature: float,
+        size: int | None,
+        may_change: bool,
+    ) -> None:
+        self.parts = dict(sorted(parts.items()))
+        self.size = size
+        self.may_change = may_change
+        self.phase = Phase()
+        self.lanes = common_lanes({name: part.order.lanes for name, part in parts.items()})
+        self._given_weights, self._temperature = weights, temperature
+
+    def __len__(self) -> int:
+        if self.size is None:
+            raise TypeError("An endless mix has no length.\nPass size= to mix(), or steps= to the loader.")
+        return self.size
+
+    @cached_property
+    def weights(self) -> list[int]:
+        if self._given_weights is not None:
+            return whole_weights([self._given_weights[name] for name in self.parts])
+        sizes = [part.order.length or 0 for part in self.parts.values()]
+        if not any(sizes):
+            raise DataError("Every source of this mix is empty.\nCheck their paths and filters.")
+        if self._temperature == 1:
+            return whole_weights(sizes)
+        # Rounded, since the last bits of a power differ between machines.
+        return whole_weights(
+            [size and max(1, round(1e6 * (size / max(sizes)) ** (1 / self._temperature))) for size in sizes]
+        )
+
+    @property
+    def runs_users_code(self) -> bool:
+        return any(part.reader.runs_users_code for part in self.parts.values())
+
+    @property
+    def skip_limit(self) -> int:
+        return max(part.reader.skip_limit for part in self.parts.values())
+
+    @property
+    def variation(self) -> str:
+        return "mix(), whose epochs hold different records"
+
+    def stamp(self) -> str:
+        return ""
+
+    def fingerprint(self) -> str:
+        """A state describes the parts itself, since they may change."""
+        return "mix"
+
+    def in_phase(self, phase: Phase) -> Mix:
+        changed = copy.copy(self)
+        changed.phase = phase
+        return changed
+
+    def read_picks(self, picks: Picks, run: Run) -> Sequence[Any]:
+        records: list[Any] = [None] * len(picks)
+        for name, places, inner in self._dealt(picks):
+            reader, order = self.parts[name]
+            for place, record in zip(places, reader.read(inner, run.only(places), order), strict=True):
+                records[place] = record
+        return records
+
+    @property
+    def remote_bytes(self) -> float:
+        return max(part.reader.remote_bytes for part in self.parts.values())
+
+    def prefetch_picks(self, picks: Picks) -> None:
+        for name, _, inner in self._dealt(picks):
+            self.parts[name].reader.prefetch(inner)
+
+    def locate_pick(self, pick: Picks) -> str:
+        ((name, _, inner),) = self._dealt(pick)
+        return f"{self.parts[name].reader.locate(inner, 0)}, in {name!r}"
+
+    def _dealt(self, picks: Picks) -> Iterator[tuple[str, list[int], Picks]]:
+        positions, names = picks.ids + picks.epochs * (self.size or 0), list(self.parts)
+        for is_current, chosen in by_value((positions >= self.phase.start).astype(np.int64)):
+            phase = self.phase if is_current else Phase()
+            for source, places, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
+                order = self.parts[names[source]].order
+                if order.length == 0:
+                    raise DataError(
+                        f"The source {names[source]!r} of this mix is empty.\nMend it, or give it a weight of 0."
+                    )
+                nth = nth + phase.given.get(names[source], 0)
+                cycles, nth = _cycled(nth, order)
+                # A slice of a mix holds the same records in each epoch, and they still get new draws.
+                visits = cycles + ((picks.visits - picks.epochs)[chosen[places]] << 32)
+                yield names[source], chosen[places].tolist(), order.resolve(Picks(nth, cycles, visits))
+
+
+def common_lanes(lanes: Mapping[str, int]) -> int:
+    """The number that the sources with lanes agree on, or 1."""
+    if len(found := set(lanes.values()) - {1}) > 1:
+        raise ValueError(f"The sources of a mix must have the same number of lanes, and these have {dict(lanes)}.")
+    return max(found, default=1)
+
+
+def _cycled(positions: Ids, order: Order) -> tuple[Ids, Ids]:
+    """The epoch and the place in it of each of a source's positions. Each of its lanes starts again by itself."""
+    if order.length is None:
+        return np.zeros_like(positions), positions
+    lanes = order.lanes if order.length >= order.lanes else 1
+    nth, lane = np.divmod(positions, lanes)
+    cycles, nth = np.divmod(nth, -((lane - order.length) // lanes))
+    return cycles, nth * lanes + lane
+
+
+def identity_of_records(source: Source) -> str:
+    """The fingerprint of a source inside another, where a mix's parts are fixed."""
+    if not isinstance(source, Mix):
+        return source.fingerprint()
+    return str([source.weights, source.size, {name: part.fingerprint for name, part in source.parts.items()}])
+
+
+def checked_weights(names: Sequence[str], weights: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(weights, Mapping) or set(weights) != set(names):
+        raise ValueError(f"weights must be a dict with a number for each of {sorted(names)}, not {weights!r}.")
+    if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights.values()):
+        raise ValueError(f"Each weight must be a number from 0 up, and these are {dict(weights)}.")
+    if not any(weights.values()):
+        raise ValueError("At least one weight must be above 0.")
+    return {name: float(weight) for name, weight in weights.items()}

@@ -1,0 +1,183 @@
+"""`pack`: documents as rows of one length."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any, Literal
+
+import numpy as np
+
+from feedline._cache.lengths import Lengths
+from feedline._cache.passes import Pass
+from feedline._errors import DataError
+from feedline._ops.context import Run
+from feedline._ops.records import Composite
+from feedline._plan.keys import ORDER_VERSION, Ids
+from feedline._plan.order import AsStored, Order, Picks, by_value
+from feedline._plan.packing import Segments, ranges, split_rows, token_marks, whole_rows
+from feedline._records.columns import Columns
+from feedline._records.ragged import Ragged
+from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._text.fields import IGNORED, beside, tokens_of
+from feedline._text.varlen import end_to_end
+
+PackMode = Literal["split", "whole"]
+
+_STORED_FROM = 1 << 20  # Documents. Below this, each process sums an epoch's lengths in a moment.
+_KEPT_EPOCHS = 4
+
+
+class Packed(Composite):
+    """Rows made of runs of the documents that `lengths` measures."""
+
+    tag: str
+    """Names the packing in states and cache keys, so it must never change."""
+
+    def __init__(self, lengths: Lengths, length: int, pad_id: int) -> None:
+        self._lengths, self._length, self._pad_id = lengths, length, pad_id
+
+    @abstractmethod
+    def _segments(self, picks: Picks) -> Segments:
+        """Sorted by row. Their `rows` are places in `picks`, and their `documents` positions in the lengths' order."""
+
+    @property
+    def runs_users_code(self) -> bool:
+        return self._lengths.reader.runs_users_code
+
+    @property
+    def variation(self) -> str | None:
+        return None
+
+    def stamp(self) -> str:
+        over = Pass(self._lengths.reader, self._lengths.order, "pack()")
+        return f"{over.key} {self._lengths.key} {self._pad_id} {self.fingerprint()}" if over.can_be_stored else ""
+
+    def fingerprint(self) -> str:
+        documents = f"{self._lengths.reader.source.fingerprint()} {self._lengths.order} {self._lengths.digest}"
+        return f"{self.tag} {self._length} {documents}"
+
+    def locate_pick(self, pick: Picks) -> str:
+        first = self._lengths.order.resolve(Picks.at(self._segments(pick).documents[:1], 0))
+        return f"the row that starts in {self._lengths.reader.locate(first, 0)}"
+
+    def read_picks(self, picks: Picks, run: Run) -> Sequence[Any]:
+        reader, order, key = self._lengths.reader, self._lengths.order, self._lengths.key
+        segments = self._segments(picks)
+        positions, first, which = np.unique(segments.documents, return_index=True, return_inverse=True)
+        documents = order.resolve(Picks.at(positions, 0))
+        records = reader.read(documents, run.only(segments.rows[first].tolist()), order)
+        locate = partial(reader.locate, documents)
+        tokens = tokens_of(records, key, locate)
+        planned = self._lengths.values[positions]
+        for index in np.flatnonzero(tokens.lengths != planned)[:1].tolist():
+            raise DataError(
+                f"{locate(index)}: has {tokens.lengths[index]} tokens, and had {planned[index]} "
+                "when the rows were planned.\nAdd .cache() before pack(), so that the tokens cannot change."
+            )
+        columns = {key: tokens, **beside(records, tokens, key, locate)}
+        cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
+        return packed_rows(cut, key, segments.rows, self._length, self._pad_id)
+
+
+class SplitPacked(Packed):
+    """The documents end to end in each epoch's order. `arrangement` gives that order over the lengths' positions."""
+
+    tag = "SplitPacked"
+
+    def __init__(self, lengths: Lengths, length: int, pad_id: int, arrangement: Order) -> None:
+        super().__init__(lengths, length, pad_id)
+        self._arrangement = arrangement.over(AsStored(lengths))
+        self._marks: dict[int, Ids] = {}
+
+    def __len__(self) -> int:
+        assert self._arrangement.passes is not None
+        return -(-self._lengths.total * self._arrangement.passes // self._length)
+
+    @property
+    def variation(self) -> str | None:
+        return (
+            None if self._arrangement.seed is None else "a pack() of shuffled documents, whose rows are new each epoch"
+        )
+
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint()} {self._arrangement}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_marks": {}}
+
+    def _segments(self, picks: Picks) -> Segments:
+        parts, documents = [], self._arrangement.length or 0
+        for epoch, places in by_value(picks.epochs * (self._arrangement.seed is not None)):
+            found = split_rows(
+                picks.ids[places], self._length, self._marks_of(epoch), partial(self._at, epoch), documents
+            )
+            parts.append(found._replace(rows=places[found.rows], documents=self._documents(epoch, found.documents)))
+        joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
+        by_row = np.argsort(joined.rows, kind="stable")
+        return Segments(*(part[by_row] for part in joined))
+
+    def _documents(self, epoch: int, positions: Ids) -> Ids:
+        return self._arrangement.resolve(Picks.at(positions, epoch)).ids
+
+    def _at(self, epoch: int, positions: Ids) -> Ids:
+        return np.maximum(self._lengths.values[self._documents(epoch, positions)], 0)
+
+    def _marks_of(self, epoch: int) -> Ids:
+        if (marks := self._marks.get(epoch)) is None:
+            documents = self._arrangement.length or 0
+            count = partial(token_marks, partial(self._at, epoch), documents)
+
+            def build(writer: ArrayWriter) -> Metadata:
+                writer.append("marks", count())
+                return {}
+
+            what = ["marks", ORDER_VERSION, str(self._arrangement), self._arrangement.seed, epoch]
+            is_stored = documents >= _STORED_FROM
+            marks = self._lengths.derive(what, build, "counting tokens").arrays["marks"] if is_stored else count()
+            self._marks = dict([*self._marks.items(), (epoch, marks)][-_KEPT_EPOCHS:])
+        return marks
+
+
+class WholePacked(Packed):
+    """Rows that cut no document which fits, packed once."""
+
+    tag = "WholePacked"
+
+    def __len__(self) -> int:
+        return len(self._rows.arrays["bounds"]) - 1
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_rows"}
+
+    def _segments(self, picks: Picks) -> Segments:
+        arrays = self._rows.arrays
+        rows, found = ranges(arrays["bounds"][picks.ids], arrays["bounds"][picks.ids + 1])
+        return Segments(rows, arrays["documents"][found], arrays["starts"][found], arrays["lengths"][found])
+
+    @cached_property
+    def _rows(self) -> ArrayFile:
+        return self._lengths.derive(["rows", ORDER_VERSION, self._length], self._pack, "packing documents")
+
+    def _pack(self, writer: ArrayWriter) -> Metadata:
+        writer.append("bounds", np.zeros(1, np.int64))
+        written = 0
+        for segments in whole_rows(self._lengths.values, self._length):
+            writer.append("bounds", written + np.cumsum(np.bincount(segments.rows)))
+            for name in ("documents", "starts", "lengths"):
+                writer.append(name, getattr(segments, name))
+            written += len(segments.rows)
+        return {}
+
+
+def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, pad_id: int) -> Columns:
+    """Rows of `length` from runs of tokens, given the row of each. Padding is a document of its own with no labels."""
+    fields = end_to_end({name: column for name, column in segments.items() if name != "position_ids"}, key)
+    count = int(rows[-1]) + 1
+    if len(fields[key]) == count * length:
+        return Columns({name: values.reshape(count, length) for name, values in fields.items()}, count)
+    columns = np.arange(length) - np.bincount(rows, segments[key].lengths).astype(np.int64)[:, None]
+    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns, "labels": IGNORED}, {}
+    for name, values in fields.items():
+        packed[name] = np.full(is_token.shape, fills.get(name, 0), np.int64)
+        packed[name][is_token] = values
+    return Columns(packed, count)

@@ -1,0 +1,1 @@
+"""Operations on records, and the one way to run a chain of them."""

@@ -1,0 +1,70 @@
+"""Operations that rename and drop fields."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline._errors import DataError
+from feedline._ops.operation import Context, Operation
+from feedline._records.columns import Columns
+
+
+class FieldOperation(Operation):
+    """Looks at names alone, so it treats a table of columns as it does one record."""
+
+    @abstractmethod
+    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+        """For each field of the result, the field that it comes from."""
+
+    def _keeps(self, name: str) -> bool:
+        """Whether a field of this name comes through as it is."""
+        return self._sources([name]).get(name) == name
+
+    @property
+    def _identity(self) -> object:
+        return str(self)
+
+    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        if isinstance(records, Columns):
+            return Columns(self._fields(records.columns, context, 0), len(records))
+        return [self._fields(record, context, index) for index, record in enumerate(records)]
+
+    def _fields(self, record: Any, context: Context, index: int) -> dict[str, Any]:
+        if not isinstance(record, Mapping):
+            raise DataError(
+                f"{context.locate(index)}: {self} needs a dict, and the record is of type {type(record).__name__}.\n"
+                "Make it a dict with map() first."
+            )
+        try:
+            return {new: record[old] for new, old in self._sources(list(record)).items()}
+        except KeyError as error:
+            raise DataError(
+                f"{context.locate(index)}: {self} finds no field {error}.\nChoose among {list(record)}."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Rename(FieldOperation):
+    new_names: Mapping[str, str]
+    _tag = "Rename"
+
+    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+        # A renamed field keeps its place, and replaces one that has its new name.
+        in_place = {self.new_names.get(name, name): name for name in names}
+        return in_place | {new: old for old, new in self.new_names.items()}
+
+    def __str__(self) -> str:
+        return f"rename({', '.join(f'{old}={new!r}' for old, new in self.new_names.items())})"
+
+
+@dataclass(frozen=True)
+class Select(FieldOperation):
+    keys: tuple[str, ...]
+    _tag = "Select"
+
+    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+        return {key: key for key in self.keys}
+
+    def __str__(self) -> str:
+        return f"select({', '.join(map(repr, self.keys))})"

@@ -1,1 +1,0 @@
-"""Passes over a dataset whose results are kept: caches, filters and lengths."""

@@ -1,1 +1,0 @@
-"""Tokenising, padding, packing and batching by tokens."""

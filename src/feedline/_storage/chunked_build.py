@@ -1,0 +1,109 @@
+"""Large things built in pieces by every process that needs them, with no barrier.
+
+A piece is a pure function of its number, and appears by atomic rename. Locks only keep two processes from doing the
+same work, so a file system on which they do not reach other machines costs time, never correctness.
+"""
+
+import errno
+import fcntl
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from feedline._errors import printable
+from feedline._storage.atomic import atomic_write
+from feedline._storage.progress import Progress
+
+Start = Callable[[int], Callable[[], Iterable[Any]]]
+"""Begins making a piece, and returns the function that waits for its bytes, in one or more buffers."""
+
+_PATIENCE = 600.0  # Seconds in which no piece appears, after which those that others hold are made again.
+_POLL_SECONDS = 0.05
+
+
+class ChunkedBuild:
+    """The numbered files of one folder, whose name must stand for all that they depend on."""
+
+    def __init__(self, folder: Path, count: int, suffix: str) -> None:
+        self.folder = folder
+        self.count = count
+        self._suffix = suffix
+
+    def path(self, number: int) -> Path:
+        return self.folder / f"{number:06}{self._suffix}"
+
+    def build(self, start: Start, *, at_once: int, task: str) -> None:
+        """Returns when all exist, having made those that nobody else did. `task` is for people: "indexing x"."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        present = set(os.listdir(self.folder))
+        missing = deque(number for number in range(self.count) if self.path(number).name not in present)
+        running: deque[tuple[int, ExitStack, Callable[[], Iterable[Any]]]] = deque()
+        left, since = len(missing), time.monotonic()
+        with Progress(task, self.count) as progress, ExitStack() as cleanup:
+            cleanup.callback(_release, running)
+            while missing or running:
+                for _ in range(len(missing)):
+                    if len(running) >= at_once:
+                        break
+                    number = missing.popleft()
+                    with ExitStack() as claim:
+                        is_ours = self._claim(number, claim) or time.monotonic() - since > _PATIENCE
+                        if self.path(number).exists():
+                            continue
+                        if is_ours:
+                            finish = start(number)
+                            running.append((number, claim.pop_all(), finish))
+                        else:
+                            missing.append(number)
+                if running:
+                    number, claim, finish = running.popleft()
+                    with claim:
+                        publish(self.path(number), finish(), task)
+                elif missing:
+                    time.sleep(_POLL_SECONDS)
+                if len(missing) + len(running) < left:
+                    left, since = len(missing) + len(running), time.monotonic()
+                progress.update(self.count - left)
+        self._tidy()
+
+    def _claim(self, number: int, claim: ExitStack) -> bool:
+        if self.path(number).exists():
+            return False
+        descriptor = os.open(self.path(number).with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o666)
+        claim.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return error.errno not in (errno.EWOULDBLOCK, errno.EACCES)  # Otherwise there are no locks here.
+        return True
+
+    def _tidy(self) -> None:
+        for name in os.listdir(self.folder):
+            if name[0].isdigit() and name.endswith((".lock", ".partial")):
+                with suppress(OSError):
+                    (self.folder / name).unlink()
+
+
+def _release(running: Iterable[tuple[int, ExitStack, object]]) -> None:
+    for _, claim, _ in running:
+        claim.close()
+
+
+def publish(path: Path, buffers: Iterable[Any], task: str) -> None:
+    """Writes a file whole or not at all. Another process may be writing the same bytes."""
+    try:
+        with atomic_write(path) as file:
+            file.writelines(buffers)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(
+                error.errno,
+                f"{printable(str(path.parent))}: no room left while {task}.\n"
+                "Free some, or set FEEDLINE_CACHE to a larger disk. The finished pieces are kept.",
+            ) from None
+        if not (isinstance(error, FileNotFoundError) and path.exists()):  # Whoever finished first has tidied up.
+            raise

@@ -1,0 +1,150 @@
+"""What a stage is, and what it may ask of the loader that runs it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from feedline._errors import DataError
+from feedline._plan.order import pass_number
+
+if TYPE_CHECKING:
+    from feedline._streams.crew import Crew
+
+Cursor = Any
+"""JSON that only its stage understands. None is the start."""
+
+Origin = tuple[int, ...]
+"""The number of the stage that read a record, and its id and epoch there. Then its pass in each repeat since a mix."""
+
+PASSES = 3
+"""Where those start in an origin."""
+
+Item = tuple[Any, Cursor, Origin]
+
+_MOST_UNUSED = 1 << 15  # Records in a row, in one lane.
+
+
+class Lane(NamedTuple):
+    number: int
+    lanes: int
+    lap: int
+    """The pass over the data, which keys its order and its draws."""
+    crew: Crew
+
+
+class Stage(ABC):
+    """A frozen description. Its `str` goes into states, so it names all that its cursors depend on."""
+
+    @abstractmethod
+    def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        """The lane's items from `cursor` on. It starts fetching at once, and waits only when an item is asked for."""
+
+    @property
+    def parents(self) -> tuple[Stage, ...]:
+        return ()
+
+    @property
+    def is_endless(self) -> bool:
+        return any(parent.is_endless for parent in self.parents)
+
+    @property
+    def may_be_endless(self) -> bool:
+        return self.is_endless or any(parent.may_be_endless for parent in self.parents)
+
+    @property
+    def regroups(self) -> bool:
+        """Whether it or a stage before it joins records, and so has a remainder at each end of a pass."""
+        return any(parent.regroups for parent in self.parents)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether a lane's data is dear to fetch, and there is enough of it for each lane to have its own."""
+        return any(parent.is_local for parent in self.parents)
+
+    def cycling(self) -> Stage:
+        """The same, starting again whenever it ends."""
+        return self if self.is_endless else Cycled(self, None)
+
+    def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
+        return self
+
+    def walk(self) -> Iterator[Stage]:
+        yield self
+        for parent in self.parents:
+            yield from parent.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Stage):
+    parent: Stage
+
+    @property
+    def parents(self) -> tuple[Stage, ...]:
+        return (self.parent,)
+
+    def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
+        return replace(self, parent=changed(self.parent))
+
+    def cycling(self) -> Stage:
+        """Split rows run over the seam between passes, and so stay full."""
+        return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
+
+    def _require_progress(self, unused: int, lane: Lane) -> None:
+        """Raises where so many records in a row gave no output that the stage might read on for ever."""
+        if unused >= _MOST_UNUSED and self.may_be_endless:
+            raise DataError(
+                f"The last {unused:,} records in lane {lane.number} have no tokens, or were dropped as too long.\n"
+                "Check the tokenizer, key= and max_tokens, or filter such records out first."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Cycled(Derived):
+    """Several passes of each lane.
+
+    Without end, a lane moves on to its neighbour's data after each pass, so that short lanes are not read more often
+    than long ones and empty ones are not empty. Only where data is dear to fetch does it stay, unless it finds none.
+    """
+
+    times: int | None
+
+    @property
+    def is_endless(self) -> bool:
+        return self.times is None or super().is_endless
+
+    def cycling(self) -> Stage:
+        return self if self.is_endless else self.parent.cycling()
+
+    def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        cycle, shift, inner = cursor or (0, 0, None)
+        return self._items(lane, cycle, shift, inner is not None, self._pass(lane, cycle, shift, inner))
+
+    def __str__(self) -> str:
+        return f"{self.parent}.repeat({self.times or ''})"
+
+    def _pass(self, lane: Lane, cycle: int, shift: int, cursor: Cursor) -> Iterator[Item]:
+        lap = pass_number(lane.lap, cycle, self.times)
+        return self.parent.open(lane._replace(number=(lane.number + shift) % lane.lanes, lap=lap), cursor)
+
+    def _items(self, lane: Lane, cycle: int, shift: int, has_given: bool, items: Iterator[Item]) -> Iterator[Item]:
+        empty = 0
+        while True:
+            for record, cursor, origin in items:
+                has_given = True
+                yield record, (cycle, shift, cursor), (*origin, cycle)
+            cycle, empty = cycle + 1, 0 if has_given else empty + 1
+            if cycle == self.times:
+                return
+            if self.times is None and empty >= lane.lanes:
+                raise nothing_passes()
+            shift += self.times is None and bool(shift or not has_given or not self.is_local)
+            has_given, items = False, self._pass(lane, cycle, shift, None)
+
+
+def nothing_passes() -> DataError:
+    return DataError(
+        "The stream yields nothing: its source is empty, or no record passes its filters.\nCheck the paths and filters."
+    )

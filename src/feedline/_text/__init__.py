@@ -1,0 +1,1 @@
+"""Tokenising, padding and packing."""

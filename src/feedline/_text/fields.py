@@ -1,0 +1,100 @@
+"""Finding the tokens in records, and the fields that run beside them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._records.columns import Columns
+from feedline._records.ragged import Ragged
+
+IGNORED = -100
+"""The label that torch's losses pass over."""
+
+DICTS = (dict, Mapping)
+"""For `isinstance`, which takes five times as long to ask an abstract class alone."""
+
+Locate = Callable[[int], str]
+
+
+def columns_of(records: Sequence[Any], key: str, locate: Locate) -> Mapping[str, Any]:
+    """One column a field. A record that is no dict counts as the field `key`."""
+    if isinstance(records, Columns):
+        return records.columns
+    if not any(isinstance(record, DICTS) for record in records):
+        return {key: records}
+    names = [set(record) if isinstance(record, DICTS) else None for record in records]
+    if (odd := next((index for index, found in enumerate(names) if found != names[0]), None)) is not None:
+        raise DataError(
+            f"{locate(odd)}: the record has fields {names[odd]}, and {locate(0)} in its batch has {names[0]}.\n"
+            "Keep the common fields with select()."
+        )
+    return {name: [record[name] for record in records] for name in records[0]}
+
+
+def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> Any:
+    """One column, of records whose other fields may differ."""
+    if isinstance(records, Columns) and key in records.columns:
+        return records.columns[key]
+    for index, record in enumerate(records):
+        if isinstance(record, DICTS) and key not in record:
+            raise DataError(f"{locate(index)}: the record has no field {key!r}, only {list(record)}.\n{remedy}")
+    return [record[key] if isinstance(record, DICTS) else record for record in records]
+
+
+def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
+    if type(records) is Columns and type(tokens := records.columns.get(key)) is Ragged:
+        return tokens
+    remedy = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
+    column = field_of(records, key, locate, remedy)
+    if (tokens := Ragged.of(column)) is None:
+        index = next(index for index, row in enumerate(column) if Ragged.of([row]) is None)
+        found = f"of shape {tuple(row.shape)}" if hasattr(row := column[index], "shape") else type(row).__name__
+        raise DataError(f"{locate(index)}: {key!r} must be a flat list of integers, and this is {found}.\n{remedy}")
+    return tokens
+
+
+def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> dict[str, Ragged]:
+    """The fields with an integer for each token, which must be cut wherever the tokens are.
+
+    Labels and masks that cannot be are refused: without them, a model would learn from what they hide.
+    """
+    if isinstance(records, Columns):
+        names = list(records.columns)
+    else:
+        names = list(dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record))
+    found = {}
+    for name in names:
+        if name != key and is_per_token(name):
+            rows = field_of(records, name, locate, "Give it to every record, or to none.")
+            if (column := Ragged.of(rows)) is not None and np.array_equal(column.lengths, tokens.lengths):
+                found[name] = column
+            elif not name.endswith("_ids") and any(map(is_row, rows)):
+                require_aligned(name, rows, tokens, locate)
+    if "attention_mask" in found and not found["attention_mask"].joined().all():
+        index = next(index for index, row in enumerate(found["attention_mask"]) if not all(row))
+        raise DataError(
+            f"{locate(index)}: is already padded, and its padding would count as text.\nTokenise without padding."
+        )
+    return found
+
+
+def require_aligned(name: str, rows: Sequence[Any], tokens: Ragged, locate: Locate) -> None:
+    column = Ragged.of(rows)
+    if column is not None and np.array_equal(column.lengths, tokens.lengths):
+        return
+    for index, (row, length) in enumerate(zip(rows, tokens.lengths.tolist(), strict=True)):
+        if Ragged.of([row]) is None or len(row) != length:
+            raise DataError(
+                f"{locate(index)}: {name!r} is not one integer for each of the {length} tokens.\n"
+                "Mend it, or drop it with select()."
+            )
+
+
+def is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def is_per_token(name: object) -> bool:
+    return isinstance(name, str) and (name == "labels" or name.endswith(("_ids", "_mask", "_masks")))

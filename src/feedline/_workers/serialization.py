@@ -1,0 +1,226 @@
+"""Pickling a function for another process, and its results and exceptions for the way back.
+
+These bytes pass between a job's own processes, and are never stored.
+"""
+
+from __future__ import annotations
+
+import importlib
+import io
+import mmap
+import pickle
+import sys
+import traceback
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._workers.pool import Function, NotPicklable
+
+OutOfBand = Callable[[pickle.PickleBuffer], bool]
+"""Takes a large array's memory, or returns True to leave it in the pickle."""
+
+_GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
+
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+
+class Serialized(NamedTuple):
+    data: bytes
+    modules: frozenset[str]
+    """Those that unpickling imports."""
+
+
+class WorkerTraceback(Exception):
+    """Shows, as an exception's cause, where in a worker it was raised."""
+
+
+def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Serialized:
+    """Lambdas, closures and all that `__main__` defines go by value, so the other side never runs the user's script."""
+    file = io.BytesIO()
+    with ExitStack() as by_value:
+        pickler = _FunctionPickler(file, out_of_band, by_value)
+        try:
+            pickler.dump(function)
+            pickler.dump(pickler.classes.copy())
+        except Exception as error:
+            raise NotPicklable(
+                f"The pipeline cannot be sent to worker processes: {error}.\n"
+                "Open files, locks and connections at first use, not before; or, if it is safe on threads, pass "
+                'executor="thread".'
+            ) from error
+    _sent_classes.update(pickler.classes)
+    return Serialized(file.getvalue(), frozenset(pickler.modules))
+
+
+class LoadedFunction:
+    """A function on the other side."""
+
+    def __init__(self, data: bytes | memoryview, buffers: Iterable[Any] = ()) -> None:
+        unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
+        self.function: Function = unpickler.load()
+        self._classes: dict[int, type] = unpickler.load()
+        self._keys = {id(cls): key for key, cls in self._classes.items()}
+
+    def dumps(self, result: Any, out_of_band: OutOfBand | None = None) -> bytes:
+        file = io.BytesIO()
+        _ResultPickler(file, out_of_band, self._keys).dump(result)
+        return file.getvalue()
+
+    def portable(self, error: BaseException) -> Failure:
+        """The exception in a form that is sure to arrive, whatever its constructor takes and its attributes hold."""
+        with suppress(Exception):
+            copy = pickle.loads(cloudpickle.dumps(error))
+            if type(copy) is type(error) and str(copy) == str(error):
+                return Failure(error, _traceback_of(error))
+        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
+        cls = next(cls for cls in type(error).__mro__ if _pickles(cls))
+        return Failure(_Call(_rebuild_exception, cls, arguments, attributes), _traceback_of(error))
+
+
+class Failure(NamedTuple):
+    error: Any
+    traceback: str
+
+    @classmethod
+    def to_load(cls, error: BaseException) -> Failure:
+        message = f"A worker could not load the pipeline: {error!r}.\n" + (
+            'Make its modules importable from sys.path, or pass executor="thread".'
+        )
+        return cls(RuntimeError(message), _traceback_of(error))
+
+    def exception(self) -> BaseException:
+        error: BaseException = self.error
+        error.__cause__ = WorkerTraceback(f"\n{self.traceback}")
+        return error
+
+
+class _ArrayPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Gives tensors and bfloat16 arrays the way out of band that NumPy's own arrays have."""
+
+    def __init__(self, file: io.BytesIO, out_of_band: OutOfBand | None) -> None:
+        super().__init__(file, protocol=5, buffer_callback=out_of_band)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and value.dtype.name == "bfloat16":
+            return np.ndarray.view, (value.view(np.uint16), value.dtype)
+        torch = sys.modules.get("torch")
+        if torch is not None and type(value) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):  # Those that NumPy cannot view take torch's own way.
+                return _tensor, (value.numpy(),)
+        return super().reducer_override(value)
+
+
+class _FunctionPickler(_ArrayPickler):
+    def __init__(self, file: io.BytesIO, out_of_band: OutOfBand | None, by_value: ExitStack) -> None:
+        super().__init__(file, out_of_band)
+        self.classes: dict[int, type] = {}
+        self.modules: set[str] = set()
+        self._by_value = by_value
+        self._generators = {id(_global_generator(home)): home for home in _GLOBAL_GENERATORS if home in sys.modules}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray) and (place := _place_in_file(value)):
+            return _map_array, place
+        # `from random import randint` binds a method of the generator, and a copy of that would never be seeded.
+        if (home := self._generators.get(id(value))) is not None:
+            self.modules.add(home)
+            return _global_generator, (home,)
+        if isinstance(value, type):
+            self.classes[id(value)] = value
+        if isinstance(value, type | types.FunctionType | types.ModuleType):
+            self._note_module(value.__name__ if isinstance(value, types.ModuleType) else value.__module__)
+        return super().reducer_override(value)
+
+    def _note_module(self, name: str | None) -> None:
+        if name is None or name == "__main__" or name not in sys.modules:
+            return
+        package = name.partition(".")[0]
+        if _is_importable(package, tuple(sys.path)):
+            self.modules.add(name)
+        elif name not in cloudpickle.list_registry_pickle_by_value():  # Loaded from a path, as configs and tests are.
+            cloudpickle.register_pickle_by_value(sys.modules[name])
+            self._by_value.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+
+
+class _ResultPickler(_ArrayPickler):
+    def __init__(self, file: io.BytesIO, out_of_band: OutOfBand | None, keys: dict[int, int]) -> None:
+        super().__init__(file, out_of_band)
+        self._keys = keys
+
+    def reducer_override(self, value: Any) -> Any:
+        # Sent back by value, a class of the user's script would have its methods overwritten by copies.
+        if isinstance(value, type) and id(value) in self._keys and value.__module__ != "builtins":
+            return _sent_class, (self._keys[id(value)],)
+        return super().reducer_override(value)
+
+
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
+
+
+@cache
+def _is_importable(package: str, path: tuple[str, ...]) -> bool:
+    return any(finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+
+
+def _place_in_file(array: NDArray[Any]) -> tuple[Any, ...] | None:
+    """How to map a view of a `numpy.memmap` again, which would otherwise be copied whole."""
+    root = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    if not (isinstance(root, np.memmap) and isinstance(root.base, mmap.mmap) and root.filename and array.size):
+        return None
+    if root.mode == "c":
+        return None
+    offset = root.offset + array.ctypes.data - root.ctypes.data
+    return root.filename, "r" if root.mode == "r" else "r+", array.shape, array.dtype, offset, array.strides
+
+
+def _map_array(path: str, mode: Any, shape: Any, dtype: Any, offset: int, strides: Any) -> NDArray[Any]:
+    return np.ndarray(shape, dtype, np.memmap(path, np.uint8, mode), offset, strides)
+
+
+def _global_generator(home: str) -> Any:
+    return getattr(importlib.import_module(home), _GLOBAL_GENERATORS[home])
+
+
+def _tensor(array: NDArray[Any]) -> Any:
+    return __import__("torch").from_numpy(array)
+
+
+def _sent_class(key: int) -> type:
+    return _sent_classes[key]
+
+
+def _rebuild_exception(cls: type[BaseException], arguments: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    error = cls.__new__(cls)
+    error.args = arguments
+    vars(error).update(attributes)
+    return error
+
+
+def _pickles(value: Any) -> bool:
+    try:
+        pickle.loads(cloudpickle.dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+def _traceback_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error))
