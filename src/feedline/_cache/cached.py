@@ -14,11 +14,10 @@ from feedline._cache.identity import identity_of
 from feedline._cache.passes import Pass, Read
 from feedline._cache.summary import open_summary, write_summary
 from feedline._cache.table import FORMAT_VERSION, Table, summarise
-from feedline._ops.context import size_of
 from feedline._ops.reader import Reader
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
-from feedline._sources.sequence import copied
+from feedline._records.values import copied, size_of
 from feedline._sources.source import Source, Stamped
 from feedline._storage.array_file import ArrayFile
 from feedline._storage.cache_folder import cache_folder

@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._pickling import without_cached
 from feedline._text.tokenizer import is_tokenizer, tokenizer_identity
 
 _DEEPEST = 40
@@ -121,15 +122,9 @@ def _state(value: Any) -> list[Any] | None:
     """What an object says that it is made of. That reaches into native code, and leaves out most caches."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if isinstance(reduced := value.__reduce_ex__(4), tuple):
-            state = [_less_cached(type(value), part) for part in reduced[1:3]]
+            state = [without_cached(value, part) if isinstance(part, dict) else part for part in reduced[1:3]]
             return [*state, *(list(items or ()) for items in reduced[3:5])]
     return None
-
-
-def _less_cached(cls: type, state: Any) -> Any:
-    if not isinstance(state, dict):
-        return state
-    return {k: v for k, v in state.items() if not isinstance(getattr(cls, str(k), None), functools.cached_property)}
 
 
 def _contents(value: Any) -> Any:

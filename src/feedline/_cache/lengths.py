@@ -12,6 +12,7 @@ from feedline._cache.measured import Measure, Measured
 from feedline._cache.passes import Pass, Read
 from feedline._ops.fields import FieldOperation
 from feedline._ops.reader import Reader
+from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.order import AsStored, Order
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
@@ -66,7 +67,7 @@ class Lengths:
         return build_once("plans", [_PLANS_VERSION, self.digest, *what], build=build, is_fresh=bool, task=task)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_found"}
+        return without_cached(self) | {"total": self.total} if "total" in vars(self) else without_cached(self)
 
     @cached_property
     def _found(self) -> tuple[Ids, str]:

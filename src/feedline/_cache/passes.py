@@ -15,13 +15,14 @@ from feedline._cache.identity import identity_of
 from feedline._engine.work import RecordWork
 from feedline._errors import DataError
 from feedline._log import caution
-from feedline._ops.context import Run, Skip, size_of
+from feedline._ops.context import Run, Skip
 from feedline._ops.reader import Chain, Reader
 from feedline._ops.records import Composite
 from feedline._ops.skipping import SkipCount, SkipErrors, is_records_fault
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Position, Task
+from feedline._records.values import size_of
 from feedline._sources.source import Blocked, Source, Stamped
 from feedline._storage.chunked_build import ChunkedBuild, Start
 from feedline._workers.buffers import BufferPool

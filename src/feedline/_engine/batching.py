@@ -14,7 +14,7 @@ from feedline._cache.cached import Stored
 from feedline._engine.work import RecordWork
 from feedline._errors import DataError
 from feedline._ops.collate import Collation, collate
-from feedline._ops.context import Made, Run, size_of
+from feedline._ops.context import Made, Run
 from feedline._ops.fields import FieldOperation
 from feedline._ops.maps import Collator
 from feedline._ops.reader import Chain
@@ -22,6 +22,7 @@ from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
 from feedline._records.columns import Columns
+from feedline._records.values import size_of
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Collate = Callable[[list[Any]], Any]

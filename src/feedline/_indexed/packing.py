@@ -12,6 +12,7 @@ from feedline._cache.passes import Pass
 from feedline._errors import DataError
 from feedline._ops.context import Run
 from feedline._ops.records import Composite
+from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
 from feedline._plan.order import AsStored, Order, Picks, by_value
 from feedline._plan.packing import Segments, ranges, split_rows, token_marks, whole_rows
@@ -146,8 +147,7 @@ class WholePacked(Packed):
     def __len__(self) -> int:
         return len(self._rows.arrays["bounds"]) - 1
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_rows"}
+    __getstate__ = without_cached
 
     def _segments(self, picks: Picks) -> Segments:
         arrays = self._rows.arrays

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from feedline._ops.reader import Reader
 from feedline._plan.schedule import Position, Schedule, Task
+from feedline._ranks import local_ranks
 from feedline._storage import block_cache
-from feedline._workers.machine import local_ranks
 
 _LEAD_SECONDS = 5.0
 _TASKS_AT_FIRST = 16

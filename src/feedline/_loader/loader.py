@@ -6,7 +6,6 @@ import copy
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from time import perf_counter
 from typing import Any, Self
 
@@ -16,7 +15,7 @@ from feedline._engine.batching import ByCount
 from feedline._engine.feed import Feed
 from feedline._errors import DataError
 from feedline._indexed.mix import Mix
-from feedline._loader import mix_state, ranks, state
+from feedline._loader import mix_state, state
 from feedline._loader.cursor import Cursor
 from feedline._loader.epoch import Epoch
 from feedline._loader.explanation import Explanation, explain
@@ -30,6 +29,7 @@ from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
 from feedline._plan.schedule import Position, Schedule
 from feedline._plan.steps import FixedSteps
+from feedline._ranks import Collective, world
 from feedline._streams.lane_feed import LaneFeed
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import ExecutorChoice
@@ -135,7 +135,7 @@ class Loader:
         progress, group = self._cursor.progress, self._group
         if not isinstance(self._data, Stream) or group is None:
             return self.state_dict()
-        everyones = ranks.gathered((progress and progress.lanes) or {}, group)
+        everyones = group.gather((progress and progress.lanes) or {})
         if progress is None:
             return self.state_dict()
         furthest = dict(sorted((item for theirs in everyones for item in theirs.items()), key=lambda item: item[1][0]))
@@ -223,9 +223,10 @@ class Loader:
         return state.identity(self._data, self._steps)
 
     @property
-    def _group(self) -> Any:
+    def _group(self) -> Collective | None:
         """A process group with one rank for each shard, if one is known."""
-        return ranks.world_group(self.shard)
+        group = world()
+        return group if group and group.size > 1 and self.shard == Shard(group.rank, group.size) else None
 
     def _mixture(self) -> dict[str, Any]:
         if isinstance(self._data, Stream):
@@ -266,7 +267,8 @@ class Loader:
         start = perf_counter()
         feed = self._open(schedule)
         if isinstance(self._data, Stream) and self._lanes is not None:
-            feed = self._data._ended(feed, self._lanes, self._group and partial(ranks.on_any_rank, self._group))
+            group = self._group
+            feed = self._data._ended(feed, self._lanes, None if group is None else lambda on: bool(group.sum(int(on))))
         running = self._running = _Running(self, schedule, feed, user)
         made = running.feed.take(position)
         self._tally.startup += perf_counter() - start

@@ -8,12 +8,12 @@ from feedline._ops.reader import Reader
 from feedline._plan.lanes import Windowed
 from feedline._plan.order import Order
 from feedline._plan.schedule import Schedule
+from feedline._ranks import local_ranks
 from feedline._sources.source import Blocked
 from feedline._storage import block_cache
 from feedline._storage.cache_quota import NoRoomError, in_units
 from feedline._streams.crew import Stages
 from feedline._streams.reading import FromBlocks, FromPlan
-from feedline._workers.machine import local_ranks
 
 
 class Windows(NamedTuple):

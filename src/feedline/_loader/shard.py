@@ -1,20 +1,12 @@
 """Finding this process's place among the ranks."""
 
 import os
-import sys
 import warnings
 from dataclasses import dataclass
 
 from feedline._arguments import whole_number
+from feedline._ranks import RANK_AND_COUNT, RANKS, world
 
-# Innermost launcher first: under `srun torchrun`, Slurm counts nodes and torchrun counts ranks.
-_LAUNCHERS = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-)
 _REMEDY = "Initialise torch.distributed first, or pass shard=feedline.Shard(index, count)."
 
 
@@ -34,10 +26,9 @@ class Shard:
 
 def find_shard() -> Shard:
     """The shard that torch.distributed or the launcher gives. Raises rather than guess that there is one rank."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return Shard(distributed.get_rank(), distributed.get_world_size())
-    for index_name, count_name in _LAUNCHERS:
+    if group := world():
+        return Shard(group.rank, group.size)
+    for index_name, count_name in RANK_AND_COUNT:
         index, count = _number(index_name), _number(count_name)
         if index is not None and count is not None:
             if count_name == "SLURM_NTASKS" and count > 1:
@@ -45,7 +36,7 @@ def find_shard() -> Shard:
             return Shard(index, count)
         if count is not None and count > 1:
             raise RuntimeError(f"{count_name} is {count}, but {index_name} is not set.\n{_REMEDY}")
-    for name in ("LOCAL_RANK", *(index_name for index_name, _ in _LAUNCHERS)):
+    for name in RANKS:
         if (index := _number(name)) is not None and index > 0:
             raise RuntimeError(f"{name} is {index}, but nothing says how many ranks there are.\n{_REMEDY}")
     return Shard(0, 1)

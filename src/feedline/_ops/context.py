@@ -7,8 +7,6 @@ from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline._plan.schedule import Position
 from feedline._workers.workspace import Workspace
 
@@ -62,20 +60,3 @@ class Run:
 
     def charge(self, name: str, since: float) -> None:
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - since
-
-
-def size_of(value: Any) -> int:
-    """About how many bytes a batch holds."""
-    if type(value) is dict:
-        return sum([part.nbytes if type(part) is np.ndarray else size_of(part) for part in value.values()])
-    if (size := getattr(value, "nbytes", None)) is not None:
-        return int(size)
-    if isinstance(value, str | bytes):
-        return len(value)
-    if isinstance(value, Mapping):
-        return sum(map(size_of, value.values()))
-    if isinstance(value, list | tuple) and value:
-        if isinstance(value[0], int | float) and isinstance(value, list):
-            return 32 * len(value)
-        return sum(map(size_of, value))
-    return 4 * value.width * value.height if hasattr(value, "getbands") else 32

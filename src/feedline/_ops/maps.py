@@ -10,7 +10,7 @@ import numpy as np
 from feedline._ops.blame import blame
 from feedline._ops.global_generators import seeded, watched
 from feedline._ops.operation import Context, Operation
-from feedline._sources.sequence import copied
+from feedline._records.values import copied
 
 
 @dataclass

@@ -14,10 +14,11 @@ a time, and shuffles the records of each window.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from feedline._pickling import without_cached
 from feedline._plan.keys import Ids, derive
 from feedline._plan.order import Picks, Seeded, by_value
 from feedline._plan.permutation import permute
@@ -88,8 +89,7 @@ class Windowed(Seeded):
     def __str__(self) -> str:
         return f"{self.parent}.shuffle(seed={self.key}, window={self.window}, lanes={self.count})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("_starts", "_lanes")}
+    __getstate__ = without_cached
 
     def _records(self, lane: int, epoch: int, nth: Ids) -> Iterator[tuple[Ids, Ids]]:
         route = self._lanes.route(lane, epoch)

@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._ops.blame import blame
-from feedline._ops.context import size_of
 from feedline._ops.global_generators import borrowed
 from feedline._plan.keys import record_keys
 from feedline._records import cells
-from feedline._sources.sequence import copied
+from feedline._records.values import copied, size_of
 from feedline._streams.crew import Stages, Working
 from feedline._streams.stage import Cursor, Item, Lane
 from feedline._workers.workspace import Workspace

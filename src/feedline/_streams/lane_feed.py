@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from feedline._engine.feed import Feed
-from feedline._ops.context import Made, Place, Run, size_of
+from feedline._ops.context import Made, Place, Run
 from feedline._plan.order import Picks
 from feedline._plan.schedule import Position, Schedule
+from feedline._records.values import size_of
 from feedline._streams.crew import Crew
 from feedline._streams.stage import Cursor, Item, Lane, Stage, nothing_passes
 from feedline._workers.workspace import Workspace

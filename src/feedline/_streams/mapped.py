@@ -14,13 +14,13 @@ import numpy as np
 
 from feedline._errors import DataError
 from feedline._log import report
-from feedline._ops.context import Run, Skip, size_of
+from feedline._ops.context import Run, Skip
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Chain
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.keys import derive
 from feedline._plan.order import Picks
-from feedline._sources.sequence import copied
+from feedline._records.values import copied, size_of
 from feedline._streams.crew import Stages, Working
 from feedline._streams.sifting import Sieve
 from feedline._streams.stage import Cursor, Derived, Item, Lane, Origin

@@ -10,6 +10,7 @@ import numpy as np
 from feedline._indexed.mix import identity_of_records
 from feedline._ops.context import Run
 from feedline._ops.reader import Reader
+from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.lanes import Lanes
 from feedline._plan.order import AsStored, Order, Picks
@@ -112,8 +113,7 @@ class FromBlocks(Reading):
     def trials(self, order: Any) -> dict[int, Any]:
         return {} if isinstance(order, _Count) else super().trials(order)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "layout"}
+    __getstate__ = without_cached
 
     def __str__(self) -> str:
         return f"<{self.blocks.fingerprint()}>" + (

@@ -12,6 +12,7 @@ from feedline._cache.lengths import Lengths
 from feedline._engine.batching import Grouping
 from feedline._errors import DataError
 from feedline._ops.operation import Context, Operation
+from feedline._pickling import without_cached
 from feedline._plan.buckets import Bucket, Layout, TokenSteps, bucket_of
 from feedline._plan.keys import ORDER_VERSION
 from feedline._plan.order import Order, Picks, by_value
@@ -97,8 +98,7 @@ class ByTokens(PerStep):
     def signature(self) -> str:
         return f"{self.budget} of lengths {self.lengths.digest[:8]}"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_layout"}
+    __getstate__ = without_cached
 
     @cached_property
     def _layout(self) -> Layout:

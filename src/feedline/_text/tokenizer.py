@@ -10,6 +10,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from feedline._pickling import without_cached
+
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>")
 
 
@@ -105,8 +107,7 @@ class _Fast(Encoder):
     def encode(self, texts: list[str]) -> Iterable[list[int]]:
         return (encoding.ids for encoding in self._copy.encode_batch_fast(texts))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_copy"}
+    __getstate__ = without_cached
 
     @cached_property
     def _copy(self) -> Any:

@@ -5,14 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-_LOCAL_COUNTS = (
-    "LOCAL_WORLD_SIZE",
-    "LOCAL_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "MPI_LOCALNRANKS",
-    "SLURM_STEP_TASKS_PER_NODE",
-    "SLURM_NTASKS_PER_NODE",
-)
+from feedline._ranks import local_ranks
 
 
 def cores_per_rank() -> int:
@@ -32,15 +25,6 @@ def memory_per_rank() -> int:
         with suppress(OSError, ValueError):
             memory = min(memory, int(Path("/sys/fs/cgroup", name).read_text()))
     return memory // local_ranks()
-
-
-def local_ranks() -> int:
-    """How many ranks share this machine."""
-    for name in _LOCAL_COUNTS:
-        leading = os.environ.get(name, "").split("(")[0].split(",")[0]  # Slurm writes "8(x2),4".
-        if leading.isdecimal() and int(leading) > 0:
-            return int(leading)
-    return 1
 
 
 def _core_quota() -> int | None:

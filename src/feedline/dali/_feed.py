@@ -13,9 +13,10 @@ from feedline._engine.batching import BatchMaker
 from feedline._engine.feed import Feed
 from feedline._engine.prefetch import Inline, Prefetch
 from feedline._errors import DataError, printable
-from feedline._ops.context import Made, size_of
+from feedline._ops.context import Made
 from feedline._plan.keys import derive
 from feedline._plan.schedule import Position, Schedule, Task
+from feedline._records.values import size_of
 from feedline._workers.buffers import BufferPool
 from feedline._workers.pool import Job
 from feedline._workers.threads import Threads

@@ -1,6 +1,5 @@
 """The loader whose batches DALI finishes."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from feedline._engine.feed import Feed
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
+from feedline._ranks import local_rank
 from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import worker_count
 from feedline.dali._decode import DecodeGraph, split_at_decode
@@ -16,8 +16,6 @@ from feedline.dali._feed import Division, ThroughDali
 from feedline.dali._graph import Hardware
 from feedline.dali._users_graph import Definition, UsersGraph, require_definition
 from feedline.torch import _loader
-
-_LOCAL_RANKS = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 
 
 class Loader(_loader.Loader):
@@ -74,5 +72,4 @@ class Loader(_loader.Loader):
         if device.type != "cuda" or device.index is not None:
             return device
         # A current device of 0 may only mean that nobody has set one, which would put every rank on one GPU.
-        local_rank = next((int(os.environ[name]) for name in _LOCAL_RANKS if name in os.environ), 0)
-        return torch.device("cuda", torch.cuda.current_device() or local_rank % torch.cuda.device_count())
+        return torch.device("cuda", torch.cuda.current_device() or local_rank() % torch.cuda.device_count())

@@ -12,6 +12,7 @@ from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
 from feedline._plan.schedule import Schedule
+from feedline._torch_group import TorchGroup
 from feedline._workers.buffers import BufferPool
 from feedline._workers.threads import Threads
 from feedline.torch._batch_sampler import BatchSampler
@@ -87,7 +88,11 @@ class Loader(loader.Loader):
 
     @property
     def _group(self) -> Any:
-        return super()._group if self._peers.ranks is None or self.shard.count == 1 else self._peers.group
+        return (
+            super()._group
+            if self._peers.ranks is None or self.shard.count == 1
+            else self._peers.group and TorchGroup(self._peers.group)
+        )
 
     def _tensors(self, schedule: Schedule) -> Feed:
         if self._device.type == "cpu":

@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any, Literal
 
 import torch
-import torch.distributed as dist
 
 from feedline._engine.batching import with_field
 from feedline._engine.feed import Feed
 from feedline._errors import DataError
-from feedline._loader.ranks import summed
 from feedline._ops.context import Made
 from feedline._plan.schedule import Position, Schedule
+from feedline._ranks import Collective
 from feedline._text.fields import IGNORED
 from feedline.torch._tensors import map_tensors
 
@@ -33,7 +32,7 @@ class Weighted(Feed):
         schedule: Schedule,
         by: WeighBy,
         others: Callable[[Position], Iterable[Made]],
-        group: dist.ProcessGroup | None,
+        group: Collective | None,
         divisor: int,
         is_planned: bool,
     ) -> None:
@@ -73,7 +72,7 @@ class Weighted(Feed):
         if self._by == "records" and self._is_planned:
             return torch.tensor(sum(self._schedule.step_sizes(position)))
         if self._group is not None and (position == self._next_step or not self._is_planned):
-            return torch.as_tensor(summed(ours, self._group))
+            return torch.as_tensor(self._group.sum(ours))
         return ours + sum(
             int(self._count(made._replace(batch=map_tensors(made.batch)))) for made in self._others(position)
         )
