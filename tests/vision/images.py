@@ -11,6 +11,7 @@ from PIL import Image, TiffTags
 from feedline._ops.operation import Context
 from feedline._records.columns import Columns
 from feedline._workers.workspace import Workspace
+from feedline.vision import Decode
 
 
 def picture(width, height, seed=0):
@@ -39,7 +40,13 @@ def context(count, workspace=None):
 
 def run(decode, images, workspace=None):
     """The decoded column. Image i has the key i."""
-    return decode._apply(Columns({"image": images}, len(images)), context(len(images), workspace)).columns["image"]
+    operation = decode._operation() if hasattr(decode, "_operation") else decode
+    return operation.apply(Columns({"image": images}, len(images)), context(len(images), workspace)).columns["image"]
+
+
+def for_dali(*arguments, **options):
+    """The workers' half of a `Decode` under DALI."""
+    return Decode(*arguments, **options)._operation().split("dali")[0]
 
 
 def chw(image):

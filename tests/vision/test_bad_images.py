@@ -9,8 +9,7 @@ from PIL import ExifTags, Image
 from feedline import DataError
 from feedline._sources.file_bytes import FileBytes
 from feedline.vision import Decode
-from feedline.vision._framed import Decode as DecodeForDali
-from tests.vision.images import claiming, encode, picture, run
+from tests.vision.images import claiming, encode, for_dali, picture, run
 
 TALL = picture(48, 400)
 JPEG = encode(TALL)
@@ -55,7 +54,7 @@ def test_bytes_after_the_end_are_ordinary(each_backend, progressive, tail):
 @pytest.mark.parametrize("name", ["missing.jpg", ".", "a\0b", "x" * 300, "pipe"], ids=lambda name: ascii(name[:12]))
 def test_a_name_that_leads_to_no_file_is_bad_input(each_backend, tmp_path, name):
     os.mkfifo(tmp_path / "pipe")
-    for decode in Decode(16), DecodeForDali(16):
+    for decode in Decode(16), for_dali(16):
         with pytest.raises(DataError, match=r"record 0: (cannot open|the image is empty)"):
             run(decode, FileBytes([f"{tmp_path}/{name}"]))
 

@@ -56,13 +56,13 @@ def test_without_a_crop_each_image_keeps_its_aspect(each_backend):
 @pytest.mark.parametrize("second", [{"label": 2}, {"other": None}])
 def test_other_fields_pass_through_and_the_input_is_left_alone(second):
     records = [{"jpg": JPEG, "label": 1}, {"jpg": JPEG, **second}]
-    decoded = Decode(8, key="jpg")._apply(records, context(2))
+    decoded = Decode(8, key="jpg")._operation().apply(records, context(2))
     assert [{**r, "jpg": r["jpg"].shape} for r in decoded] == [{**r, "jpg": (3, 8, 8)} for r in records]
     assert all(record["jpg"] is JPEG for record in records)
 
 
 def test_no_records_give_no_records():
-    assert list(Decode(8, "random")._apply([], context(0))) == []
+    assert list(Decode(8, "random")._operation().apply([], context(0))) == []
 
 
 def test_a_direct_call_draws_from_the_generator_or_else_the_random_module():

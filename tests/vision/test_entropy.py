@@ -37,7 +37,7 @@ def jpegs(draw):
 
 def crops(data, size, name):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("feedline.vision._task.backend", lambda: name)
+        patch.setattr("feedline.vision._pixels.backend", lambda: name)
         try:
             return fl.sequence([data] * 6).map(Decode(size, crop="random")).batch(6)[0].tobytes()
         except fl.DataError as error:

@@ -13,8 +13,7 @@ import pytest
 
 from feedline import DataError
 from feedline.vision import Decode, backend
-from feedline.vision._framed import Decode as DecodeForDali
-from tests.vision.images import claiming, encode, picture, png_chunk, tiff, with_segment
+from tests.vision.images import claiming, encode, for_dali, picture, png_chunk, run, tiff, with_segment
 
 PROGRAM = """
 import json, pathlib, resource, sys, time
@@ -157,11 +156,11 @@ def test_the_limit_on_scans_is_exact_and_counts_only_the_images_own(each_backend
         Decode(8)(with_scans(jpeg, 101))
 
 
-@pytest.mark.parametrize("kind", [Decode, DecodeForDali], ids=["alone", "under dali"])
+@pytest.mark.parametrize("kind", [Decode, for_dali], ids=["alone", "under dali"])
 def test_the_limit_on_bytes_is_the_same_in_memory_and_never_under_a_gibibyte(each_backend, kind, tmp_path):
     path = tmp_path / "long.jpg"
     path.write_bytes(JPEG)
     os.truncate(path, 2**30 + 1)
     for image in path, np.memmap(path, mode="r"):
         with pytest.raises(DataError, match="bytes is over the limit of 1,073,741,824"):
-            kind(8, max_pixels=1000)(image)
+            run(kind(8, max_pixels=1000), [image])

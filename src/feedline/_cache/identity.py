@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._ops.operation import BuiltInOperation
 from feedline._pickling import without_cached
 from feedline._text.tokenizer import is_tokenizer, tokenizer_identity
 
@@ -62,6 +63,8 @@ class _Walk:
 
     def visit(self, value: Any, names: frozenset[str], depth: int) -> None:
         """Of a module's or an object's attributes, only those count that the code on the way here `names`."""
+        if issubclass(type(value), BuiltInOperation):
+            value = value.public
         kind = type(value)
         if kind is bytes:
             self._add(f"{len(value)} bytes")

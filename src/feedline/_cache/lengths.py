@@ -10,7 +10,6 @@ import numpy as np
 from feedline._cache.cached import Stored
 from feedline._cache.measured import Measure, Measured
 from feedline._cache.passes import Pass, Read
-from feedline._ops.fields import FieldOperation
 from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
@@ -71,9 +70,9 @@ class Lengths:
 
     @cached_property
     def _found(self) -> tuple[Ids, str]:
-        source, operations = self.reader.source, self.reader.chain.operations
+        source, chain = self.reader.source, self.reader.chain
         is_whole_table = isinstance(source, Stored) and isinstance(self.order, AsStored)
-        if is_whole_table and all(isinstance(step, FieldOperation) and step._keeps(self.key) for step in operations):
+        if is_whole_table and chain.only_names and chain.source_of(self.key) == self.key:
             assert isinstance(source, Stored)
             if found := source.table.lengths(self.key):
                 return found

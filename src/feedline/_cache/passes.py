@@ -96,9 +96,9 @@ class Pass:
     def key(self) -> str:
         """Stands for all that the records depend on, as far as can be told without reading them all."""
         stamp = _stamp(self.reader.source)
-        operations = [operation._identity for operation in self.reader.chain.operations]
+        operations = [operation.identity for operation in self.reader.chain.operations]
         described = identity_of(self.version, stamp, self.length, str(self.order), operations)
-        return identity_of(described, self._probed if self.reader.runs_users_code or not stamp else None)
+        return identity_of(described, self._probed if self.reader.runs_user_code or not stamp else None)
 
     def pieces(self, folder: Path, suffix: str, summarise: Summarise, task: str) -> list[Path]:
         """All of them, after building those that `folder` lacks."""
@@ -129,7 +129,7 @@ class Pass:
     @contextmanager
     def _started(self, summarise: Summarise) -> Iterator[tuple[Start, int, int]]:
         """How to start a piece, the records in each, and how many to keep going."""
-        if self.reader.runs_users_code and self._probe() != self._probed:
+        if self.reader.runs_user_code and self._probe() != self._probed:
             raise _random_error(self.verb, "a function that gives another result each time")
         record_bytes, record_seconds = self._sample()
         size = min(_PIECE_BYTES // record_bytes, max(_FEWEST_RECORDS, -(-self.length // _FEWEST_PIECES)))
@@ -179,7 +179,7 @@ class Pass:
     def _probe(self) -> str:
         """A digest of a few records after the last of the user's functions. Built-in operations describe themselves."""
         operations = self.reader.chain.operations
-        stop = max((place + 1 for place, step in enumerate(operations) if step._runs_users_code), default=0)
+        stop = max((place + 1 for place, step in enumerate(operations) if step.runs_user_code), default=0)
         results = self._tolerantly(replace(self.reader, chain=Chain(operations[:stop])), _PROBES)
         _refuse_randomness(self.reader, self.verb)
         return identity_of(results)
@@ -246,8 +246,8 @@ def _stamp(source: Source) -> str:
 
 def _refuse_randomness(reader: Reader, verb: str) -> None:
     for operation in reader.chain.operations:
-        if operation._is_random:
-            raise _random_error(verb, f"{operation._name}, which draws random numbers")
+        if operation.is_random:
+            raise _random_error(verb, f"{operation.name}, which draws random numbers")
 
 
 def _random_error(verb: str, what: str) -> ValueError:

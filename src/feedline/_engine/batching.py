@@ -15,9 +15,9 @@ from feedline._engine.work import RecordWork
 from feedline._errors import DataError
 from feedline._ops.collate import Collation, collate
 from feedline._ops.context import Made, Run
-from feedline._ops.fields import FieldOperation
 from feedline._ops.maps import Collator
-from feedline._ops.reader import Chain
+from feedline._ops.operation import Target
+from feedline._ops.reader import Chain, Split
 from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
@@ -118,14 +118,20 @@ class BatchMaker(RecordWork):
     batching: Batching
 
     @property
-    def runs_users_code(self) -> bool:
-        return any(part.runs_users_code for part in (self.reader, self.batching.collate, self.batching.chain))
+    def runs_user_code(self) -> bool:
+        return any(part.runs_user_code for part in (self.reader, self.batching.collate, self.batching.chain))
 
     @property
     def only_copies(self) -> bool:
         """Whether it does no more than copy records out of a cache."""
-        operations = (*self.reader.chain.operations, *self.batching.collate.operations, *self.batching.chain.operations)
-        return isinstance(self.reader.source, Stored) and all(isinstance(step, FieldOperation) for step in operations)
+        chains = self.reader.chain, self.batching.collate, self.batching.chain
+        return isinstance(self.reader.source, Stored) and all(chain.only_names for chain in chains)
+
+    def split(self, target: Target) -> "tuple[BatchMaker, Split] | None":
+        if (split := self.reader.chain.split(target)) is None:
+            return None
+        after = (*split.after, *self.batching.collate.operations, *self.batching.chain.operations)
+        return replace(self, reader=replace(self.reader, chain=split.host)), split._replace(after=after)
 
     def __call__(self, task: Task, workspace: Workspace) -> Made:
         run = Run(workspace, range(len(task.picks)), task.condemned)

@@ -78,8 +78,8 @@ class Mix(Composite):
         )
 
     @property
-    def runs_users_code(self) -> bool:
-        return any(part.reader.runs_users_code for part in self.parts.values())
+    def runs_user_code(self) -> bool:
+        return any(part.reader.runs_user_code for part in self.parts.values())
 
     @property
     def skip_limit(self) -> int:

@@ -19,7 +19,7 @@ from feedline._plan.packing import Segments, ranges, split_rows, token_marks, wh
 from feedline._records.columns import Columns
 from feedline._records.ragged import Ragged
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._text.fields import IGNORED, beside, tokens_of
+from feedline._text.fields import role_of, token_columns
 from feedline._text.varlen import end_to_end
 
 PackMode = Literal["split", "whole"]
@@ -42,8 +42,8 @@ class Packed(Composite):
         """Sorted by row. Their `rows` are places in `picks`, and their `documents` positions in the lengths' order."""
 
     @property
-    def runs_users_code(self) -> bool:
-        return self._lengths.reader.runs_users_code
+    def runs_user_code(self) -> bool:
+        return self._lengths.reader.runs_user_code
 
     @property
     def variation(self) -> str | None:
@@ -68,14 +68,13 @@ class Packed(Composite):
         documents = order.resolve(Picks.at(positions, 0))
         records = reader.read(documents, run.only(segments.rows[first].tolist()), order)
         locate = partial(reader.locate, documents)
-        tokens = tokens_of(records, key, locate)
-        planned = self._lengths.values[positions]
+        columns = token_columns(records, key, locate)
+        tokens, planned = columns[key], self._lengths.values[positions]
         for index in np.flatnonzero(tokens.lengths != planned)[:1].tolist():
             raise DataError(
                 f"{locate(index)}: has {tokens.lengths[index]} tokens, and had {planned[index]} "
                 "when the rows were planned.\nAdd .cache() before pack(), so that the tokens cannot change."
             )
-        columns = {key: tokens, **beside(records, tokens, key, locate)}
         cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
         return packed_rows(cut, key, segments.rows, self._length, self._pad_id)
 
@@ -176,8 +175,8 @@ def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, p
     if len(fields[key]) == count * length:
         return Columns({name: values.reshape(count, length) for name, values in fields.items()}, count)
     columns = np.arange(length) - np.bincount(rows, segments[key].lengths).astype(np.int64)[:, None]
-    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns, "labels": IGNORED}, {}
+    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns}, {}
     for name, values in fields.items():
-        packed[name] = np.full(is_token.shape, fills.get(name, 0), np.int64)
+        packed[name] = np.full(is_token.shape, fills.get(name, role.fill if (role := role_of(name)) else 0), np.int64)
         packed[name][is_token] = values
     return Columns(packed, count)

@@ -62,7 +62,7 @@ class Staffing:
         return isinstance(self.executor, str | ThreadPoolExecutor | ProcessPoolExecutor | None)
 
     def _with_workers(self, plan: Plan, maker: BatchMaker, buffers: BufferPool, tally: Tally) -> Feed:
-        if (staff := self._hire(maker, "process" if maker.runs_users_code else "thread", buffers, tally)) is None:
+        if (staff := self._hire(maker, "process" if maker.runs_user_code else "thread", buffers, tally)) is None:
             return Inline(plan, maker)
         pool, supervisor, workers = staff
         max_bytes = self.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY

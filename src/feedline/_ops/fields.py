@@ -14,18 +14,17 @@ class FieldOperation(Operation):
     """Looks at names alone, so it treats a table of columns as it does one record."""
 
     @abstractmethod
-    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+    def sources(self, names: Sequence[str]) -> dict[str, str]:
         """For each field of the result, the field that it comes from."""
 
-    def _keeps(self, name: str) -> bool:
-        """Whether a field of this name comes through as it is."""
-        return self._sources([name]).get(name) == name
+    def source_of(self, field: str) -> str | None:
+        return self.sources([field]).get(field)
 
     @property
-    def _identity(self) -> object:
+    def identity(self) -> object:
         return str(self)
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if isinstance(records, Columns):
             return Columns(self._fields(records.columns, context, 0), len(records))
         return [self._fields(record, context, index) for index, record in enumerate(records)]
@@ -37,7 +36,7 @@ class FieldOperation(Operation):
                 "Make it a dict with map() first."
             )
         try:
-            return {new: record[old] for new, old in self._sources(list(record)).items()}
+            return {new: record[old] for new, old in self.sources(list(record)).items()}
         except KeyError as error:
             raise DataError(
                 f"{context.locate(index)}: {self} finds no field {error}.\nChoose among {list(record)}."
@@ -47,9 +46,9 @@ class FieldOperation(Operation):
 @dataclass(frozen=True)
 class Rename(FieldOperation):
     new_names: Mapping[str, str]
-    _tag = "Rename"
+    tag = "Rename"
 
-    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+    def sources(self, names: Sequence[str]) -> dict[str, str]:
         # A renamed field keeps its place, and replaces one that has its new name.
         in_place = {self.new_names.get(name, name): name for name in names}
         return in_place | {new: old for old, new in self.new_names.items()}
@@ -61,9 +60,9 @@ class Rename(FieldOperation):
 @dataclass(frozen=True)
 class Select(FieldOperation):
     keys: tuple[str, ...]
-    _tag = "Select"
+    tag = "Select"
 
-    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+    def sources(self, names: Sequence[str]) -> dict[str, str]:
         return {key: key for key in self.keys}
 
     def __str__(self) -> str:

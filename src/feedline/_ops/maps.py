@@ -19,20 +19,20 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class UsersFunction(Operation):
+class UserFunction(Operation):
     function: Callable[..., Any]
     seen_to_draw: Flag = field(default_factory=Flag, init=False, repr=False, compare=False)
 
     @property
-    def _runs_users_code(self) -> bool:
+    def runs_user_code(self) -> bool:
         return True
 
     @property
-    def _identity(self) -> object:
-        return [self._tag, self.function]
+    def identity(self) -> object:
+        return [self.tag, self.function]
 
     @property
-    def _is_random(self) -> bool:
+    def is_random(self) -> bool:
         """As far as its calls so far have shown."""
         return self.seen_to_draw.is_set
 
@@ -53,14 +53,14 @@ class UsersFunction(Operation):
 
 
 @dataclass(frozen=True)
-class Map(UsersFunction):
-    _tag = "Map"
+class Map(UserFunction):
+    tag = "Map"
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return f"map({self._function_name})"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return self._calls(lambda index: self.function(records[index]), len(records), context)
 
 
@@ -68,10 +68,10 @@ class Map(UsersFunction):
 class BatchedMap(Map):
     """One that draws from a global generator gets lists of one record: its draws must not depend on the others."""
 
-    _tag = "BatchedMap"
+    tag = "BatchedMap"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        if len(records) > 1 and not self._is_random:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        if len(records) > 1 and not self.is_random:
             whole = Context(
                 context.keys, lambda _: f"the batch of {context.locate(0)}", context.workspace, may_draw=False
             )
@@ -80,7 +80,7 @@ class BatchedMap(Map):
             except Exception:
                 self._singly(records, context)  # Names the record, if one is at fault.
                 raise
-            if not self._is_random:
+            if not self.is_random:
                 return list(results)
         return self._singly(records, context)
 
@@ -90,9 +90,9 @@ class BatchedMap(Map):
     def _checked(self, records: list[Any]) -> list[Any]:
         results = self.function([copied(record) for record in records])  # They may be needed again.
         if isinstance(results, Mapping | str) or not isinstance(results, Iterable):
-            raise TypeError(f"{self._name} must return a list of records, not a {type(results).__name__}.")
+            raise TypeError(f"{self.name} must return a list of records, not a {type(results).__name__}.")
         if len(results := list(results)) != len(records):
-            raise TypeError(f"{self._name} gave {len(results)} records for {len(records)}.\nUse filter() to drop some.")
+            raise TypeError(f"{self.name} gave {len(results)} records for {len(records)}.\nUse filter() to drop some.")
         return results
 
 
@@ -100,13 +100,13 @@ class BatchedMap(Map):
 class Verdict(Map):
     """A filter's function."""
 
-    _tag = "Verdict"
+    tag = "Verdict"
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return f"filter({self._function_name})"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return self._calls(lambda index: bool(self.function(records[index])), len(records), context)
 
 
@@ -114,10 +114,10 @@ class Verdict(Map):
 class GetItem(Map):
     """A user's `__getitem__` may do anything, so it runs as their functions do."""
 
-    _tag = "GetItem"
+    tag = "GetItem"
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return "__getitem__"
 
 
@@ -125,26 +125,26 @@ class GetItem(Map):
 class Collator(Map):
     """A user's `collate=`, whose one record is a list of records."""
 
-    _tag = "Collator"
+    tag = "Collator"
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return f"collate({self._function_name})"
 
 
 @dataclass(frozen=True)
-class RandomMap(UsersFunction):
-    _tag = "RandomMap"
+class RandomMap(UserFunction):
+    tag = "RandomMap"
 
     @property
-    def _is_random(self) -> bool:
+    def is_random(self) -> bool:
         return True
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return f"random_map({self._function_name})"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         keys = context.keys().tolist()
 
         def call(index: int) -> Any:
@@ -155,14 +155,14 @@ class RandomMap(UsersFunction):
 
 def _loop(count: int, context: Context, call: Callable[[int], Any]) -> list[Any]:
     results: list[Any] = []
-    mark = context.workspace.beat
+    beat = context.workspace.beat
     try:
         for index in range(count):
-            mark(context.places[index])
+            beat(context.indexes[index])
             results.append(call(index))
     except Exception as error:
         blame(error, context.locate(len(results)))
         raise
     finally:
-        mark()
+        beat()
     return results

@@ -1,12 +1,15 @@
 """What an operation on records is, and what it may ask of the task that runs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from feedline._plan.keys import Keys
 from feedline._workers.workspace import NO_RECORD, Workspace
+
+Target = Literal["tensors", "dali"]
+"""What finishes a batch after the workers: torch on a device, or a DALI graph."""
 
 
 @dataclass(frozen=True)
@@ -14,44 +17,74 @@ class Context:
     """What an operation knows about the records it was given."""
 
     keys: Callable[[], Keys]
-    """One key a record, made from the seed, the epoch, the record and the operation."""
+    """One random key a record, made from the seed, the epoch, the record and the operation's tag."""
     locate: Callable[[int], str]
-    """Where the record at this place in the list came from, ready to print."""
+    """The file and line of the nth record, ready to print."""
     workspace: Workspace
-    places: Sequence[int] = (NO_RECORD,)
-    """Each record's place in the task, for `workspace.beat`."""
+    indexes: Sequence[int] = (NO_RECORD,)
+    """Each record's index in the task, for `workspace.beat`."""
     may_draw: bool = True
-    """If not, the global generators are only watched, which is much cheaper than seeding them."""
+    """If not, the global generators are only watched for draws, which is much cheaper than seeding them."""
 
 
 class Operation(ABC):
     """Turns records into as many records. Pure: the result depends on each record and its key alone."""
 
-    @property
     @abstractmethod
-    def _tag(self) -> str:
-        """Keys the operation's random draws and its caches. It must never change, whatever the class is called."""
-
-    @abstractmethod
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         """`records` may be `Columns`, and so may the result. It must leave its input as it is."""
 
     @property
-    def _name(self) -> str:
-        """What statistics call it."""
-        return type(self).__name__
+    @abstractmethod
+    def tag(self) -> str:
+        """Keys the operation's random draws. It must never change, whatever the class is called."""
 
     @property
-    def _identity(self) -> object:
-        """What a cache's key must cover of it."""
-        return repr(self)
+    def identity(self) -> object:
+        """All that the results depend on, for the key of a cache. It must never change either."""
+        return self.tag
 
     @property
-    def _runs_users_code(self) -> bool:
+    def name(self) -> str:
+        """What statistics and errors call it."""
+        return self.tag
+
+    @property
+    def writes(self) -> Collection[str] | None:
+        """The fields that it adds, changes or removes, or None if it may touch any."""
+        return None
+
+    @property
+    def runs_user_code(self) -> bool:
         """If so, it may hold the GIL, crash or hang, and belongs in a process."""
         return False
 
     @property
-    def _is_random(self) -> bool:
+    def is_random(self) -> bool:
         """Whether the result depends on the keys."""
         return False
+
+    def source_of(self, field: str) -> str | None:
+        """The input field whose values this output field holds unchanged, if there is one."""
+        return None if self.writes is None or field in self.writes else field
+
+    def split(self, target: Target) -> "tuple[Operation, Any] | None":
+        """The part for the workers, and a description of the rest for `target`. None if it cannot be split."""
+        return None
+
+
+class BuiltIn(ABC):
+    """A public set of options for `map`, such as `Decode`. The engine runs its operation, which stays private."""
+
+    @abstractmethod
+    def _operation(self) -> "BuiltInOperation": ...
+
+
+@dataclass(frozen=True)
+class BuiltInOperation(Operation):
+    public: BuiltIn
+    """What the user made. It stands for the operation in the key of a function that captures a dataset."""
+
+
+def operation_of(built_in: BuiltIn) -> Operation:
+    return built_in._operation()

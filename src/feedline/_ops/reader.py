@@ -1,21 +1,47 @@
 """From picks to finished records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from feedline._errors import DataError, printable
 from feedline._ops.blame import blame
 from feedline._ops.context import Run
-from feedline._ops.operation import Context, Operation
+from feedline._ops.fields import FieldOperation
+from feedline._ops.operation import Context, Operation, Target
 from feedline._ops.records import Composite
 from feedline._ops.skipping import Guard, SkipErrors
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Order, Picks
 from feedline._sources.source import Source, Stamped
 from feedline._storage import heartbeat
+
+
+class Split(NamedTuple):
+    """A chain whose last heavy operation is finished on a device."""
+
+    host: "Chain"
+    device: Any
+    """The operation's description of what is left to do."""
+    written: Collection[str]
+    after: tuple[Operation, ...]
+    """The operations that follow, and so see the unfinished fields."""
+
+    @property
+    def blocker(self) -> Operation | None:
+        """The first operation that would need the finished values."""
+        return next((each for each in self.after if not isinstance(each, FieldOperation | SkipErrors)), None)
+
+    @property
+    def fields(self) -> list[str]:
+        """What the unfinished fields are called in the batch."""
+        names = list(self.written)
+        for operation in self.after:
+            if isinstance(operation, FieldOperation) and names:
+                names = [new for new, old in operation.sources(names).items() if old in names]
+        return names
 
 
 @dataclass(frozen=True)
@@ -29,14 +55,35 @@ class Chain:
         return Chain((*self.operations, operation), self.scope)
 
     @property
-    def runs_users_code(self) -> bool:
-        return any(operation._runs_users_code for operation in self.operations)
+    def runs_user_code(self) -> bool:
+        return any(operation.runs_user_code for operation in self.operations)
 
     @cached_property
     def purposes(self) -> list[str]:
         """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
-        kinds = [self.scope + operation._tag for operation in self.operations]
+        kinds = [self.scope + operation.tag for operation in self.operations]
         return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
+
+    @property
+    def only_names(self) -> bool:
+        """Whether it at most renames and drops fields."""
+        return all(isinstance(operation, FieldOperation) for operation in self.operations)
+
+    def source_of(self, field: str) -> str | None:
+        """The source's field whose values this field of the results holds unchanged, if there is one."""
+        found: str | None = field
+        for operation in reversed(self.operations):
+            found = found and operation.source_of(found)
+        return found
+
+    def split(self, target: Target) -> Split | None:
+        """Splits the last operation that can be split between the workers and `target`."""
+        for index, operation in reversed(list(enumerate(self.operations))):
+            if halves := operation.split(target):
+                after = self.operations[index + 1 :]
+                host = Chain((*self.operations[:index], halves[0], *after), self.scope)
+                return Split(host, halves[1], operation.writes or (), after)
+        return None
 
     def apply(
         self,
@@ -49,8 +96,8 @@ class Chain:
     ) -> Sequence[Any]:
         for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
             keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
-            records = operation._apply(records, Context(keys, locate, run.workspace, run.places, run.may_draw))
-            run.charge(operation._name, start)
+            records = operation.apply(records, Context(keys, locate, run.workspace, run.places, run.may_draw))
+            run.charge(operation.name, start)
         return records
 
 
@@ -67,10 +114,10 @@ class Reader:
     seed: int = 0
 
     @property
-    def runs_users_code(self) -> bool:
-        if self._composite is not None and self._composite.runs_users_code:
+    def runs_user_code(self) -> bool:
+        if self._composite is not None and self._composite.runs_user_code:
             return True
-        return self.chain.runs_users_code or not type(self.source).__module__.startswith("feedline.")
+        return self.chain.runs_user_code or not type(self.source).__module__.startswith("feedline.")
 
     @property
     def skip_limit(self) -> int:

@@ -30,7 +30,7 @@ class Composite(Source):
 
     @property
     @abstractmethod
-    def runs_users_code(self) -> bool: ...
+    def runs_user_code(self) -> bool: ...
 
     @property
     @abstractmethod

@@ -31,17 +31,21 @@ class SkipErrors(Operation):
     """Marks how far the reader guards. It changes no record itself."""
 
     limit: int
-    _tag = "SkipErrors"
+    tag = "SkipErrors"
 
     @property
-    def _name(self) -> str:
+    def name(self) -> str:
         return "skip_errors"
 
     @property
-    def _identity(self) -> object:
-        return self._name
+    def writes(self) -> tuple[()]:
+        return ()
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    @property
+    def identity(self) -> object:
+        return self.name
+
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if not isinstance(records, Columns):
             return records
         columns = records.columns.items()  # A file that is read later would be read unguarded.

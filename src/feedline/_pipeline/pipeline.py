@@ -13,7 +13,7 @@ from feedline._engine.batching import Batching, ByCount, Collate
 from feedline._indexed.packing import PackMode
 from feedline._ops.fields import Rename, Select
 from feedline._ops.maps import BatchedMap, Map, RandomMap, Verdict
-from feedline._ops.operation import Operation
+from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
@@ -27,14 +27,14 @@ class Pipeline(Described, ABC):
     _batching: Batching | None = None
 
     @described
-    def map(self, fn: Callable[[Any], Any] | Operation, batched: bool = False) -> Self:
+    def map(self, fn: Callable[[Any], Any] | BuiltIn | Operation, batched: bool = False) -> Self:
         """Replaces each record with `fn(record)`; after `batch`, each micro-batch.
 
         If `batched`, `fn` takes a list of records and returns as many. Each result must depend on its record alone.
         """
-        if isinstance(fn, Operation):
+        if isinstance(fn, BuiltIn | Operation):
             self._require_records(f"map({type(fn).__name__}(...))")
-            return self._then(fn)
+            return self._then(operation_of(fn) if isinstance(fn, BuiltIn) else fn)
         require_callable("map", fn)
         if batched:
             self._require_records("map(batched=True)")

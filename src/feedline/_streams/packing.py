@@ -11,7 +11,7 @@ from feedline._indexed.packing import packed_rows
 from feedline._plan.packing import whole_rows
 from feedline._streams.buffered import OfTokens, Output, Pool, token_count
 from feedline._streams.stage import Cursor, Derived, Item, Lane
-from feedline._text.fields import beside, tokens_of
+from feedline._text.fields import token_columns
 
 _ROWS_IN_A_POOL = 32
 
@@ -96,12 +96,8 @@ class _Documents:
             return lane.crew.stages.where(items[index][2])
 
         records = [record for record, _, _ in items]
-        tokens = tokens_of(records, key, locate)
-        self._key, self._columns, self.lengths = (
-            key,
-            {key: tokens, **beside(records, tokens, key, locate)},
-            tokens.lengths,
-        )
+        self._key, self._columns = key, token_columns(records, key, locate)
+        self.lengths = self._columns[key].lengths
 
     def row(self, which: Any, starts: Any, lengths: Any, length: int, pad_id: int) -> dict[str, Any]:
         cut = {name: column.cut(which, starts, lengths) for name, column in self._columns.items()}

@@ -18,7 +18,7 @@ from feedline._plan.keys import ORDER_VERSION
 from feedline._plan.order import Order, Picks, by_value
 from feedline._plan.steps import Last, Steps
 from feedline._storage.array_file import ArrayWriter, Metadata
-from feedline._text.fields import is_per_token, is_row, tokens_of
+from feedline._text.fields import is_row, role_of, tokens_of
 
 TooLong = Literal["raise", "truncate", "drop"]
 
@@ -126,9 +126,9 @@ class ByTokens(PerStep):
 class Truncate(Operation):
     key: str
     length: int
-    _tag = "Truncate"
+    tag = "Truncate"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         tokens = tokens_of(records, self.key, context.locate)
         if tokens.lengths.max(initial=0) <= self.length:
             return records
@@ -142,7 +142,7 @@ class Truncate(Operation):
         count = len(record[self.key])
         return {
             name: value[: self.length]
-            if name == self.key or (is_per_token(name) and is_row(value) and len(value) == count)
+            if name == self.key or (role_of(name) and is_row(value) and len(value) == count)
             else value
             for name, value in record.items()
         }

@@ -1,7 +1,7 @@
-"""Finding the tokens in records, and the fields that run beside them."""
+"""Finding the tokens in records, and the roles of the fields that run beside them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,29 @@ from feedline._records.ragged import Ragged
 
 IGNORED = -100
 """The label that torch's losses pass over."""
+
+
+class Role(NamedTuple):
+    """How a field with a value for each token is padded, packed and truncated."""
+
+    fill: int
+    """The value that pads it."""
+    must_align: bool
+    """Whether another length than the tokens' is an error. Otherwise such a field is not per-token after all."""
+
+
+LABELS = "labels"
+"""The field that losses are counted over."""
+
+
+def role_of(name: object) -> Role | None:
+    """None for a field that does not run beside the tokens. This is the only place that knows such names."""
+    if name == LABELS:
+        return Role(IGNORED, must_align=True)
+    if isinstance(name, str) and name.endswith(("_ids", "_mask", "_masks")):
+        return Role(0, must_align=not name.endswith("_ids"))
+    return None
+
 
 DICTS = (dict, Mapping)
 """For `isinstance`, which takes five times as long to ask an abstract class alone."""
@@ -55,22 +78,25 @@ def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
     return tokens
 
 
-def beside(records: Sequence[Any], tokens: Ragged, key: str, locate: Locate) -> dict[str, Ragged]:
-    """The fields with an integer for each token, which must be cut wherever the tokens are.
-
-    Labels and masks that cannot be are refused: without them, a model would learn from what they hide.
-    """
+def per_token_names(records: Sequence[Any]) -> list[str]:
     if isinstance(records, Columns):
-        names = list(records.columns)
-    else:
-        names = list(dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record))
-    found = {}
-    for name in names:
-        if name != key and is_per_token(name):
+        return list(filter(role_of, records.columns))
+    names = dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record)
+    return list(filter(role_of, names))
+
+
+def token_columns(records: Sequence[Any], key: str, locate: Locate) -> dict[str, Ragged]:
+    """The tokens, and the fields with an integer for each token, which must be cut wherever the tokens are.
+
+    Labels and masks of another length are refused: without them, a model would learn from what they hide.
+    """
+    found = {key: (tokens := tokens_of(records, key, locate))}
+    for name in per_token_names(records):
+        if name != key and (role := role_of(name)):
             rows = field_of(records, name, locate, "Give it to every record, or to none.")
             if (column := Ragged.of(rows)) is not None and np.array_equal(column.lengths, tokens.lengths):
                 found[name] = column
-            elif not name.endswith("_ids") and any(map(is_row, rows)):
+            elif role.must_align and any(map(is_row, rows)):
                 require_aligned(name, rows, tokens, locate)
     if "attention_mask" in found and not found["attention_mask"].joined().all():
         index = next(index for index, row in enumerate(found["attention_mask"]) if not all(row))
@@ -94,7 +120,3 @@ def require_aligned(name: str, rows: Sequence[Any], tokens: Ragged, locate: Loca
 
 def is_row(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-
-
-def is_per_token(name: object) -> bool:
-    return isinstance(name, str) and (name == "labels" or name.endswith(("_ids", "_mask", "_masks")))

@@ -12,7 +12,7 @@ from feedline._errors import DataError
 from feedline._ops.collate import Collation, collate
 from feedline._records.columns import Columns
 from feedline._records.ragged import Ragged
-from feedline._text.fields import IGNORED, Locate, columns_of, is_per_token, require_aligned, tokens_of
+from feedline._text.fields import IGNORED, Locate, columns_of, require_aligned, role_of, tokens_of
 from feedline._workers.workspace import Workspace
 
 
@@ -71,8 +71,8 @@ class Pad(Collation):
         return padded, mask
 
     def _other(self, name: str, column: Any, locate: Locate, workspace: Workspace) -> Any:
-        if is_per_token(name) and (rows := Ragged.of(column)) is not None:
-            return self._padded(rows, IGNORED if name == "labels" else 0, workspace)[0]
+        if (role := role_of(name)) and (rows := Ragged.of(column)) is not None:
+            return self._padded(rows, role.fill, workspace)[0]
         return collate(Columns({name: column}, len(column)), locate, workspace)[name]
 
     def _causal(self, batch: dict[str, Any], locate: Locate) -> NDArray[np.int64]:

@@ -3,6 +3,7 @@
 import os
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,16 @@ from feedline._arguments import whole_number
 from feedline._describing import Described, call
 from feedline._errors import DataError
 from feedline._extras import require
-from feedline._ops.operation import Context, Operation
+from feedline._ops.operation import BuiltIn, BuiltInOperation, Context
 from feedline._records.columns import Columns
 from feedline._records.ragged import Ragged
 from feedline._text.fields import DICTS, field_of
-from feedline._text.tokenizer import encoder_for, end_token, is_tokenizer, load
+from feedline._text.tokenizer import Encoder, encoder_for, end_token, is_tokenizer, load
 
 _REMEDY = "Name the field of text with key=, or make one with map()."
 
 
-class Tokenize(Operation, Described):
+class Tokenize(BuiltIn, Described):
     """Puts `input_ids`, a list of integers with the tokenizer's own special tokens, in place of the text.
 
     Args:
@@ -30,8 +31,6 @@ class Tokenize(Operation, Described):
         max_length: The most tokens in a record, special ones included.
         eos: Whether to end each record with the end-of-text token; or that token, or its id.
     """
-
-    _tag = "Tokenize"
 
     def __init__(
         self, tokenizer: Any, key: str = "text", max_length: int | None = None, eos: bool | int | str = False
@@ -52,26 +51,42 @@ class Tokenize(Operation, Described):
         self._max_length = max_length if max_length is None else whole_number("max_length", max_length)
         self._encoder = encoder_for(tokenizer, self._max_length)
 
-    @property
-    def _runs_users_code(self) -> bool:
-        return not self._encoder.is_native
+    def _operation(self) -> "_Tokenizing":
+        return _Tokenizing(self, self._key, self._eos, self._max_length, self._encoder)
+
+
+@dataclass(frozen=True)
+class _Tokenizing(BuiltInOperation):
+    key: str
+    eos: int | None
+    max_length: int | None
+    encoder: Encoder
+    tag = "Tokenize"
 
     @property
-    def _identity(self) -> object:
-        return ["Tokenize", self._encoder.identity, self._key, self._eos]
+    def writes(self) -> tuple[str, ...]:
+        return self.key, "input_ids"
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        tokens = self._tokens(list(field_of(records, self._key, context.locate, _REMEDY)), context)
+    @property
+    def runs_user_code(self) -> bool:
+        return not self.encoder.is_native
+
+    @property
+    def identity(self) -> object:
+        return [self.tag, self.encoder.identity, self.key, self.eos]
+
+    def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        tokens = self._tokens(list(field_of(records, self.key, context.locate, _REMEDY)), context)
         if isinstance(records, Columns):
             return Columns(self._replaced(records.columns, tokens), len(records))
-        records = [record if isinstance(record, DICTS) else {self._key: record} for record in records]
+        records = [record if isinstance(record, DICTS) else {self.key: record} for record in records]
         if records and all(list(record) == list(records[0]) for record in records):
             columns = {name: [record[name] for record in records] for name in records[0]}
             return Columns(self._replaced(columns, tokens), len(records))
         return [self._replaced(record, row) for record, row in zip(records, tokens, strict=True)]
 
     def _replaced(self, fields: Mapping[str, Any], tokens: Any) -> dict[str, Any]:
-        return {("input_ids" if name == self._key else name): value for name, value in fields.items()} | {
+        return {("input_ids" if name == self.key else name): value for name, value in fields.items()} | {
             "input_ids": tokens
         }
 
@@ -79,12 +94,12 @@ class Tokenize(Operation, Described):
         for index, text in enumerate(texts):
             if not isinstance(text, str):
                 found = "null" if text is None else f"of type {type(text).__name__}"
-                raise DataError(f"{context.locate(index)}: {self._key!r} is {found}, not text.\n{_REMEDY}")
+                raise DataError(f"{context.locate(index)}: {self.key!r} is {found}, not text.\n{_REMEDY}")
         values, lengths = array("I"), []
         try:
-            for ids in self._encoder.encode(texts):
-                if self._eos is not None and ids[-1:] != [self._eos]:
-                    ids = [*ids[: self._max_length and self._max_length - 1], self._eos]
+            for ids in self.encoder.encode(texts):
+                if self.eos is not None and ids[-1:] != [self.eos]:
+                    ids = [*ids[: self.max_length and self.max_length - 1], self.eos]
                 values.fromlist(ids)
                 lengths.append(len(ids))
         except (TypeError, UnicodeError):

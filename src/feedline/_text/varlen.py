@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline._ops.collate import Collation
 from feedline._records.ragged import Ragged
-from feedline._text.fields import IGNORED, Locate, beside, tokens_of
+from feedline._text.fields import IGNORED, Locate, token_columns
 from feedline._workers.workspace import Workspace
 
 
@@ -23,8 +23,7 @@ class Varlen(Collation):
     key: str = "input_ids"
 
     def _collate(self, records: Sequence[Any], locate: Locate, workspace: Workspace) -> dict[str, Any]:
-        tokens = tokens_of(records, self.key, locate)
-        fields = end_to_end({self.key: tokens, **beside(records, tokens, self.key, locate)}, self.key)
+        fields = end_to_end(token_columns(records, self.key, locate), self.key)
         bounds = np.append(np.flatnonzero(fields["position_ids"] == 0), len(fields[self.key])).astype(np.int32)
         longest = int(np.diff(bounds).max(initial=0))
         lengths = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": longest, "max_length_k": longest}

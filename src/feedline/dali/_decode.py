@@ -2,79 +2,71 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from nvidia.dali import fn, types
 
-from feedline import vision
 from feedline._engine.batching import BatchMaker
-from feedline._ops.fields import FieldOperation
-from feedline._ops.reader import Chain
 from feedline._ops.skipping import SkipErrors
 from feedline.dali._graph import Graph, Hardware, Inputs, Rejected
+from feedline.vision._encoded_crop import EncodedCrop
 from feedline.vision._faults import BadImage
-from feedline.vision._framed import Decode, Framed
 from feedline.vision._geometry import Axis
 from feedline.vision._pillow import Decoder
+from feedline.vision._pixels import Settings
 
 _DTYPES = {"uint8": types.UINT8, "float16": types.FLOAT16, "float32": types.FLOAT, "bfloat16": types.FLOAT}
 
 
-def split_at_decode(maker: BatchMaker) -> tuple[BatchMaker, Decode, bool]:
-    """A maker that stops at `Framed` images, its last `Decode`, and whether `skip_errors` guards that."""
-    operations = maker.reader.chain.operations
-    decodes = [(n, operation) for n, operation in enumerate(operations) if isinstance(operation, vision.Decode)]
-    if not decodes:
+def split_at_decode(maker: BatchMaker) -> tuple[BatchMaker, Settings, bool]:
+    """A maker that stops at `EncodedCrop` images, its last `Decode`, and whether `skip_errors` guards that."""
+    if (found := maker.split("dali")) is None:
         raise ValueError(
             "DALI has nothing to do: this data has no Decode of its own.\n"
             "Add .map(feedline.vision.Decode(...)) after any mix() or cache(), or pass your graph as pipeline=."
         )
-    place, decode = decodes[-1][0], Decode.of(decodes[-1][1])
-    after = operations[place + 1 :]
-    for operation in (*after, *maker.batching.collate.operations, *maker.batching.chain.operations):
-        if not isinstance(operation, FieldOperation | SkipErrors):
-            raise ValueError(
-                f"{operation._name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
-                "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
-            )
-    reader = replace(maker.reader, chain=Chain((*operations[:place], decode, *after)))
-    return replace(maker, reader=reader), decode, any(isinstance(operation, SkipErrors) for operation in after)
+    host, split = found
+    if split.blocker:
+        raise ValueError(
+            f"{split.blocker.name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
+            "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
+        )
+    return host, split.device, any(isinstance(operation, SkipErrors) for operation in split.after)
 
 
 class DecodeGraph(Graph):
-    """Turns the `Framed` images in a batch into pixels. It has no random operator: every choice is an input."""
+    """Turns the `EncodedCrop` images in a batch into pixels. It has no random operator: every choice is an input."""
 
-    def __init__(self, decode: Decode, hardware: Hardware) -> None:
+    def __init__(self, settings: Settings, hardware: Hardware) -> None:
         super().__init__(hardware)
-        self._format = decode._format
-        self._pillow = Decoder(decode._framing, decode.exif, decode.dct_scaling, decode.max_pixels)
+        self._format = settings.format
+        self._pillow = Decoder(settings.framing, settings.exif, settings.dct_scaling, settings.max_pixels)
 
     def __call__(self, batch: Any, seed: int) -> Any:
         if isinstance(batch, Mapping):
             return {key: self(value, seed) for key, value in batch.items()}
-        if not (isinstance(batch, list) and batch and isinstance(batch[0], Framed)):
+        if not (isinstance(batch, list) and batch and isinstance(batch[0], EncodedCrop)):
             return batch
         try:
             pixels = self._run(_inputs(batch), seed)["pixels"]
         except RuntimeError:
-            pixels = self._run(_inputs(self._mended(batch, seed)), seed)["pixels"]
+            pixels = self._run(_inputs(self._repaired(batch, seed)), seed)["pixels"]
         dtype = getattr(torch, self._format.name)  # DALI has no bfloat16.
         return [image.to(dtype) for image in pixels] if isinstance(pixels, list) else pixels.to(dtype)
 
-    def _mended(self, images: Sequence[Framed], seed: int) -> list[Framed]:
+    def _repaired(self, images: Sequence[EncodedCrop], seed: int) -> list[EncodedCrop]:
         """Pillow has the last word on what DALI refuses, as it has on what the native decoder does."""
-        mended = list(images)
+        repaired = list(images)
         for rejected in self._rejections(_inputs(images), seed):
             if not (image := images[rejected.place]).draws:
                 raise rejected
             try:
-                mended[rejected.place] = Framed.finished(self._pillow.decode(image.data, image.draws))
+                repaired[rejected.place] = EncodedCrop.finished(self._pillow.decode(image.data, image.draws))
             except BadImage as fault:
                 raise Rejected(rejected.place, fault.args[0]) from None
-        return mended
+        return repaired
 
     def _define(self, sources: dict[str, Any]) -> Mapping[str, Any]:
         images = fn.decoders.image_slice(
@@ -95,7 +87,7 @@ class DecodeGraph(Graph):
         return {"pixels": fn.crop_mirror_normalize(images, mean=mean, std=std, dtype=_DTYPES[self._format.name])}
 
 
-def _inputs(images: Sequence[Framed]) -> Inputs:
+def _inputs(images: Sequence[EncodedCrop]) -> Inputs:
     spans = np.array(
         [(_span(image.placement.y, image.height), _span(image.placement.x, image.width)) for image in images]
     )

@@ -21,16 +21,16 @@ class Fields(FieldOperation):
     taken: frozenset[str]
     """Trainer counts "label" and "label_ids" among these whatever the model, for its collators to rename."""
     drops: bool
-    _tag = "Fields"
+    tag = "Fields"
 
     def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {new: fields[old] for new, old in self._sources(list(fields)).items()}
+        return {new: fields[old] for new, old in self.sources(list(fields)).items()}
 
     def kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
         """The same fields, under their own names."""
-        return {old: fields[old] for old in self._sources(list(fields)).values()}
+        return {old: fields[old] for old in self.sources(list(fields)).values()}
 
-    def _sources(self, names: Sequence[str]) -> dict[str, str]:
+    def sources(self, names: Sequence[str]) -> dict[str, str]:
         named = {self._renamed(name, names): name for name in names}
         kept = {new: old for new, old in named.items() if new in self.taken or new in _UNDER_KWARGS}
         if self.drops and not kept:

@@ -11,7 +11,7 @@ from feedline._errors import DataError
 from feedline._ops.context import Made
 from feedline._plan.schedule import Position, Schedule
 from feedline._ranks import Collective
-from feedline._text.fields import IGNORED
+from feedline._text.fields import IGNORED, LABELS
 from feedline.torch._tensors import map_tensors
 
 WeighBy = Literal["labels", "records"]
@@ -80,7 +80,7 @@ class Weighted(Feed):
 
 def _count_labels(batch: Any) -> torch.Tensor:
     """It first takes the labels off the copies that pad a step, so that they add nothing to the loss either."""
-    labels = batch.get("labels") if isinstance(batch, MutableMapping) else None
+    labels = batch.get(LABELS) if isinstance(batch, MutableMapping) else None
     if not isinstance(labels, torch.Tensor):
         raise DataError(
             'loss_weight="labels" needs a tensor "labels" in each batch.\n'
@@ -88,7 +88,7 @@ def _count_labels(batch: Any) -> torch.Tensor:
         )
     if "valid" in batch and (is_real := _is_real(batch, labels)) is not None:
         # Not in place: a collator may give one tensor as both the tokens and the labels.
-        labels = batch["labels"] = labels.masked_fill(~is_real, IGNORED)
+        labels = batch[LABELS] = labels.masked_fill(~is_real, IGNORED)
     return (labels != IGNORED).sum()
 
 

@@ -1,29 +1,25 @@
-"""The operation that turns a record's image into CHW pixels."""
+"""`Decode`: the options that turn a record's image into CHW pixels."""
 
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from feedline._errors import DataError, printable
-from feedline._ops.operation import Context, Operation
-from feedline._records.columns import Column, Columns, View
-from feedline._sources.file_bytes import FileBytes
+from feedline._errors import printable
+from feedline._ops.operation import BuiltIn, Context
 from feedline._workers.workspace import Workspace
 from feedline.vision import _arguments
-from feedline.vision._faults import BadImage
 from feedline.vision._format import Format
-from feedline.vision._geometry import DRAWS, Crop, Framing
-from feedline.vision._inputs import Input, as_input
-from feedline.vision._task import Task
+from feedline.vision._geometry import Crop, Framing
+from feedline.vision._operation import DecodeOperation
+from feedline.vision._pixels import Settings
 
 
 @dataclass(frozen=True)
-class Decode(Operation):
+class Decode(BuiltIn):
     """Decodes, crops, resizes, flips and normalises `record[key]` into an RGB array shaped (3, height, width).
 
     The crop and flip depend only on the seed, the epoch and the record. JPEGs and arrays go straight into the batch
@@ -94,15 +90,8 @@ class Decode(Operation):
             return np.array([key], np.uint64)
 
         path = record.get("path") if isinstance(record, Mapping) else None
-        return self._apply([record], Context(keys, lambda _: printable(str(path or "this record")), Workspace()))[0]
-
-    @property
-    def _tag(self) -> str:
-        return type(self).__name__  # The public name, or that of a user's subclass.
-
-    @property
-    def _is_random(self) -> bool:
-        return self.crop == "random" or self.flip
+        context = Context(keys, lambda _: printable(str(path or "this record")), Workspace())
+        return self._operation().apply([record], context)[0]
 
     @cached_property
     def _framing(self) -> Framing:
@@ -115,42 +104,6 @@ class Decode(Operation):
             return Format.of(str(self.dtype or "uint8"))
         return Format.of(str(self.dtype or "float32"), *_arguments.normalize(self.normalize))
 
-    def _apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        if isinstance(records, Columns) and self.key in records.columns:
-            column = records.columns[self.key]
-            cells = column.to_read() if isinstance(column, View) else column
-            images = column.paths if isinstance(column, FileBytes) else _inputs(cells, context)
-            return Columns({**records.columns, self.key: self._decode(images, context)}, len(records))
-
-        found = [self._image_of(record, index, context) for index, record in enumerate(records)]
-        pixels = self._decode(_inputs(found, context), context)
-        if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
-            columns: dict[str, Column] = {name: [record[name] for record in records] for name in records[0]}
-            return Columns({**columns, self.key: pixels}, len(records))
-        return [{**r, self.key: p} if isinstance(r, Mapping) else p for r, p in zip(records, pixels, strict=True)]
-
-    def _decode(self, images: Sequence[Input], context: Context) -> Column:
-        return Task(self, images, context).run()
-
-    def _draws(self, count: int, context: Context) -> NDArray[np.float64]:
-        return self._framing.draw(context.keys()) if self._is_random else np.zeros((count, DRAWS))
-
-    def _image_of(self, record: object, index: int, context: Context) -> object:
-        if not isinstance(record, Mapping):
-            return record
-        if self.key not in record:
-            raise DataError(
-                f"{context.locate(index)}: the record has no {self.key!r}, only {list(record)}.\n"
-                "Name the image's field with Decode(key=...)."
-            )
-        return record[self.key]
-
-
-def _inputs(cells: Iterable[object], context: Context) -> list[Input]:
-    images: list[Input] = []
-    for index, cell in enumerate(cells):
-        try:
-            images.append(as_input(cell))
-        except BadImage as fault:
-            raise fault.at(context.locate(index)) from None
-    return images
+    def _operation(self) -> DecodeOperation:
+        settings = Settings(self._framing, self._format, self.exif, self.dct_scaling, self.max_pixels)
+        return DecodeOperation(self, self.key, settings)

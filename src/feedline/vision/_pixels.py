@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,26 +11,49 @@ from numpy.typing import NDArray
 from feedline._ops.operation import Context
 from feedline.vision._backend import backend
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
+from feedline.vision._format import Format
+from feedline.vision._geometry import DRAWS, Framing
 from feedline.vision._inputs import Input
 
-if TYPE_CHECKING:
-    from feedline.vision._decode import Decode
+
+class Settings(NamedTuple):
+    """A `Decode`'s options, in the form that every back end takes."""
+
+    framing: Framing
+    format: Format
+    exif: bool
+    dct_scaling: bool
+    max_pixels: int
+
+    @property
+    def is_random(self) -> bool:
+        return self.framing.crop == "random" or self.framing.flip
+
+    def draws(self, count: int, context: Context) -> NDArray[np.float64]:
+        return self.framing.draw(context.keys()) if self.is_random else np.zeros((count, DRAWS))
+
+    def as_uint8(self) -> "Settings":
+        return self._replace(format=Format.of("uint8"))
 
 
-class Task:
-    def __init__(self, decode: "Decode", images: Sequence[Input], context: Context) -> None:
-        self._decode, self._images, self._context = decode, images, context
+def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> NDArray[Any] | list[NDArray[Any]]:
+    """One array of all the images, or with no crop a list. Of several bad images, it raises for the first."""
+    return _Images(settings, images, context).run()
+
+
+class _Images:
+    def __init__(self, settings: Settings, images: Sequence[Input], context: Context) -> None:
+        self._settings, self._images, self._context = settings, images, context
         self._faults: dict[int, Exception] = {}
-        framing, count = decode._framing, len(images)
-        self._draws = decode._draws(count, context)
+        framing, count = settings.framing, len(images)
+        self._draws = settings.draws(count, context)
         self._out: NDArray[Any] | list[Any] = (
-            context.workspace.empty((count, 3, framing.height, framing.width), decode._format.dtype)
+            context.workspace.empty((count, 3, framing.height, framing.width), settings.format.dtype)
             if framing.crop
             else [None] * count
         )
 
     def run(self) -> NDArray[Any] | list[NDArray[Any]]:
-        """One array of all the images, or with no crop a list. Of several bad images, it raises for the first."""
         left = range(len(self._images)) if backend() == "pillow" else self._run_native()
         if left:
             self._run_pillow(left)
@@ -46,16 +69,16 @@ class Task:
         """Returns the images that are left for Pillow."""
         from feedline.vision._native import Job, Outcome
 
-        decode = self._decode
+        settings = self._settings
         job = Job(
             self._images,
             self._draws,
             self._out.view(np.uint8) if isinstance(self._out, np.ndarray) else None,
-            decode._framing,
-            decode._format,
-            exif=decode.exif,
-            dct_scaling=decode.dct_scaling,
-            max_pixels=decode.max_pixels,
+            settings.framing,
+            settings.format,
+            exif=settings.exif,
+            dct_scaling=settings.dct_scaling,
+            max_pixels=settings.max_pixels,
             avx2=backend() == "avx2",
         )
         self._context.workspace.together(job.run)
@@ -70,26 +93,26 @@ class Task:
                 case Outcome.TRUNCATED:
                     self._faults[index] = truncated()
                 case Outcome.OVERSIZED:
-                    self._faults[index] = oversized(width, height, decode.max_pixels)
+                    self._faults[index] = oversized(width, height, settings.max_pixels)
                 case Outcome.OUT_OF_MEMORY:
                     self._faults[index] = MemoryError()
         if isinstance(self._out, list):
             for index in set(range(len(self._out))).difference(left, self._faults):
-                self._out[index] = job.take(index).view(decode._format.dtype)
+                self._out[index] = job.take(index).view(settings.format.dtype)
         return left
 
     def _run_pillow(self, indices: Iterable[int]) -> None:
         from feedline.vision._pillow import Decoder
 
-        decode = self._decode
-        decoder = Decoder(decode._framing, decode.exif, decode.dct_scaling, decode.max_pixels)
+        settings = self._settings
+        decoder = Decoder(settings.framing, settings.exif, settings.dct_scaling, settings.max_pixels)
         supply = deque(indices)
 
         def work() -> None:
             while (index := _take(supply)) is not None:
                 try:
                     pixels = decoder.decode(self._images[index], self._draws[index].tolist())
-                    self._out[index] = decode._format.convert(pixels)
+                    self._out[index] = settings.format.convert(pixels)
                 except (BadImage, OSError, MemoryError) as fault:
                     self._faults[index] = fault
 
