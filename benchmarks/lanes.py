@@ -49,7 +49,7 @@ def header(*names: str) -> None:
 
 def picked(schedule: Schedule, first: int, steps: int) -> np.ndarray:
     """One shard's records, a row for each step."""
-    return np.stack([task.picks.ids for task in islice(schedule.tasks(schedule.at(0, first)), steps)])
+    return np.stack([task.picks.ids for task in islice(schedule.batches(schedule.at(0, first)), steps)])
 
 
 def mean_distinct(rows: np.ndarray) -> float:
@@ -67,7 +67,7 @@ def mixing(step: int = 1024, ranks: int = 8, run: int = 10) -> None:
     }
     header("Order", "Blocks open", f"Classes in a step of {step:,}", f"In {run} steps", f"On one of {ranks} ranks")
     for name, (order, open_blocks) in orders.items():
-        schedule = order.batch(step)._schedule()
+        schedule = order.batch(step)._program().schedule()
         classes = picked(schedule, 0, schedule.steps_per_epoch) // PER_CLASS
         counts = (mean_distinct(classes.reshape(-1, size)) for size in (step, run * step, step // ranks))
         row(name, f"{open_blocks:,}", *(f"{count:.0f}" for count in counts))
@@ -96,7 +96,7 @@ def most_held(routes: list[Route], block_bytes: np.ndarray, windows: int) -> int
 def check(data: fl.Dataset, nodes: int, routes: list[Route], steps: int = 64) -> None:
     """The records that the last node's ranks are really given, in mid-epoch, lie in the blocks counted for it."""
     ranks = nodes * RANKS_A_NODE
-    schedules = [data._schedule(rank, ranks) for rank in range(ranks - RANKS_A_NODE, ranks)]
+    schedules = [data._program().schedule(rank, ranks) for rank in range(ranks - RANKS_A_NODE, ranks)]
     ids = np.concatenate([picked(each, each.steps_per_epoch // 2, steps).ravel() for each in schedules])
     blocks = data.source.starts.searchsorted(ids, "right") - 1
     if not np.isin(blocks, np.concatenate([route.blocks for route in routes])).all():
@@ -115,7 +115,7 @@ def scale(window: int = 4) -> None:
     cases += [(128, 8000, 1024), (96, 8192, 128), (96, 8192, 1024), (8, 8192, 1024), (1, 8192, 1024), (1, 8192, 64)]
     for nodes, step, lanes in cases:
         data = fl.Dataset(source).shuffle(0, window, lanes).batch(step)
-        schedule = data._schedule(0, nodes * RANKS_A_NODE)
+        schedule = data._program().schedule(0, nodes * RANKS_A_NODE)
         layout = schedule.order._lanes
         routes = [[layout.route(lane, 0) for lane in lanes_read(schedule, node).tolist()] for node in range(nodes)]
         check(data, nodes, routes[-1])

@@ -130,10 +130,29 @@ void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::hand
   feedline::without_gil([&]() noexcept { write_rows(rows, width, fill, left, values, ones); });
 }
 
+bool flatten(nb::list rows, nb::handle values) {
+  const Integers view(values, PyBUF_WRITABLE);
+  int64_t *out = view.wide(), *const end = out + view.size();
+  for (nb::handle row : rows) {
+    if (!PyList_CheckExact(row.ptr())) return false;
+    const Py_ssize_t length = PyList_GET_SIZE(row.ptr());
+    if (length > end - out) throw nb::value_error("the rows do not fit in the array");
+    for (Py_ssize_t i = 0; i < length; ++i) {
+      PyObject* item = PyList_GET_ITEM(row.ptr(), i);
+      if (!PyLong_CheckExact(item)) return false;
+      int overflow;
+      *out++ = PyLong_AsLongLongAndOverflow(item, &overflow);
+      if (overflow) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 NB_MODULE(_rows, module) {
   nb::set_leak_warnings(false);  // A dataset may live until the program ends.
   nb::class_<Opened>(module, "Opened").def(nb::init<nb::object>());
   module.def("pad", &pad);
+  module.def("flatten", &flatten);
 }

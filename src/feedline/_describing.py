@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 from feedline._errors import DataError, printable
 from feedline._storage.remote.urls import is_url, parse_url
@@ -27,10 +27,12 @@ class Described:
         line = ".".join(self._calls)
         return line if len(line) <= _LINE and "\n" not in line else "\n  .".join(self._calls)
 
-    def _with(self, **changes: Any) -> Self:
-        changed = copy.copy(self)
-        vars(changed).update(changes)
-        return changed
+
+def changed(value: _T, **attributes: Any) -> _T:
+    """A copy with these attributes replaced."""
+    result = copy.copy(value)
+    vars(result).update(attributes)
+    return result
 
 
 def described(make: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -39,9 +41,8 @@ def described(make: Callable[_P, _T]) -> Callable[_P, _T]:
 
     @functools.wraps(make)
     def recording(*args: _P.args, **kwargs: _P.kwargs) -> _T:
-        made = cast(Described, make(*args, **kwargs))
-        before, given = (cast(Described, args[0])._calls, args[1:]) if is_method else ((), args)
-        return cast(_T, made._with(_calls=(*before, call(make.__name__, given, kwargs))))
+        before, given = (cast(Described, args[0])._calls, args[1:]) if is_method else ((), args)  # noqa: SLF001
+        return changed(make(*args, **kwargs), _calls=(*before, call(make.__name__, given, kwargs)))
 
     return recording
 

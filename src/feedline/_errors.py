@@ -1,4 +1,4 @@
-"""The two errors that feedline raises for what users give it."""
+"""The two errors that feedline raises for what users give it, and what their checks and messages share."""
 
 
 class DataError(ValueError):
@@ -11,6 +11,17 @@ class StateError(ValueError):
     """A saved state that does not fit this loader. The message names what differs."""
 
     __module__ = "feedline"
+
+
+def is_count(value: object) -> bool:
+    """Whether a value of a saved state is a whole number that the plan's arithmetic can take."""
+    return type(value) is int and 0 <= value < 1 << 62
+
+
+def shortened(text: str) -> str:
+    """A part of a state, for a message."""
+    shown = printable(text[:201])
+    return shown if len(shown) <= 200 else f"{shown[:200]}..."
 
 
 def printable(text: str) -> str:

@@ -22,7 +22,7 @@ def report(message: str, level: int = logging.WARNING) -> None:
     _logger.log(level, "%s%s", f"Rank {rank}: " if (rank := global_rank()) else "", message)
 
 
-def caution(message: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
+def warn(message: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
     """Warns of how the program uses feedline, which is the same on every rank."""
     if is_first_rank():
         warnings.warn(message, category, stacklevel + 1)

@@ -13,9 +13,10 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply
 
+from feedline._loader.runner import Accumulation
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
-from feedline.torch._accelerator import Replicas, active, standing_in
+from feedline.torch._accelerator import Replicas, active, patch_attribute
 from feedline.torch._gather import rows_in
 from feedline.torch._loader import Loader, loader_to_prepare
 
@@ -35,12 +36,15 @@ def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, trai
     loader = loader_to_prepare(loader, "Pass models, optimisers and other loaders to accelerator.prepare.")
     config = accelerator.parallelism_config
     replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
-    replicas.claim(loader)
-    if accelerator.device_placement:
-        loader._deliver_to(accelerator.device)
+    replicas.bind(
+        loader,
+        device=accelerator.device if accelerator.device_placement else None,
+        accumulation=Accumulation(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
+        if training
+        else None,
+    )
     prepared = _Prepared(replicas, loader)
     if training:
-        loader._adopt(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
         accelerator.register_for_checkpointing(prepared)
     return prepared
 
@@ -67,7 +71,7 @@ class _Prepared:
 
     def __iter__(self) -> Iterator[Any]:
         accelerator, epoch = self._replicas.accelerator, self._loader.epoch
-        with active(accelerator, self), standing_in(accelerator, "gather_for_metrics"):
+        with active(accelerator, self), patch_attribute(accelerator, "gather_for_metrics"):
             for batch in self._loader:
                 self.end_of_dataloader = self._loader.epoch != epoch
                 valid = batch.get("valid") if isinstance(batch, Mapping) else None
@@ -86,4 +90,4 @@ class _Prepared:
         if not use_gather_object:
             return self._replicas.gather(input_data, valid)
         items = list(compress(input_data, valid.tolist()) if len(input_data) == len(valid) else input_data)
-        return gather_object(items if self._replicas.speaks else [])
+        return gather_object(items if self._replicas.is_leader else [])

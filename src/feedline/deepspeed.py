@@ -6,6 +6,8 @@ require("deepspeed", "deepspeed")
 
 from typing import Any
 
+from feedline._loader.loader import runner_of
+from feedline._loader.runner import Accumulation, Runner
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
 from feedline.torch._loader import Loader, loader_to_prepare
@@ -25,24 +27,23 @@ def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
             "This engine names no data-parallel group, as under Ulysses sequence parallelism.\n"
             "Leave prepare out, and give the loader shard= and accumulate= yourself."
         )
-    shard, peers = shard_in(engine.data_parallel_group)
-    if loader._shard not in (None, shard):
+    runner, (shard, ranks) = runner_of(loader), shard_in(engine.data_parallel_group)
+    if runner.chosen_shard not in (None, shard):
         raise ValueError(
-            f"The loader reads {loader._shard}, and this rank is {shard} among the engine's data-parallel replicas, "
-            "so records could be lost or repeated.\nLeave shard= out."
+            f"The loader reads {runner.chosen_shard}, and this rank is {shard} among the engine's data-parallel "
+            "replicas, so records could be lost or repeated.\nLeave shard= out."
         )
-    loader._shard, loader._peers = shard, peers
-    loader._adopt(engine.gradient_accumulation_steps(), "gradient_accumulation_steps")
-    _require_same_size(loader, engine.train_micro_batch_size_per_gpu())
-    loader._deliver_to(engine.device)
+    accumulation = Accumulation(engine.gradient_accumulation_steps(), "gradient_accumulation_steps")
+    runner.bind(shard=shard, ranks=ranks, device=engine.device, accumulation=accumulation)
+    _require_same_size(runner, engine.train_micro_batch_size_per_gpu())
     return loader
 
 
-def _require_same_size(loader: Loader, theirs: int) -> None:
+def _require_same_size(runner: Runner, theirs: int) -> None:
     """Of the largest micro-batch, since DeepSpeed has no way to state a step that does not divide evenly."""
-    if (size := loader._chosen_step_size) is None:
+    if (size := runner.chosen_step_size) is None:
         return
-    parts = loader.shard.count * loader.accumulate
+    parts = runner.schedule().steps.parts
     ours = -(-size // parts)
     if ours != theirs:
         raise ValueError(

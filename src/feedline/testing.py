@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline._describing import changed
 from feedline._engine.batching import Batching
 from feedline._errors import printable
-from feedline._loader.loader import Loader
+from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.pipeline import is_batched, program_of
 from feedline._pipeline.stream import Stream
 
 __all__ = ["check"]
@@ -35,10 +37,9 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
     """
     if not isinstance(data, Dataset | Stream):
         raise TypeError(f"check takes a feedline dataset or stream, not a {type(data).__name__}.")
-    if data._batching is None:
-        data = data.batch(_BATCH)
-    assert data._batching is not None
-    records = data._with(_batching=replace(Batching.of(data._batching.grouping, list), laps=data._batching.laps))
+    data = data if is_batched(data) else data.batch(_BATCH)
+    batching = program_of(data).batching
+    records = changed(data, _batching=replace(Batching.of(batching.grouping, list), laps=batching.laps))
     for epoch in (0, 1):
         expected = _Job(data, epoch).take(steps)
         _compare(expected, _Job(data, epoch).take(steps), f"epoch {epoch} when read again")
@@ -54,8 +55,7 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
 
 def _can_split(data: Dataset | Stream, shards: int, lap: int = 0, offset: int = 0) -> bool:
     try:
-        loader = Loader(data, shard=Shard(0, shards))
-        return not loader._schedule(loader.shard).steps.obstacle(lap, offset)
+        return not runner_of(Loader(data, shard=Shard(0, shards))).schedule().steps.obstacle(lap, offset)
     except ValueError:  # The shards do not divide `per_step`.
         return False
 
@@ -75,7 +75,9 @@ def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) ->
 def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[_Step], run: str) -> None:
     """Steps may grow with the shards, so this compares the records that both runs reached."""
     pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
-    if getattr(data._schedule().steps, "lanes", 1) > 1:  # Sorted by lane, steps of other sizes have other orders.
+    if (
+        getattr(program_of(data).schedule().steps, "lanes", 1) > 1
+    ):  # Sorted by lane, steps of other sizes have other orders.
         pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
     was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
     _compare(was[: len(now)], now[: len(was)], run, "record")
@@ -87,7 +89,7 @@ class _Job:
     def __init__(self, data: Dataset | Stream, epoch: int, shards: int = 1, state: Any = None, **options: Any) -> None:
         options.setdefault("workers", 0)
         self.loaders = [Loader(data, shard=Shard(index, shards), **options) for index in range(shards)]
-        self.length = None if state else self.loaders[0]._steps_per_epoch
+        self.length = None if state else runner_of(self.loaders[0]).outline().steps_per_epoch
         for loader in self.loaders:
             loader.set_epoch(epoch)
             if state:

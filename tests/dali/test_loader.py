@@ -93,8 +93,8 @@ def test_each_rank_chooses_its_own_gpu(dali, images, monkeypatch, current, local
     for name, value in {"is_available": True, "device_count": 4, "current_device": current}.items():
         monkeypatch.setattr(f"torch.cuda.{name}", lambda value=value: value)
     monkeypatch.setenv("LOCAL_RANK", local_rank)
-    assert str(dali.Loader(images.batch(4))._own_device()) == f"cuda:{expected}"
-    assert str(dali.Loader(images.batch(4), device="cpu")._own_device()) == "cpu"
+    assert str(dali.Loader(images.batch(4))._runner.device) == f"cuda:{expected}"
+    assert str(dali.Loader(images.batch(4), device="cpu")._runner.device) == "cpu"
 
 
 def test_a_gpu_gives_what_the_cpu_does(dali, images):

@@ -6,9 +6,7 @@ import pytest
 import torch
 
 import feedline as fl
-from feedline._workers.workspace import Workspace
 from feedline.torch import Loader
-from feedline.torch._normalize import defer_normalization
 from feedline.torch._tensors import map_tensors
 from feedline.vision import IMAGENET, Decode
 from tests.contract.pipelines import listed
@@ -56,19 +54,29 @@ def test_it_is_a_plain_iterable_that_pickles():
     assert [batch.tolist() for batch in pickle.loads(pickle.dumps(loader))] == [[0, 1], [2, 3]]
 
 
+@pytest.fixture
+def sent(monkeypatch):
+    """The batches that go to the device "meta", which here leaves them on the host."""
+    batches = []
+
+    def transfer(self, position, result):
+        batches.append(map_tensors(result.value))
+        return result._replace(value=batches[-1])
+
+    monkeypatch.setattr("feedline.torch._device.OnDevice.transfer", transfer)
+    return batches
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-def test_normalising_after_the_copy_gives_the_same_pixels(images, dtype):
+def test_normalising_after_the_copy_gives_the_same_pixels(images, sent, dtype):
     data = images.map(augment(dtype)).rename(image="pixels").select("pixels").batch(5)
-    maker, normalize = defer_normalization(data._batch_maker())
-    schedule = data._schedule()
-    sent = map_tensors(maker(next(schedule.tasks(schedule.at(0))), Workspace()).batch)
-    assert sent["pixels"].dtype == torch.uint8
-    torch.testing.assert_close(normalize(sent)["pixels"], next(iter(Loader(data)))["pixels"])
+    torch.testing.assert_close(next(iter(Loader(data, device="meta")))["pixels"], next(iter(Loader(data)))["pixels"])
+    assert sent[0]["pixels"].dtype == torch.uint8
 
 
-def test_normalising_is_not_deferred_past_a_users_function(images):
-    maker = images.map(augment()).map(dict).batch(5)._batch_maker()
-    assert defer_normalization(maker)[0] is maker
+def test_normalising_is_not_deferred_past_a_users_function(images, sent):
+    next(iter(Loader(images.map(augment()).map(dict).batch(5), device="meta", workers=0)))
+    assert sent[0]["image"].dtype == torch.float32
 
 
 @pytest.mark.parametrize("workers", [0, 2])

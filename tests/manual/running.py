@@ -5,6 +5,7 @@ import re
 from contextlib import redirect_stdout
 
 import feedline as fl
+from feedline._loader.loader import fresh_copy
 from tests.manual.pages import PAGES, blocks_of
 
 SMALLER = {
@@ -40,5 +41,5 @@ def _use(value):
     if isinstance(value, fl.Dataset | fl.Stream):
         next(iter(value))
     elif isinstance(value, fl.Loader):
-        with value._copy() as loader:
+        with fresh_copy(value) as loader:
             next(iter(loader))

@@ -48,7 +48,7 @@ def test_nodes_read_little_more_than_the_data_between_them(nodes, most):
     touched = 0
     for node in range(nodes):
         schedule = Schedule(order, FixedSteps(order.length, 768, "drop", nodes, 64), node)
-        tasks = zip(range(schedule.steps_per_epoch), schedule.tasks(schedule.at(0)), strict=False)
+        tasks = zip(range(schedule.steps_per_epoch), schedule.batches(schedule.at(0)), strict=False)
         touched += len({number // 41 for _, task in tasks for number in task.picks.ids.tolist()})
     assert touched <= most * 641
 

@@ -14,7 +14,6 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import feedline as fl
-from feedline._indexed.remote_prefetch import Announced
 from feedline._storage.background import background
 from tests.contract.file_pipelines import as_tar
 from tests.remote.corpora import batches, go_cold, write_corpus
@@ -139,6 +138,6 @@ def test_a_loader_fetches_ahead_of_its_plan(tmp_path, s3, proxy, options, monkey
         assert len(proxy.reads) < 20
 
 
-def test_local_data_is_never_announced(tmp_path, monkeypatch):
-    monkeypatch.setattr(Announced, "tasks", None)
+def test_local_data_is_never_prefetched(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline._indexed.feed.prefetched", None)
     assert len(batches(fl.mix({"a": windowed(write_corpus(tmp_path, 2))}, size=20).batch(10))) == 2

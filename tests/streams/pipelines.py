@@ -92,10 +92,10 @@ class StreamJob(Job):
     def gathered_state(self):
         """What `gather_state` makes of the shards' cursors, which needs real ranks."""
         first = self.loaders[0]
-        if first._cursor.progress is None:
+        if first._runner.epochs.progress is None:
             return first.state_dict()
-        cursors = [item for loader in self.loaders for item in (loader._cursor.progress.lanes or {}).items()]
-        first._cursor.progress = first._cursor.progress._replace(
+        cursors = [item for loader in self.loaders for item in (loader._runner.epochs.progress.lanes or {}).items()]
+        first._runner.epochs.progress = first._runner.epochs.progress._replace(
             lanes=dict(sorted(cursors, key=lambda item: item[1][0]))
         )
         return first.state_dict()

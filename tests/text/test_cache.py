@@ -351,18 +351,18 @@ def test_shared_is_built_by_one_process_and_read_in_workers(tmp_path):
     assert (tmp_path / "log").read_text() == "built"
 
 
-def test_a_filter_is_one_stored_pass_with_an_exact_length(corpus, monkeypatch):
-    monkeypatch.setattr("feedline._cache.passes._WORTH_WORKERS", float("inf"))  # Or `seen` might be a copy.
-    seen = []
+def test_a_filter_is_one_stored_pass_with_an_exact_length(corpus, tmp_path):
+    log = str(tmp_path / "seen")
 
     def is_odd(record):
-        seen.append(record["id"])
+        with open(log, "a") as file:
+            print(record["id"], file=file)
         return record["id"] % 2
 
     for _ in range(2):
         data = fl.jsonl(corpus).shuffle().filter(is_odd).select("id")
         assert len(data) == 100
-    assert seen.count(101) == 1
+    assert (tmp_path / "seen").read_text().split().count("101") == 1
     first, second = np.split(np.array([row["id"] for row in flat(run(data.batch(10), epochs=2))]), 2)
     assert sorted(first) == sorted(second) == list(range(1, 200, 2))
     assert list(first) != list(second)

@@ -11,14 +11,15 @@ import numpy as np
 
 from feedline._cache.chunk_file import encode
 from feedline._cache.identity import identity_of
-from feedline._cache.passes import Pass, Read
+from feedline._cache.pass_work import Read
+from feedline._cache.passes import Pass
 from feedline._cache.summary import open_summary, write_summary
 from feedline._cache.table import FORMAT_VERSION, Table, summarise
 from feedline._ops.reader import Reader
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
 from feedline._records.values import copied, size_of
-from feedline._sources.source import Source, Stamped
+from feedline._sources.source import Source, VersionedSource
 from feedline._storage.array_file import ArrayFile
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.chunked_build import publish
@@ -27,7 +28,7 @@ from feedline._storage.lock import locked
 _SHARED_PIECE_BYTES = 16 << 20
 
 
-class Stored(Stamped):
+class Stored(VersionedSource):
     """Records in a table that is built at first use."""
 
     @property
@@ -39,6 +40,9 @@ class Stored(Stamped):
 
     def read(self, ids: Ids) -> Sequence[Any]:
         return self.table.read(ids)
+
+    def lengths(self, field: str) -> tuple[Ids, str] | None:
+        return self.table.lengths(field)
 
     def stamp(self) -> str:
         return self.table.folder.name
@@ -76,12 +80,12 @@ class Cached(Stored):
         """Once it is built, workers need neither the functions nor the records in memory that it was built from."""
         if "table" not in vars(self):
             return vars(self)
-        is_light = self._origin is not None and isinstance(self._origin[0], Stamped)
+        is_light = self._origin is not None and isinstance(self._origin[0], VersionedSource)
         return {"table": self.table, "_fingerprint": self._fingerprint, "_origin": self._origin if is_light else None}
 
     def _build(self, folder: Path) -> ArrayFile:
-        about = f"caching {self._pass.origin}"
-        pieces = self._pass.pieces(folder, ".arrow", encode, about)
+        about = f"caching {self._pass.description}"
+        pieces = self._pass.build(folder, ".arrow", encode, about)
         return write_summary(folder, pieces, about, partial(summarise, pieces))
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._cache.passes import Read
+from feedline._cache.pass_work import Read
 from feedline._errors import DataError
 from feedline._plan.keys import Ids
 from feedline._records import cells

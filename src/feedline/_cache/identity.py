@@ -45,7 +45,7 @@ _MODULE_TAGS = {
         ("_cache", "_pipeline.stored", "cached measured passes table"),
     )
     for name in names.split()
-}
+} | {"feedline._ops.chain": "feedline._pipeline.reader"}
 
 
 def identity_of(*values: Any) -> str:

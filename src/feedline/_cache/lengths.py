@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from feedline._cache.cached import Stored
 from feedline._cache.measured import Measure, Measured
-from feedline._cache.passes import Pass, Read
+from feedline._cache.pass_work import Read
+from feedline._cache.passes import Pass
 from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.order import AsStored, Order
+from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
 from feedline._text.fields import tokens_of
@@ -35,11 +36,12 @@ class TokenCount(Measure):
 
 
 class Lengths:
-    """From the cache where they lie in one, else from a pass. A record that `skip_errors` passes has a negative one."""
+    """Each record's length: from the source if it can tell, else from a stored pass. A skipped record's is negative."""
 
     def __init__(self, reader: Reader, order: Order, key: str, verb: str) -> None:
         self.reader, self.order, self.key = reader, order, key
-        self._measured = Measured(Pass(reader, order, verb), TokenCount(key))
+        self.stored_pass = Pass(reader, order, verb)
+        self._measured = Measured(self.stored_pass, TokenCount(key))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -71,9 +73,13 @@ class Lengths:
     @cached_property
     def _found(self) -> tuple[Ids, str]:
         source, chain = self.reader.source, self.reader.chain
-        is_whole_table = isinstance(source, Stored) and isinstance(self.order, AsStored)
-        if is_whole_table and chain.only_names and chain.source_of(self.key) == self.key:
-            assert isinstance(source, Stored)
-            if found := source.table.lengths(self.key):
-                return found
-        return self._measured.values, self._measured.digest
+        is_unchanged = isinstance(self.order, AsStored) and chain.source_of(self.key) == self.key
+        if not (is_unchanged and isinstance(source, VersionedSource) and (found := source.lengths(self.key))):
+            return self._measured.values, self._measured.digest
+        if chain.only_names:
+            return found
+        from xxhash import xxh3_64_hexdigest
+
+        return found[0], xxh3_64_hexdigest(
+            np.ascontiguousarray(found[0], "<i4").data
+        )  # States hold the digest that a pass gives.

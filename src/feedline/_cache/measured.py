@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._cache.identity import identity_of
-from feedline._cache.passes import Pass, Read, Summarise
+from feedline._cache.pass_work import Encode, Read
+from feedline._cache.passes import Pass
 from feedline._cache.summary import open_summary, reopen_summary, write_summary
 from feedline._plan.keys import Ids
 from feedline._storage.array_file import ArrayFile, Metadata
 from feedline._storage.cache_folder import cache_folder
 
 DROPPED = -1
-"""The measure of a record that `skip_errors` passed."""
+"""The measure of a record that `skip_errors` skipped."""
 
 _VERSION = 1
 
@@ -79,36 +80,36 @@ class Measured:
     def _file(self) -> ArrayFile:
         if self._folder is not None:
             return reopen_summary(self._folder)
-        summarise = partial(_piece, self._measure)
+        encode = partial(_encode, self._measure)
         if self._pass.can_be_stored:
             folder = cache_folder() / "passes" / identity_of(_VERSION, self._pass.key, self._measure.tag)
-            file = open_summary(folder) or self._build(folder, summarise)
+            file = open_summary(folder) or self._build(folder, encode)
         else:
             folder, parts = None, list[Ids]()
-            metadata = self._gather(self._pass.in_memory(summarise), parts.append)
+            metadata = self._gather(self._pass.in_memory(encode), parts.append)
             file = ArrayFile({"values": np.concatenate(parts)}, metadata)
         self._pass.require_few_dropped(file.metadata["dropped"])
         self._folder = folder
         return file
 
-    def _build(self, folder: Path, summarise: Summarise) -> ArrayFile:
-        about = f"reading {self._pass.origin} for {self._pass.verb}"
-        pieces = self._pass.pieces(folder, ".int32", summarise, about)
-        measures = (np.fromfile(piece, "<i4") for piece in pieces)
-        return write_summary(folder, pieces, about, lambda out: self._gather(measures, partial(out.append, "values")))
+    def _build(self, folder: Path, encode: Encode) -> ArrayFile:
+        about = f"reading {self._pass.description} for {self._pass.verb}"
+        chunks = self._pass.build(folder, ".int32", encode, about)
+        measures = (np.fromfile(chunk, "<i4") for chunk in chunks)
+        return write_summary(folder, chunks, about, lambda out: self._gather(measures, partial(out.append, "values")))
 
-    def _gather(self, pieces: Iterable[NDArray[Any]], append: Callable[[Ids], object]) -> Metadata:
+    def _gather(self, chunks: Iterable[NDArray[Any]], append: Callable[[Ids], object]) -> Metadata:
         from xxhash import xxh3_64
 
         digest, first, dropped = xxh3_64(), 0, 0
-        for measures in itertools.chain([np.empty(0, "<i4")], pieces):
+        for measures in itertools.chain([np.empty(0, "<i4")], chunks):
             append(kept := self._measure.kept(measures, first))
             digest.update(kept.tobytes())
             first, dropped = first + len(measures), dropped + int((measures == DROPPED).sum())
         return {"digest": digest.hexdigest(), "dropped": dropped}
 
 
-def _piece(measure: Measure, reads: Iterator[Read]) -> NDArray[Any]:
+def _encode(measure: Measure, reads: Iterator[Read]) -> NDArray[Any]:
     parts = []
     for read in reads:
         parts.append(np.full(len(read.span), DROPPED, "<i4"))

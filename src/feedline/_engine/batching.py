@@ -1,29 +1,20 @@
-"""How records are grouped into steps, and the pure function that makes one micro-batch."""
+"""How records are grouped into steps, and the one way to finish a micro-batch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from feedline._arguments import require_callable
-from feedline._cache.cached import Stored
-from feedline._engine.work import RecordWork
 from feedline._errors import DataError
+from feedline._ops.chain import Chain
 from feedline._ops.collate import Collation, collate
-from feedline._ops.context import Made, Run
+from feedline._ops.context import TaskContext
 from feedline._ops.maps import Collator
-from feedline._ops.operation import Target
-from feedline._ops.reader import Chain, Split
 from feedline._plan.order import Order, Picks
-from feedline._plan.schedule import Task
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
-from feedline._records.columns import Columns
-from feedline._records.values import size_of
-from feedline._workers.workspace import NO_RECORD, Workspace
+from feedline._workers.workspace import NO_RECORD
 
 Collate = Callable[[list[Any]], Any]
 
@@ -76,9 +67,29 @@ class ByCount(Grouping):
         return self.per_shard
 
 
+class PerStep(Grouping):
+    """A grouping of token batches, whose `per_step` fixes the micro-batches in a step over all shards."""
+
+    per_step: int | None
+
+    def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
+        if (per_step := self.per_step) is None:
+            return super().accumulate(shards, asked, default)
+        if per_step % shards:
+            raise ValueError(
+                f"per_step={per_step} cannot be shared evenly by {shards} shards.\nUse a multiple of {shards}."
+            )
+        if asked not in (None, per_step // shards):
+            raise ValueError(
+                f"per_step={per_step} on {shards} shards means accumulate={per_step // shards}, and this is {asked}.\n"
+                "Leave one of the two out."
+            )
+        return per_step // shards
+
+
 @dataclass(frozen=True)
 class Batching:
-    """All that a dataset says from `batch` on."""
+    """All that a pipeline says from `batch` on."""
 
     grouping: Grouping
     collate: Chain
@@ -95,79 +106,42 @@ class Batching:
         require_callable("collate", collate)
         return cls(grouping, Chain((Collator(collate),)))
 
+    @property
+    def runs_user_code(self) -> bool:
+        return self.collate.runs_user_code or self.chain.runs_user_code
+
     def finish(
-        self, records: Sequence[Any], seed: int, picks: Picks, locate: Callable[[int], str], valid: Any, run: Run
+        self,
+        records: Sequence[Any],
+        seed: int,
+        picks: Picks,
+        locate: Callable[[int], str],
+        valid: Any,
+        context: TaskContext,
     ) -> Any:
         """The micro-batch, with `valid` as a field unless that is None. The first pick keys any draws."""
         if self.collate.operations:
-            batch = _through(self.collate, list(records), seed, picks, locate, run)
+            batch = _through(self.collate, list(records), seed, picks, locate, context)
         else:
             start = perf_counter()
-            batch = (collate if self.built_in is None else self.built_in._collate)(records, locate, run.workspace)
-            run.charge("collate", start)
+            merge = collate if self.built_in is None else self.built_in._collate  # noqa: SLF001
+            batch = merge(records, locate, context.workspace)
+            context.charge("collate", start)
         batch = batch if valid is None else with_field(batch, "valid", valid)
-        batch = _through(self.chain, batch, seed, picks, locate, run) if self.chain.operations else batch
+        batch = _through(self.chain, batch, seed, picks, locate, context) if self.chain.operations else batch
         is_marked = valid is None or (isinstance(batch, Mapping) and "valid" in batch)
         return batch if is_marked else with_field(batch, "valid", valid)
 
 
-@dataclass(frozen=True)
-class BatchMaker(RecordWork):
-    """What a loader's workers run."""
-
-    batching: Batching
-
-    @property
-    def runs_user_code(self) -> bool:
-        return any(part.runs_user_code for part in (self.reader, self.batching.collate, self.batching.chain))
-
-    @property
-    def only_copies(self) -> bool:
-        """Whether it does no more than copy records out of a cache."""
-        chains = self.reader.chain, self.batching.collate, self.batching.chain
-        return isinstance(self.reader.source, Stored) and all(chain.only_names for chain in chains)
-
-    def split(self, target: Target) -> "tuple[BatchMaker, Split] | None":
-        if (split := self.reader.chain.split(target)) is None:
-            return None
-        after = (*split.after, *self.batching.collate.operations, *self.batching.chain.operations)
-        return replace(self, reader=replace(self.reader, chain=split.host)), split._replace(after=after)
-
-    def __call__(self, task: Task, workspace: Workspace) -> Made:
-        run = Run(workspace, range(len(task.picks)), task.condemned)
-        records = self.reader.read(task.picks, run, self.order)
-        batch = None if task.is_trial else self._batch(records, task, run)
-        skipped = run.skipped and [skip for skip in run.skipped if skip.place < task.real]
-        return Made(batch, task.real, size_of(batch), run.seconds, skipped)
-
-    def together(self, tasks: Sequence[Task], workspace: Workspace) -> Iterator[Made]:
-        """For one that `only_copies`. It finds all the tasks' records in one read, and copies each batch when asked."""
-        run, start = Run(workspace, range(sum(len(task.picks.ids) for task in tasks))), 0
-        try:
-            records = self.reader.read(Picks.join([task.picks for task in tasks]), run, self.order)
-        except DataError:  # One by one, so that the batches before the one at fault still arrive.
-            records = None
-        for task in tasks:
-            if records is None:
-                yield self(task, workspace)
-                continue
-            rows = slice(start, start := start + len(task.picks.ids))
-            batch = self._batch(records.part(rows) if type(records) is Columns else records[rows], task, run)
-            seconds, run.seconds = run.seconds, {}
-            yield Made(batch, task.real, size_of(batch), seconds, ())
-
-    def _batch(self, records: Sequence[Any], task: Task, run: Run) -> Any:
-        grouping = self.batching.grouping
-        valid = np.arange(len(task.picks)) < task.real if grouping.pads else None
-        if valid is not None and grouping.last == "pad":
-            valid[[skip.place for skip in run.skipped]] = False
-        locate = partial(self.reader.locate, task.picks)
-        return self.batching.finish(records, self.reader.seed, task.picks, locate, valid, run)
+UNBATCHED = Batching(ByCount(1, per_shard=True, last="keep"), Chain())
+"""Stands in the program of data that `batch` has not been called on."""
 
 
-def _through(chain: Chain, batch: Any, seed: int, picks: Picks, locate: Callable[[int], str], run: Run) -> Any:
-    whole, prefix = replace(run, places=[NO_RECORD]), "the batch that starts with " * (len(picks) > 1)
-    return chain.apply([batch], seed, picks[:1], lambda _: prefix + locate(0), whole)[0]
+def _through(
+    chain: Chain, batch: Any, seed: int, picks: Picks, locate: Callable[[int], str], context: TaskContext
+) -> Any:
+    whole, prefix = context.at([NO_RECORD]), "the batch that starts with " * (len(picks) > 1)
+    return chain.apply(slice(None), [batch], seed, picks[:1], lambda _: prefix + locate(0), whole)[0]
 
 
 def with_field(batch: Any, key: str, value: Any) -> dict[str, Any]:

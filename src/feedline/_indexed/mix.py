@@ -1,4 +1,4 @@
-"""The source behind `mix`, and its place in a state."""
+"""The source behind `mix`, for datasets."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline._errors import DataError
-from feedline._ops.context import Run
+from feedline._errors import DataError, StateError, is_count
+from feedline._indexed.mix_state import DAMAGED, changed_mix_error, checked, difference
+from feedline._ops.context import TaskContext
 from feedline._ops.reader import Reader
-from feedline._ops.records import Composite
+from feedline._ops.records import Records, Windows
 from feedline._plan.keys import Ids, derive
-from feedline._plan.mixing import deal, whole_weights
-from feedline._plan.order import Order, Picks, by_value
-from feedline._sources.source import Source
+from feedline._plan.mixing import counts, deal, whole_weights
+from feedline._plan.order import AsStored, Order, Picks, by_value
+from feedline._plan.schedule import Position
 
 
 class Part(NamedTuple):
@@ -28,7 +29,7 @@ class Part(NamedTuple):
 
     @property
     def fingerprint(self) -> str:
-        facts = identity_of_records(self.reader.source), str(self.order), self.order.length or 0, self.order.seed or 0
+        facts = self.reader.records.full_fingerprint(), str(self.order), self.order.length or 0, self.order.seed or 0
         return f"{derive(*facts):016x}"[:6]
 
 
@@ -40,7 +41,7 @@ class Phase:
     given: Mapping[str, int] = field(default_factory=dict)
 
 
-class Mix(Composite):
+class Mix(Records):
     """One endless sequence, of which each epoch takes the next `size` records. Sources are kept in order of name."""
 
     def __init__(
@@ -89,23 +90,55 @@ class Mix(Composite):
     def variation(self) -> str:
         return "mix(), whose epochs hold different records"
 
-    def stamp(self) -> str:
-        return ""
+    def epoch_size(self) -> int | None:
+        return self.size
 
     def fingerprint(self) -> str:
-        """A state describes the parts itself, since they may change."""
+        """`mix_state` describes the parts, since they may change."""
         return "mix"
 
-    def in_phase(self, phase: Phase) -> Mix:
-        changed = copy.copy(self)
-        changed.phase = phase
-        return changed
+    def full_fingerprint(self) -> str:
+        return str([self.weights, self.size, {name: part.fingerprint for name, part in self.parts.items()}])
 
-    def read_picks(self, picks: Picks, run: Run) -> Sequence[Any]:
+    def mix_state(self) -> dict[str, Any]:
+        """Each source's weight, fingerprint, and records given before `start`. One that has left keeps its count."""
+        sources = {name: [0, "", given] for name, given in self.phase.given.items()}
+        for (name, part), weight in zip(self.parts.items(), self.weights, strict=True):
+            sources[name] = [weight, part.fingerprint, self.phase.given.get(name, 0)]
+        return {"start": self.phase.start, "sources": sources}
+
+    def restored(self, mix_state: Any, position: Position, order: Order) -> Mix:
+        (start, was), now = checked(mix_state), self.mix_state()["sources"]
+        phase = Phase(start, {name: given for name, (_, _, given) in was.items() if given})
+        if change := difference(was, now):
+            if not self.may_change:
+                raise changed_mix_error(change)
+            if position.micro or (position.offset and not isinstance(order, AsStored)):
+                raise StateError(
+                    f"The mix has changed ({change}), and this state lies inside a step, or inside an epoch "
+                    "that is shuffled, sliced or repeated after mix().\nUse a state from the end of one."
+                )
+            # Everything before this point of the mix's sequence was delivered under the old weights.
+            here = position.lap * (self.size or 0) * (order.passes or 1) + position.offset
+            if not is_count(here):
+                raise StateError(DAMAGED)
+            phase, names = phase if here >= start else Phase(), sorted(was)
+            since = dict(zip(names, counts(here - phase.start, [was[n][0] for n in names], self.lanes), strict=True))
+            same = [name for name in names if name not in now or was[name][1] in ("", now[name][1]) or not now[name][1]]
+            phase = Phase(here, {name: given for name in same if (given := phase.given.get(name, 0) + since[name])})
+        restored = copy.copy(self)
+        restored.phase = phase
+        return restored
+
+    def windows(self, order: Order) -> Iterator[Windows]:
+        for part, weight in zip(self.parts.values(), self.weights, strict=True):
+            yield from part.reader.records.windows(part.order) if weight else ()
+
+    def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
         records: list[Any] = [None] * len(picks)
         for name, places, inner in self._dealt(picks):
             reader, order = self.parts[name]
-            for place, record in zip(places, reader.read(inner, run.only(places), order), strict=True):
+            for place, record in zip(places, reader.read(inner, context.only(places), order), strict=True):
                 records[place] = record
         return records
 
@@ -129,7 +162,7 @@ class Mix(Composite):
                 order = self.parts[names[source]].order
                 if order.length == 0:
                     raise DataError(
-                        f"The source {names[source]!r} of this mix is empty.\nMend it, or give it a weight of 0."
+                        f"The source {names[source]!r} of this mix is empty.\nFix it, or give it a weight of 0."
                     )
                 nth = nth + phase.given.get(names[source], 0)
                 cycles, nth = _cycled(nth, order)
@@ -153,13 +186,6 @@ def _cycled(positions: Ids, order: Order) -> tuple[Ids, Ids]:
     nth, lane = np.divmod(positions, lanes)
     cycles, nth = np.divmod(nth, -((lane - order.length) // lanes))
     return cycles, nth * lanes + lane
-
-
-def identity_of_records(source: Source) -> str:
-    """The fingerprint of a source inside another, where a mix's parts are fixed."""
-    if not isinstance(source, Mix):
-        return source.fingerprint()
-    return str([source.weights, source.size, {name: part.fingerprint for name, part in source.parts.items()}])
 
 
 def checked_weights(names: Sequence[str], weights: Mapping[str, float]) -> dict[str, float]:

@@ -3,32 +3,27 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from feedline._cache.lengths import Lengths
-from feedline._cache.passes import Pass
 from feedline._errors import DataError
-from feedline._ops.context import Run
-from feedline._ops.records import Composite
+from feedline._ops.context import TaskContext
+from feedline._ops.records import Records
 from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
 from feedline._plan.order import AsStored, Order, Picks, by_value
 from feedline._plan.packing import Segments, ranges, split_rows, token_marks, whole_rows
-from feedline._records.columns import Columns
-from feedline._records.ragged import Ragged
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._text.fields import role_of, token_columns
-from feedline._text.varlen import end_to_end
-
-PackMode = Literal["split", "whole"]
+from feedline._text.fields import token_columns
+from feedline._text.rows import packed_rows
 
 _STORED_FROM = 1 << 20  # Documents. Below this, each process sums an epoch's lengths in a moment.
 _KEPT_EPOCHS = 4
 
 
-class Packed(Composite):
+class Packed(Records):
     """Rows made of runs of the documents that `lengths` measures."""
 
     tag: str
@@ -45,12 +40,8 @@ class Packed(Composite):
     def runs_user_code(self) -> bool:
         return self._lengths.reader.runs_user_code
 
-    @property
-    def variation(self) -> str | None:
-        return None
-
     def stamp(self) -> str:
-        over = Pass(self._lengths.reader, self._lengths.order, "pack()")
+        over = self._lengths.stored_pass
         return f"{over.key} {self._lengths.key} {self._pad_id} {self.fingerprint()}" if over.can_be_stored else ""
 
     def fingerprint(self) -> str:
@@ -61,12 +52,12 @@ class Packed(Composite):
         first = self._lengths.order.resolve(Picks.at(self._segments(pick).documents[:1], 0))
         return f"the row that starts in {self._lengths.reader.locate(first, 0)}"
 
-    def read_picks(self, picks: Picks, run: Run) -> Sequence[Any]:
+    def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
         reader, order, key = self._lengths.reader, self._lengths.order, self._lengths.key
         segments = self._segments(picks)
         positions, first, which = np.unique(segments.documents, return_index=True, return_inverse=True)
         documents = order.resolve(Picks.at(positions, 0))
-        records = reader.read(documents, run.only(segments.rows[first].tolist()), order)
+        records = reader.read(documents, context.only(segments.rows[first].tolist()), order)
         locate = partial(reader.locate, documents)
         columns = token_columns(records, key, locate)
         tokens, planned = columns[key], self._lengths.values[positions]
@@ -166,17 +157,3 @@ class WholePacked(Packed):
                 writer.append(name, getattr(segments, name))
             written += len(segments.rows)
         return {}
-
-
-def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, pad_id: int) -> Columns:
-    """Rows of `length` from runs of tokens, given the row of each. Padding is a document of its own with no labels."""
-    fields = end_to_end({name: column for name, column in segments.items() if name != "position_ids"}, key)
-    count = int(rows[-1]) + 1
-    if len(fields[key]) == count * length:
-        return Columns({name: values.reshape(count, length) for name, values in fields.items()}, count)
-    columns = np.arange(length) - np.bincount(rows, segments[key].lengths).astype(np.int64)[:, None]
-    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns}, {}
-    for name, values in fields.items():
-        packed[name] = np.full(is_token.shape, fills.get(name, role.fill if (role := role_of(name)) else 0), np.int64)
-        packed[name][is_token] = values
-    return Columns(packed, count)

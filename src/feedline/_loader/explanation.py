@@ -1,8 +1,9 @@
 """What `Loader.explain` returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from feedline._ops.reader import Reader
+from feedline._plan.order import Picks
 from feedline._plan.schedule import Position, Schedule
 
 
@@ -36,12 +37,12 @@ class Explanation:
         return "\n".join([title, "shard  micro-batch        record  where", *rows])
 
 
-def explain(schedule: Schedule, reader: Reader, position: Position) -> Explanation:
+def explain(schedule: Schedule, locate: Callable[[Picks, int], str], position: Position) -> Explanation:
     if schedule.is_end(position):
         raise IndexError(f"Step {position.step} is out of range for an epoch of {schedule.steps_per_epoch} steps.")
     records = tuple(
-        PlannedRecord(number, reader.locate(task.picks, index), *divmod(part, schedule.accumulate), index < task.real)
-        for part, task in enumerate(schedule.step_tasks(position))
-        for index, number in enumerate(task.picks.ids.tolist())
+        PlannedRecord(number, locate(planned.picks, index), *divmod(part, schedule.accumulate), index < planned.real)
+        for part, planned in enumerate(schedule.step_batches(position))
+        for index, number in enumerate(planned.picks.ids.tolist())
     )
     return Explanation(position.epoch, position.step, records)

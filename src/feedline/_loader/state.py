@@ -5,8 +5,9 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from feedline._errors import StateError, printable
-from feedline._pipeline.pipeline import Pipeline
+from feedline._engine.program import Program
+from feedline._errors import StateError, is_count, shortened
+from feedline._ops.context import Cursors
 from feedline._plan.keys import ORDER_VERSION, derive
 from feedline._plan.schedule import Position, Schedule
 
@@ -15,7 +16,6 @@ STATE_VERSION = 1
 MAX_DEPTH = 200
 MAX_VALUES = 10**7
 
-_LARGEST = 1 << 62
 _OR_START_AGAIN = "or leave the state out to start again."
 
 
@@ -27,23 +27,26 @@ class Progress(NamedTuple):
     """Whether `position` is the end of its epoch."""
     split: tuple[int, int] | None = None
     """Shards and accumulation, which matter only inside a step."""
-    lanes: Mapping[int, tuple[int, Any]] | None = None
+    lanes: Cursors | None = None
     """A stream's cursors. A dataset's lanes follow from its position."""
 
 
-def identity(data: Pipeline, steps: int | None) -> dict[str, Any]:
-    assert data._batching is not None
-    facts = data._identity()
+def identity(program: Program, steps: int | None) -> dict[str, Any]:
+    facts = program.identity()
     return facts | {
         "fingerprint": f"{derive(facts['fingerprint']):016x}",
         "order": _short(facts["order"]),
-        "batching": data._batching.grouping.signature,
-        "laps": data._batching.laps,
+        "batching": program.batching.grouping.signature,
+        "laps": program.batching.laps,
         "steps": steps,
     }
 
 
-def save(progress: Progress, data: Mapping[str, Any]) -> dict[str, Any]:
+def mix_entry(program: Program) -> dict[str, Any]:
+    return {"mix": mix} if (mix := program.mix_state()) else {}
+
+
+def save(progress: Progress, program: Program, steps: int | None) -> dict[str, Any]:
     return {
         "version": STATE_VERSION,
         "order_version": ORDER_VERSION,
@@ -51,7 +54,8 @@ def save(progress: Progress, data: Mapping[str, Any]) -> dict[str, Any]:
         "finished": progress.finished,
         "split": list(progress.split) if progress.split and progress.position.micro else None,
         "lanes": _saved_lanes(progress.lanes) if progress.lanes else None,
-        "data": dict(data),
+        "data": identity(program, steps),
+        **mix_entry(program),
     }
 
 
@@ -86,7 +90,7 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
 def resume_position(progress: Progress, schedule: Schedule) -> Position:
     """Where `schedule` goes on from `progress`, which may have been made under another split."""
     position, accumulate = progress.position, schedule.accumulate
-    shards = schedule.steps.parts // accumulate
+    shards = schedule.shards
     if position.micro and progress.split is not None and progress.split != (shards, accumulate):
         raise StateError(
             f"This state was saved inside a step, on {progress.split[0]} shards with accumulate={progress.split[1]}, "
@@ -165,21 +169,11 @@ def _field(state: Mapping[str, Any], key: str, is_sound: bool) -> Any:
     return state[key]
 
 
-def is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < _LARGEST
-
-
 def _show(value: Any) -> str:
     try:
         return shortened(value if isinstance(value, str) else reprlib.repr(value))
     except ValueError:
         return "a number of thousands of digits"
-
-
-def shortened(text: str) -> str:
-    """A part of a state, for a message."""
-    shown = printable(text[:201])
-    return shown if len(shown) <= 200 else f"{shown[:200]}..."
 
 
 def _short(text: str) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
+from feedline._engine.workers import WorkerStats
 from feedline._errors import printable
-from feedline._ops.context import Made
+from feedline._ops.context import Result
 
 _NOTICEABLE = 0.05  # Of the loop's time.
 
 
 @dataclass(frozen=True)
 class Stats:
-    """One rank's totals since its loader was made. Printed, it names the bottleneck and what to try."""
+    """One rank's totals since its loader was result. Printed, it names the bottleneck and what to try."""
 
     batches: int
     records: int
@@ -26,7 +27,7 @@ class Stats:
     restarts: int
     """Workers that died or stalled, and were replaced."""
     skipped: int
-    """Records that `skip_errors` passed."""
+    """Records that `skip_errors` skipped."""
     workers: int
     executor: str
     """One of "caller", "thread", "process" and "executor"."""
@@ -81,25 +82,22 @@ class Stats:
 
 
 @dataclass
-class Tally:
+class Tally(WorkerStats):
     batches: int = 0
     records: int = 0
     seconds: float = 0.0
     waited: float = 0.0
     startup: float = 0.0
     operations: dict[str, float] = field(default_factory=dict)
-    restarts: int = 0
     skipped: int = 0
-    workers: int = 0
-    executor: str = "caller"
 
-    def add(self, made: Made, waited: float, trained: float) -> None:
+    def add(self, result: Result, waited: float, trained: float) -> None:
         self.batches += 1
-        self.records += made.records
-        self.skipped += len(made.skipped)
+        self.records += result.records
+        self.skipped += len(result.skipped)
         self.waited += waited
         self.seconds += waited + trained
-        for name, seconds in made.seconds.items():
+        for name, seconds in result.seconds.items():
             self.operations[name] = self.operations.get(name, 0.0) + seconds
 
     def stats(self) -> Stats:

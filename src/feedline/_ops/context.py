@@ -1,62 +1,66 @@
 """One task in progress, and what it hands back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from feedline._plan.schedule import Position
+from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
+
+Cursors = Mapping[int, tuple[int, Any]]
+"""For some lanes of a stream: how many records each has given, and its cursor after them."""
 
 
 class Skip(NamedTuple):
-    """A record that `skip_errors` passed."""
+    """A record that `skip_errors` skipped."""
 
-    place: int
+    record: int
+    """Its index in the task."""
     where: str
     why: str
     limit: int
 
 
-class Place(NamedTuple):
-    """Where a stream stands after a micro-batch."""
+class Result(NamedTuple):
+    """What a task made, usually a micro-batch, and what that cost."""
 
-    cursors: Mapping[int, tuple[int, Any]]
-    """For some lanes, at the last step's end: how many records each has given, and its cursor there."""
-    following: Position | None = None
-    """The next position, if the plan cannot tell."""
-
-
-class Made(NamedTuple):
-    """A micro-batch and what it cost."""
-
-    batch: Any
+    value: Any
     records: int
     nbytes: int
     seconds: dict[str, float]
     skipped: Sequence[Skip]
-    place: Place | None = None
+    cursors: Cursors | None = None
+    """A stream's cursors at the end of the last whole step."""
+    following: Position | None = None
+    """The next micro-batch's position, if the schedule cannot tell it."""
 
 
 @dataclass(slots=True)
-class Run:
-    """What the readers of one task share."""
+class TaskContext:
+    """What the sources and operations of one task share."""
 
     workspace: Workspace
-    places: Sequence[int]
-    """For each record being read, its place in the task."""
-    condemned: Sequence[tuple[int, str]] = ()
-    """Places whose record kills its worker, and how. One comes twice if the stand-in does too."""
+    indexes: Sequence[int]
+    """For each record being read, its index in the task."""
+    crashed: Sequence[tuple[int, str]] = ()
     may_draw: bool = True
-    """False where the results are stored, and draws therefore refused."""
+    """False where the results are stored, so that random draws are refused."""
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
 
-    def only(self, indexes: Sequence[int]) -> Run:
-        """The same run, for reading some of the records."""
-        return replace(self, places=[self.places[index] for index in indexes])
+    @classmethod
+    def of(cls, task: Task, workspace: Workspace, may_draw: bool = True) -> Self:
+        return cls(workspace, task.indexes, task.crashed, may_draw)
+
+    def at(self, indexes: Sequence[int]) -> "TaskContext":
+        """The same context, for reading the records at these indexes of the task."""
+        return TaskContext(self.workspace, indexes, self.crashed, self.may_draw, self.seconds, self.skipped)
+
+    def only(self, some: Sequence[int]) -> "TaskContext":
+        """The same context, for reading some of its own records."""
+        return self.at([self.indexes[n] for n in some])
 
     def charge(self, name: str, since: float) -> None:
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - since

@@ -97,8 +97,8 @@ class BatchedMap(Map):
 
 
 @dataclass(frozen=True)
-class Verdict(Map):
-    """A filter's function."""
+class Predicate(Map):
+    """A filter's function, which turns each record into True or False. A dataset stores these in a pass."""
 
     tag = "Verdict"
 
@@ -108,6 +108,11 @@ class Verdict(Map):
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return self._calls(lambda index: bool(self.function(records[index])), len(records), context)
+
+
+@dataclass(frozen=True)
+class Filter(Predicate):
+    """A stream's filter: the chain drops the records for which it gives False."""
 
 
 @dataclass(frozen=True)

@@ -87,4 +87,4 @@ class BuiltInOperation(Operation):
 
 
 def operation_of(built_in: BuiltIn) -> Operation:
-    return built_in._operation()
+    return built_in._operation()  # noqa: SLF001

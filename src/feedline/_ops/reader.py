@@ -1,104 +1,32 @@
-"""From picks to finished records."""
+"""From picks to finished records: the one way to run a chain of operations."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from time import perf_counter
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
-from feedline._errors import DataError, printable
-from feedline._ops.blame import blame
-from feedline._ops.context import Run
-from feedline._ops.fields import FieldOperation
-from feedline._ops.operation import Context, Operation, Target
-from feedline._ops.records import Composite
-from feedline._ops.skipping import Guard, SkipErrors
-from feedline._plan.keys import record_keys
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._ops.chain import Chain
+from feedline._ops.context import Skip, TaskContext
+from feedline._ops.maps import Filter
+from feedline._ops.records import Records, SourceRecords
+from feedline._ops.skipping import STAND_INS, SkipErrors, result_or_fault, stand_ins, summary
+from feedline._pickling import without_cached
 from feedline._plan.order import Order, Picks
-from feedline._sources.source import Source, Stamped
-from feedline._storage import heartbeat
+from feedline._records.refs import gather
+from feedline._sources.source import Source
+from feedline._workers.workspace import NO_RECORD
 
 
-class Split(NamedTuple):
-    """A chain whose last heavy operation is finished on a device."""
+class Rows(NamedTuple):
+    """The records that are left of a read, the picks that they really are, and their indexes in the task."""
 
-    host: "Chain"
-    device: Any
-    """The operation's description of what is left to do."""
-    written: Collection[str]
-    after: tuple[Operation, ...]
-    """The operations that follow, and so see the unfinished fields."""
-
-    @property
-    def blocker(self) -> Operation | None:
-        """The first operation that would need the finished values."""
-        return next((each for each in self.after if not isinstance(each, FieldOperation | SkipErrors)), None)
-
-    @property
-    def fields(self) -> list[str]:
-        """What the unfinished fields are called in the batch."""
-        names = list(self.written)
-        for operation in self.after:
-            if isinstance(operation, FieldOperation) and names:
-                names = [new for new, old in operation.sources(names).items() if old in names]
-        return names
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Operations in a row. `scope` keeps their keys apart from another chain's."""
-
-    operations: tuple[Operation, ...] = ()
-    scope: str = ""
-
-    def then(self, operation: Operation) -> "Chain":
-        return Chain((*self.operations, operation), self.scope)
-
-    @property
-    def runs_user_code(self) -> bool:
-        return any(operation.runs_user_code for operation in self.operations)
-
-    @cached_property
-    def purposes(self) -> list[str]:
-        """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
-        kinds = [self.scope + operation.tag for operation in self.operations]
-        return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
-
-    @property
-    def only_names(self) -> bool:
-        """Whether it at most renames and drops fields."""
-        return all(isinstance(operation, FieldOperation) for operation in self.operations)
-
-    def source_of(self, field: str) -> str | None:
-        """The source's field whose values this field of the results holds unchanged, if there is one."""
-        found: str | None = field
-        for operation in reversed(self.operations):
-            found = found and operation.source_of(found)
-        return found
-
-    def split(self, target: Target) -> Split | None:
-        """Splits the last operation that can be split between the workers and `target`."""
-        for index, operation in reversed(list(enumerate(self.operations))):
-            if halves := operation.split(target):
-                after = self.operations[index + 1 :]
-                host = Chain((*self.operations[:index], halves[0], *after), self.scope)
-                return Split(host, halves[1], operation.writes or (), after)
-        return None
-
-    def apply(
-        self,
-        records: Sequence[Any],
-        seed: int,
-        picks: Picks,
-        locate: Callable[[int], str],
-        run: Run,
-        part: slice = slice(None),
-    ) -> Sequence[Any]:
-        for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
-            keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
-            records = operation.apply(records, Context(keys, locate, run.workspace, run.places, run.may_draw))
-            run.charge(operation.name, start)
-        return records
+    records: Sequence[Any]
+    picks: Picks
+    indexes: Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -113,88 +41,110 @@ class Reader:
     chain: Chain = Chain()
     seed: int = 0
 
+    __getstate__ = without_cached
+
+    @cached_property
+    def records(self) -> Records:
+        return self.source if isinstance(self.source, Records) else SourceRecords(self.source)
+
     @property
     def runs_user_code(self) -> bool:
-        if self._composite is not None and self._composite.runs_user_code:
-            return True
-        return self.chain.runs_user_code or not type(self.source).__module__.startswith("feedline.")
+        return self.records.runs_user_code or self.chain.runs_user_code
 
-    @property
+    @cached_property
     def skip_limit(self) -> int:
-        inner = 0 if self._composite is None else self._composite.skip_limit
-        return max((guard.limit for guard in self._guards.values()), default=inner)
-
-    def read(self, picks: Picks, run: Run, order: Order) -> Sequence[Any]:
-        """`order` is where stand-ins come from."""
-        if not self.chain.operations:
-            return self._stored(picks, run)
-        return self._read(len(self.chain.operations), order, picks, run)
-
-    def prefetch(self, picks: Picks) -> None:
-        """Starts fetching these records where they are remote, and does not wait."""
-        if not self.remote_bytes:
-            return
-        if self._composite is not None:
-            self._composite.prefetch_picks(picks)
-        else:
-            cast(Stamped, self.source).prefetch(picks.ids)
+        return self.records.skip_limit if self.chain.skip_limit is None else self.chain.skip_limit
 
     @cached_property
     def remote_bytes(self) -> float:
-        """About the most that is fetched for a record, and 0 if all is local."""
-        return self.source.remote_bytes if isinstance(self.source, Stamped | Composite) else 0
+        return self.records.remote_bytes
+
+    def prefetch(self, picks: Picks) -> None:
+        if self.remote_bytes:
+            self.records.prefetch_picks(picks)
 
     def locate(self, picks: Picks, index: int) -> str:
-        if self._composite is not None:
-            return printable(self._composite.locate_pick(picks[index : index + 1]))
-        return printable(self.source.locate(int(picks.ids[index])))
+        """The file and line of one of the picks, ready to print; for `NO_RECORD`, of the batch that they make."""
+        prefix = "the batch that starts with " if index == NO_RECORD and len(picks) > 1 else ""
+        return prefix + self.records.where(picks, index if 0 <= index < len(picks) else 0)
 
-    @cached_property
-    def _guards(self) -> dict[int, SkipErrors]:
-        return {place: step for place, step in enumerate(self.chain.operations) if isinstance(step, SkipErrors)}
+    def read(self, picks: Picks, context: TaskContext, order: Order) -> Sequence[Any]:
+        """One finished record for each pick."""
+        if not self.chain.operations:
+            return self.records.read_picks(picks, context)
+        return self.run(picks, context, order).records
 
-    def _read(self, stop: int, order: Order, picks: Picks, run: Run, guarded: bool = False) -> Sequence[Any]:
-        """The records after `stop` operations. If `guarded`, the last of those is the guard that asks."""
-        last = max((place for place in self._guards if place < stop - guarded), default=-1)
+    def run(self, picks: Picks, context: TaskContext, replace_from: Order | None) -> Rows:
+        """Reads the picks and runs the chain on them, for datasets, streams and stored passes alike.
+
+        `replace_from` is the error policy: `skip_errors` puts a stand-in from that order in the place of a bad record,
+        or with None drops the record.
+        """
+        return self._through(len(self.chain.operations), picks, context, replace_from)
+
+    def _through(self, stop: int, picks: Picks, context: TaskContext, replace_from: Order | None) -> Rows:
+        """What is left of the picks after the first `stop` operations."""
+        operations = self.chain.operations
+        last = max((n for n in range(stop) if isinstance(operations[n], SkipErrors | Filter)), default=-1)
         if last < 0:
-            records = self._stored(picks, run)
+            rows = Rows(self.records.read_picks(picks, context), picks, context.indexes)
+        elif isinstance(operations[last], Filter):
+            rows = self._through(last, picks, context, replace_from)
+            rows = _kept(rows, self._apply(slice(last, last + 1), rows, context).records)
         else:
-            read = partial(self._read, last + 1, order, guarded=True)
-            records, picks = Guard(read, self.locate, order, self._guards[last].limit)(picks, run)
+            rows = self._skipping_errors(last, picks, context, replace_from)
         try:
-            return self.chain.apply(records, self.seed, picks, partial(self.locate, picks), run, slice(last + 1, stop))
+            return self._apply(slice(last + 1, stop), rows, context)
         except Exception as error:
-            if last >= 0 and not guarded:
+            if stop == len(operations) and self.chain.skip_limit is not None:
                 error.add_note("skip_errors() guards only the operations before it, and this one comes after.")
             raise
 
-    @cached_property
-    def _composite(self) -> Composite | None:
-        return self.source if isinstance(self.source, Composite) else None  # A protocol's `isinstance` is slow.
+    def _apply(self, part: slice, rows: Rows, context: TaskContext) -> Rows:
+        records, picks, indexes = rows
+        if not indexes:
+            return rows
+        locate = partial(self.records.where, picks)
+        return Rows(self.chain.apply(part, records, self.seed, picks, locate, context.at(indexes)), picks, indexes)
 
-    def _stored(self, picks: Picks, run: Run) -> Sequence[Any]:
-        if self._composite is not None:
-            return self._composite.read_picks(picks, run)
-        start = perf_counter()
-        records = heartbeat.while_calling(run.workspace.beat, self._from_source, picks)
-        run.charge("read", start)
-        return records
+    def _skipping_errors(self, guard: int, picks: Picks, context: TaskContext, replace_from: Order | None) -> Rows:
+        """Runs the chain up to the `skip_errors` at `guard`. It halves a failing read until the bad record is alone."""
 
-    def _from_source(self, picks: Picks) -> Sequence[Any]:
-        try:
-            records = self.source.read(picks.ids)
-        except DataError:
-            raise
-        except Exception as error:
-            if len(picks) == 1:
-                blame(error, self.locate(picks, 0))
-            else:
-                for index in range(len(picks)):  # Reading is pure, so the record at fault fails again alone.
-                    self._from_source(picks[index : index + 1])
-            raise
-        if len(records) != len(picks):
-            raise DataError(
-                f"{type(self.source).__name__}.read gave {len(records)} records for {len(picks)} numbers.\n"
-                "Return one record for each number, in the order asked."
+        def attempt(picks: Picks) -> Rows:
+            inner = replace(context, crashed=())  # Or a `skip_errors` further in would skip the stand-in too.
+            return self._apply(slice(guard, guard + 1), self._through(guard, picks, inner, replace_from), inner)
+
+        skipped = len(context.skipped)
+        crashes = [why for index, why in context.crashed if index in context.indexes]
+        outcome = None if crashes else result_or_fault(partial(attempt, picks), context)
+        if isinstance(outcome, Rows):
+            return outcome
+        if len(picks) > 1 or replace_from is None:
+            del context.skipped[skipped:]  # What a `skip_errors` further in has noted will be noted again.
+        if len(picks) > 1:
+            middle = len(picks) // 2
+            first, second = (
+                self._skipping_errors(guard, picks[half], context.at(context.indexes[half]), replace_from)
+                for half in (slice(middle), slice(middle, None))
             )
-        return records
+            records = [*first.records, *second.records]
+            return Rows(records, Picks.join([first.picks, second.picks]), [*first.indexes, *second.indexes])
+
+        where, operation = self.records.where(picks, 0), cast(SkipErrors, self.chain.operations[guard])
+        why = crashes[0] if outcome is None else summary(outcome, where)
+        context.skipped.append(Skip(context.indexes[0], where, why, operation.limit))
+        if replace_from is None:
+            return Rows([], picks[:0], [])
+        for stand_in in islice(stand_ins(picks, replace_from), len(crashes[1:]), None):
+            if isinstance(outcome := result_or_fault(partial(attempt, stand_in), context), Rows):
+                return outcome._replace(records=list(outcome.records))
+        raise DataError(
+            f"{where}: {why}, and {STAND_INS} stand-ins for it failed too.\n"
+            "Nearly every record is bad, which skip_errors cannot help. Fix the cause."
+        ) from outcome
+
+
+def _kept(rows: Rows, verdicts: Sequence[Any]) -> Rows:
+    kept = [n for n, verdict in enumerate(verdicts) if verdict]
+    records = gather([(rows.records, n) for n in kept])
+    return Rows(records, rows.picks[np.array(kept, np.int64)], [rows.indexes[n] for n in kept])

@@ -4,20 +4,22 @@ import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from feedline._arguments import require_callable, whole_number
 from feedline._cache.cached import Shared
-from feedline._describing import described
+from feedline._describing import changed, described
 from feedline._indexed.mix import Mix, Part, checked_weights, common_lanes
+from feedline._indexed.program import DatasetProgram
 from feedline._pipeline.dataset import Dataset
-from feedline._pipeline.pipeline import Pipeline
+from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES
 from feedline._plan.mixing import whole_weights
 from feedline._plan.order import AsStored
 from feedline._streams.generated import Generated
 from feedline._streams.mixed import Mixed
+from feedline._streams.program import StreamProgram
 
 
 @described
@@ -66,26 +68,28 @@ def mix(
     if not (isinstance(sources, Mapping) and sources and all(isinstance(name, str) for name in sources)):
         raise TypeError('mix takes datasets by name, as in mix({"web": web, "code": code}).')
     for name, source in sources.items():
-        if not isinstance(source, Pipeline) or source._batching is not None:
+        if not isinstance(source, Pipeline) or is_batched(source):
             raise TypeError(f"mix takes unbatched datasets, and {name!r} is not one.\nBatch the mix instead.")
-        if weights is None and (source._is_endless or isinstance(source, Stream)):
+        if weights is None and (program_of(source).is_endless or isinstance(source, Stream)):
             raise ValueError(f"{name!r} has no length to be weighed by.\nPass weights=.")
     if temperature is not None and (weights is not None or not 0 < temperature <= math.inf):
         raise ValueError("mix takes either weights, or a temperature above 0.")
-    datasets = {name: source for name, source in sources.items() if isinstance(source, Dataset)}
+    datasets = {
+        name: each for name, source in sources.items() if isinstance(each := program_of(source), DatasetProgram)
+    }
     if len(datasets) < len(sources):
         assert weights is not None
         if size is not None:
             raise ValueError("A mix of streams has no size.\nPass steps= to the loader instead.")
         return _mix_streams(sources, checked_weights(list(sources), weights), may_change)
     mixed = Mix(
-        {name: Part(source._reader, source._order) for name, source in datasets.items()},
+        {name: Part(program.reader, program.order) for name, program in datasets.items()},
         None if weights is None else checked_weights(list(sources), weights),
         temperature or 1,
         size if size is None else whole_number("size", size),
         may_change,
     )
-    return Dataset(mixed)._with(_order=AsStored(None if size is None else mixed, mixed.lanes))
+    return changed(Dataset(mixed), _order=AsStored(None if size is None else mixed, mixed.lanes))
 
 
 @described
@@ -109,8 +113,11 @@ def stream(factory: Callable[..., Iterable[Any]] | Iterable[Any], lanes: int = D
 
 
 def _mix_streams(sources: Mapping[str, Dataset | Stream], weights: Mapping[str, float], may_change: bool) -> Stream:
-    lanes = common_lanes({name: source.stream()._lanes for name, source in sources.items() if source._has_lanes})
-    parts = {name: source.stream(lanes)._sealed().cycling() for name, source in sorted(sources.items())}
+    programs = {name: cast(DatasetProgram | StreamProgram, program_of(source)) for name, source in sources.items()}
+    lanes = common_lanes({name: program.lanes for name, program in programs.items() if program.lanes})
+    parts = {
+        name: cast(StreamProgram, program_of(sources[name].stream(lanes))).as_part_of_mix() for name in sorted(sources)
+    }
     return Stream(Mixed(parts, tuple(whole_weights([weights[name] for name in parts])), may_change), lanes)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
@@ -15,13 +15,15 @@ from feedline._cache.cached import Cached
 from feedline._cache.lengths import Lengths
 from feedline._cache.measured import IsTrue, Measured
 from feedline._cache.passes import Pass
-from feedline._describing import call, described
-from feedline._engine.batching import Batching, BatchMaker, ByCount, Collate
+from feedline._describing import call, changed, described
+from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
+from feedline._indexed.buckets import ByTokens
 from feedline._indexed.mix import Mix
-from feedline._indexed.packing import PackMode, SplitPacked, WholePacked
-from feedline._log import caution
-from feedline._ops.context import Run
-from feedline._ops.maps import Verdict
+from feedline._indexed.packing import SplitPacked, WholePacked
+from feedline._indexed.program import DatasetProgram
+from feedline._log import warn
+from feedline._ops.context import TaskContext
+from feedline._ops.maps import Predicate
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
 from feedline._ops.skipping import SkipCount, SkipErrors
@@ -29,12 +31,12 @@ from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
-from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
-from feedline._sources.source import Blocked, Source
+from feedline._sources.source import BlockSource, Source
 from feedline._storage.paths import PathLike, absolute
 from feedline._streams.from_dataset import stage_of
-from feedline._text.budget import Budget, ByTokens, Truncate
+from feedline._text.budget import Budget, Truncate
+from feedline._text.rows import PackMode
 from feedline._workers.choice import ExecutorChoice, checked_executor
 from feedline._workers.workspace import Workspace
 
@@ -67,7 +69,7 @@ class Dataset(Pipeline):
     def shuffle(self, seed: int = 0, window: int | None = None, lanes: int = DEFAULT_LANES) -> Dataset:
         """A permutation, new each epoch, that costs no memory. The seed also keys all random operations.
 
-        It is a full one by default. For data that is dear to read at random, give `window`: each of `lanes` equal
+        It is a full one by default. For data that is expensive to read at random, give `window`: each of `lanes` equal
         parts of the data then shuffles within that many blocks at a time.
         """
         self._require_records("shuffle")
@@ -79,7 +81,7 @@ class Dataset(Pipeline):
             order: Order = Shuffled(self._order, seed)
         else:
             order = Windowed(self._order, seed, whole_number("window", window), whole_number("lanes", lanes))
-        return self._with(_order=order, _reader=replace(self._reader, seed=seed))
+        return changed(self, _order=order, _reader=replace(self._reader, seed=seed))
 
     @described
     def stream(self, lanes: int | None = None) -> Stream:
@@ -89,11 +91,9 @@ class Dataset(Pipeline):
         """
         self._require_records("stream")
         lanes = lanes if lanes is None else whole_number("lanes", lanes)
-        if self._has_lanes and lanes not in (None, self._order.lanes):
-            raise ValueError(
-                f"This data is shuffled in {self._order.lanes} lanes, not {lanes}.\nLeave lanes= out here."
-            )
-        lanes = lanes or (self._order.lanes if self._has_lanes else DEFAULT_LANES)
+        if (fixed := self._program().lanes) and lanes not in (None, fixed):
+            raise ValueError(f"This data is shuffled in {fixed} lanes, not {lanes}.\nLeave lanes= out here.")
+        lanes = lanes or fixed or DEFAULT_LANES
         return Stream(stage_of(self._reader, self._order, lanes), lanes, self._order.seed)
 
     @described
@@ -143,7 +143,7 @@ class Dataset(Pipeline):
             return self.__getitems__([index])[0]
         bounds = ":".join("" if bound is None else str(bound) for bound in (index.start, index.stop, index.step))
         *before, last = self._calls
-        return self._slice(index)._with(_calls=(*before, f"{last}[{bounds.removesuffix(':')}]"))
+        return changed(self._slice(index), _calls=(*before, f"{last}[{bounds.removesuffix(':')}]"))
 
     def __getitems__(self, indexes: list[SupportsIndex]) -> list[Any]:
         """Several items in one read, as torch's `DataLoader` asks for them."""
@@ -158,47 +158,25 @@ class Dataset(Pipeline):
     def _items(self, positions: list[int], skips: SkipCount) -> list[Any]:
         if self._batching is None:
             picks = self._order.resolve(Picks.at(np.array(positions, np.int64), 0))
-            run = Run(Workspace(), range(len(picks)))
-            records = list(self._reader.read(picks, run, self._order)) if positions else []
-            skips.add(run.skipped)
+            context = TaskContext(Workspace(), range(len(picks)))
+            records = list(self._reader.read(picks, context, self._order)) if positions else []
+            skips.add(context.skipped)
             return records
-        schedule, make = self._schedule(), self._batch_maker()
-        steps = [make(next(schedule.tasks(schedule.at(0, step))), Workspace()) for step in positions]
-        skips.add(skip for made in steps for skip in made.skipped)
-        return [made.batch for made in steps]
+        schedule, work = self._program().schedule(), self._program().work
+        steps = [work(work.task(next(schedule.batches(schedule.at(0, step)))), Workspace()) for step in positions]
+        skips.add(skip for result in steps for skip in result.skipped)
+        return [result.value for result in steps]
+
+    def _program(self) -> DatasetProgram:
+        return DatasetProgram(self._batching or UNBATCHED, self._reader, self._order)
 
     @property
     def _length(self) -> int | None:
-        return self._order.length if self._batching is None else self._schedule().steps_per_epoch
-
-    @property
-    def _needs_shuffle(self) -> bool:
-        """Whether a framework that shuffles by default should. A mix leaves that to its sources."""
-        return self._order.seed is None and not self._is_endless and not isinstance(self.source, Mix)
-
-    @property
-    def _is_endless(self) -> bool:
-        return self._order.passes is None or (self._batching is not None and self._batching.laps is None)
-
-    @property
-    def _has_lanes(self) -> bool:
-        order = self._order
-        while isinstance(order, Repeated):
-            order = order.parent
-        return isinstance(order, Windowed) or order.lanes > 1
-
-    def _identity(self) -> dict[str, Any]:
-        records = self.source.size if isinstance(self.source, Mix) else len(self.source)
-        return {
-            "seed": self._order.seed,
-            "records": records,
-            "fingerprint": self.source.fingerprint(),
-            "order": str(self._order),
-        }
+        return self._order.length if self._batching is None else self._program().schedule().steps_per_epoch
 
     def _warn_of_random_reads(self, what: str, remedy: str, level: int = 4) -> None:
-        if isinstance(self.source, Blocked) and self.source.obstacle:
-            caution(
+        if isinstance(self.source, BlockSource) and self.source.obstacle:
+            warn(
                 f"{self.source.obstacle}, so {what} reads much of the data for each record.\n"
                 f"Add .cache() to store the records for random access, or {remedy}.",
                 stacklevel=level,
@@ -211,16 +189,7 @@ class Dataset(Pipeline):
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
     def _over(self, source: Source, order: Order) -> Self:
-        return self._with(_reader=Reader(source, seed=self._reader.seed), _order=order)
-
-    def _schedule(self, shard: int = 0, shards: int = 1, accumulate: int = 1, limit: int | None = None) -> Schedule:
-        assert self._batching is not None
-        steps = self._batching.grouping.steps(self._order, shards * accumulate)
-        return Schedule(self._order, steps, shard, accumulate, self._batching.laps, limit)
-
-    def _batch_maker(self) -> BatchMaker:
-        assert self._batching is not None
-        return BatchMaker(self._reader, self._order, self._batching)
+        return changed(self, _reader=Reader(source, seed=self._reader.seed), _order=order)
 
     def _position(self, index: SupportsIndex) -> int:
         position, length = whole_number("An index", index, least=None), self._length
@@ -245,28 +214,27 @@ class Dataset(Pipeline):
                 or (self._batching.laps, positions.step) != (1, 1)
             ):
                 raise ValueError("These batches cannot be sliced.\nSlice the records before batching them.")
-            size = grouping.size
-            return self._with(_batching=None)[positions.start * size : positions.stop * size]._with(
-                _batching=self._batching
-            )
+            records = changed(self, _batching=None)[positions.start * grouping.size : positions.stop * grouping.size]
+            return changed(records, _batching=self._batching)
         sliced, seed = Sliced(self._order, positions), self._order.seed
-        return self._with(_order=sliced if seed is None else Reshuffled(sliced, seed))
+        return changed(self, _order=sliced if seed is None else Reshuffled(sliced, seed))
 
     def _on_records(self, operation: Operation) -> Self:
-        return self._with(_reader=replace(self._reader, chain=self._reader.chain.then(operation)))
+        return changed(self, _reader=replace(self._reader, chain=self._reader.chain.then(operation)))
 
-    def _filtered(self, verdict: Verdict) -> Self:
-        kept = Measured(Pass(self._on_records(verdict)._reader, self._order.base, "filter()"), IsTrue())
-        return self._with(_order=self._order.over(Filtered(self._order.base, kept)))
+    def _filtered(self, fn: Callable[[Any], object]) -> Self:
+        reader = replace(self._reader, chain=self._reader.chain.then(Predicate(fn)))
+        kept = Measured(Pass(reader, self._order.base, "filter()"), IsTrue())
+        return changed(self, _order=self._order.over(Filtered(self._order.base, kept)))
 
     def _guarded(self, guard: SkipErrors) -> Self:
         return self._on_records(guard)
 
     def _repeated(self, times: int | None) -> Self:
         if self._batching is None:
-            return self._with(_order=Repeated(self._order, times))
+            return changed(self, _order=Repeated(self._order, times))
         assert self._batching.laps is not None
-        return self._with(_batching=replace(self._batching, laps=times and times * self._batching.laps))
+        return changed(self, _batching=replace(self._batching, laps=times and times * self._batching.laps))
 
     def _for_tokens(self) -> Any:
         """A mix has other records in each epoch, so no plan over their lengths could hold."""
@@ -277,7 +245,7 @@ class Dataset(Pipeline):
         grouping = ByTokens(self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step)
         batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
         fitting = self._then(Truncate(key, budget.longest)) if budget.too_long == "truncate" else self
-        return fitting._with(_order=base if seed is None else Seeded(base, seed), _batching=batching)
+        return changed(fitting, _order=base if seed is None else Seeded(base, seed), _batching=batching)
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self:
         lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes

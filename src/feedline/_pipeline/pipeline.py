@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 
 from feedline._arguments import one_of, require_callable, whole_number
-from feedline._describing import Described, described
-from feedline._engine.batching import Batching, ByCount, Collate
-from feedline._indexed.packing import PackMode
+from feedline._describing import Described, changed, described
+from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
+from feedline._engine.program import Program
 from feedline._ops.fields import Rename, Select
-from feedline._ops.maps import BatchedMap, Map, RandomMap, Verdict
+from feedline._ops.maps import BatchedMap, Map, RandomMap
 from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
-from feedline._plan.schedule import Schedule
 from feedline._plan.steps import Last
 from feedline._text.budget import Budget, TooLong
 from feedline._text.pad import Pad
+from feedline._text.rows import PackMode
 
 
 class Pipeline(Described, ABC):
@@ -54,11 +54,11 @@ class Pipeline(Described, ABC):
         """
         self._require_records("filter")
         require_callable("filter", fn)
-        return self._filtered(Verdict(fn))
+        return self._filtered(fn)
 
     @described
     def skip_errors(self, limit: int = 100) -> Self:
-        """Passes over a record that cannot be read, or that an earlier operation fails on.
+        """Skips a record that cannot be read, or that an earlier operation fails on.
 
         A stream leaves it out. A dataset puts another of its records in its place, the same one on any ranks. Each
         skip is logged, and one past `limit` in a shard's epoch raises. I/O errors are retried and never skipped.
@@ -69,7 +69,7 @@ class Pipeline(Described, ABC):
     def repeat(self, times: int | None = None) -> Self:
         """`times` passes as one epoch, each with its own order and draws. Endless by default."""
         times = None if times is None else whole_number("times", times)
-        return self if self._is_endless else self._repeated(times)
+        return self if self._program().is_endless else self._repeated(times)
 
     @described
     def rename(self, /, **new_names: str) -> Self:
@@ -104,7 +104,7 @@ class Pipeline(Described, ABC):
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
         one_of("last", last, Last)
         count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
-        return self._with(_batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
+        return changed(self, _batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
 
     @described
     def batch_by_tokens(
@@ -128,7 +128,8 @@ class Pipeline(Described, ABC):
         budget = Budget.checked(max_tokens, max_records, collate, too_long)
         one_of("last", last, Last)
         per_step = per_step if per_step is None else whole_number("per_step", per_step)
-        return self._for_tokens()._by_tokens(key, budget, last, per_step, collate or Pad(0, key=key))
+        data: Self = self._for_tokens()
+        return data._by_tokens(key, budget, last, per_step, collate or Pad(0, key=key))
 
     @described
     def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Self:
@@ -141,29 +142,17 @@ class Pipeline(Described, ABC):
         self._require_records("pack")
         one_of("mode", mode, PackMode)
         length, pad_id = whole_number("length", length), whole_number("pad_id", pad_id, least=None)
-        return self._for_tokens()._packed(key, length, mode, pad_id)
-
-    @property
-    @abstractmethod
-    def _is_endless(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def _needs_shuffle(self) -> bool:
-        """Whether a framework that shuffles by default should."""
+        data: Self = self._for_tokens()
+        return data._packed(key, length, mode, pad_id)
 
     @abstractmethod
-    def _identity(self) -> dict[str, Any]:
-        """All that a position depends on for its meaning, and nothing about where the data is mounted."""
-
-    @abstractmethod
-    def _schedule(self, shard: int = 0, shards: int = 1, accumulate: int = 1, limit: int | None = None) -> Schedule: ...
+    def _program(self) -> Program: ...
 
     @abstractmethod
     def _on_records(self, operation: Operation) -> Self: ...
 
     @abstractmethod
-    def _filtered(self, verdict: Verdict) -> Self: ...
+    def _filtered(self, fn: Callable[[Any], object]) -> Self: ...
 
     @abstractmethod
     def _guarded(self, guard: SkipErrors) -> Self: ...
@@ -184,8 +173,17 @@ class Pipeline(Described, ABC):
     def _then(self, operation: Operation) -> Self:
         if self._batching is None:
             return self._on_records(operation)
-        return self._with(_batching=replace(self._batching, chain=self._batching.chain.then(operation)))
+        return changed(self, _batching=replace(self._batching, chain=self._batching.chain.then(operation)))
 
     def _require_records(self, method: str) -> None:
         if self._batching is not None:
             raise ValueError(f"{method} works on records, and these are already batched.\nMove it before batch().")
+
+
+def program_of(data: Pipeline) -> Program:
+    """The engine's view of a dataset or a stream. Its `batching` is `UNBATCHED` until `batch` is called."""
+    return data._program()  # noqa: SLF001
+
+
+def is_batched(data: Pipeline) -> bool:
+    return program_of(data).batching is not UNBATCHED

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline._arguments import whole_number
-from feedline._describing import described, shown
+from feedline._describing import changed, described, shown
 from feedline._ops.maps import GetItem
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.file_list import FileList
@@ -34,7 +34,7 @@ def sequence(obj: Any) -> Dataset:
     if isinstance(obj, Dataset):
         return obj
     held = f"<{type(obj).__name__} of {len(obj):,}>" if type(obj) in (list, tuple) else shown(obj)
-    return _items_of(obj)._with(_calls=(f"sequence({held})",))
+    return changed(_items_of(obj), _calls=(f"sequence({held})",))
 
 
 @described
@@ -151,7 +151,7 @@ def _items_of(obj: Any) -> Dataset:
         raise TypeError(f"sequence takes a list, an array or a map-style dataset, not a {type(obj).__name__}.")
     if type(obj) in (list, tuple, range) or isinstance(obj, np.ndarray):
         return Dataset(InMemory(obj))
-    return Dataset(InMemory(range(len(obj))))._then(GetItem(obj.__getitem__))
+    return Dataset(InMemory(range(len(obj)))).map(GetItem(obj.__getitem__))
 
 
 def _names(option: str, names: Iterable[str] | None) -> tuple[str, ...] | None:

@@ -32,17 +32,13 @@ class Position(NamedTuple):
     """Micro-batches before it in this shard's part of the step."""
 
 
-class Task(NamedTuple):
-    """All that a worker needs to make one micro-batch."""
+class MicroBatch(NamedTuple):
+    """The planned records of one micro-batch."""
 
     position: Position
     picks: Picks
     real: int
     """How many of the picks, from the front, are not padding."""
-    condemned: tuple[tuple[int, str], ...] = ()
-    """Places of records that kill their worker, and how."""
-    is_trial: bool = False
-    """Whether it is run only to see if the worker survives its records."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,10 @@ class Schedule:
     """Passes over the data in an epoch; None for no end."""
     limit: int | None = None
     """Steps in an epoch, in place of `laps`."""
+
+    @property
+    def shards(self) -> int:
+        return self.steps.parts // self.accumulate
 
     @property
     def steps_per_epoch(self) -> int | None:
@@ -97,21 +97,32 @@ class Schedule:
         is_over = self.steps.count(offset) == 0
         return Position(epoch, step + 1, lap + is_over, 0 if is_over else offset)
 
+    def following(self, position: Position) -> Position:
+        """The next micro-batch's position, which may lie in the next epoch."""
+        position = self.after(position)
+        return next_epoch(position) if self.is_end(position) else position
+
+    def positions(self, position: Position) -> Iterator[Position]:
+        """From `position` on, over the ends of epochs."""
+        while True:
+            yield position
+            position = self.following(position)
+
     def is_end(self, position: Position) -> bool:
         if self.limit is not None:
             return position.step >= self.limit
         return position.lap >= self._first_lap(position.epoch + 1) or self._is_empty
 
-    def tasks(self, position: Position) -> Iterator[Task]:
-        """This shard's tasks from `position` on, over the ends of epochs."""
+    def batches(self, position: Position) -> Iterator[MicroBatch]:
+        """This shard's micro-batches from `position` on, over the ends of epochs."""
         return self._resolved(self._walk(position))
 
-    def many_tasks(self, position: Position) -> list[Task]:
-        """The next tasks from `position` on, as many as are worth planning at once."""
+    def many_batches(self, position: Position) -> list[MicroBatch]:
+        """The next micro-batches from `position` on, as many as are worth planning at once."""
         return next(self._groups(self._walk(position), _PLANNED_AT_ONCE))
 
-    def step_tasks(self, position: Position) -> Iterator[Task]:
-        """The tasks of all shards in one step, in order."""
+    def step_batches(self, position: Position) -> Iterator[MicroBatch]:
+        """The micro-batches of all shards in one step, in order."""
         return self._resolved((position, part) for part in range(self.steps.parts))
 
     def step_sizes(self, position: Position) -> list[int]:
@@ -140,16 +151,12 @@ class Schedule:
         return epoch * (self.laps or _ENDLESS_LAPS)
 
     def _walk(self, position: Position) -> Iterator[tuple[Position, int]]:
-        while True:
-            yield position, self.shard * self.accumulate + position.micro
-            position = self.after(position)
-            if self.is_end(position):
-                position = next_epoch(position)
+        return ((at, self.shard * self.accumulate + at.micro) for at in self.positions(position))
 
-    def _resolved(self, parts: Iterable[tuple[Position, int]]) -> Iterator[Task]:
+    def _resolved(self, parts: Iterable[tuple[Position, int]]) -> Iterator[MicroBatch]:
         return chain.from_iterable(self._groups(parts, 1))
 
-    def _groups(self, parts: Iterable[tuple[Position, int]], wanted: int) -> Iterator[list[Task]]:
+    def _groups(self, parts: Iterable[tuple[Position, int]], wanted: int) -> Iterator[list[MicroBatch]]:
         """The first group has about `wanted` records, and later ones more."""
         group: list[tuple[Position, Ids, int]] = []
         records = 0
@@ -163,11 +170,13 @@ class Schedule:
         if group:
             yield self._resolve(group)
 
-    def _resolve(self, group: list[tuple[Position, Ids, int]]) -> list[Task]:
+    def _resolve(self, group: list[tuple[Position, Ids, int]]) -> list[MicroBatch]:
         laps = np.repeat([position.lap for position, _, _ in group], [len(places) for _, places, _ in group])
         picks = self.order.resolve(Picks.at(np.concatenate([places for _, places, _ in group]), laps))
         stop = 0
-        return [Task(position, picks[stop : (stop := stop + len(places))], real) for position, places, real in group]
+        return [
+            MicroBatch(position, picks[stop : (stop := stop + len(places))], real) for position, places, real in group
+        ]
 
 
 def next_epoch(end: Position) -> Position:

@@ -54,6 +54,10 @@ class Steps(ABC):
     def size_of(self, lap: int, offset: int, part: int) -> int:
         return self.micro_batch(lap, offset, part)[1]
 
+    def filling(self) -> LastOrFill | None:
+        """The `last` that gives every micro-batch a record by adding marked copies, if some would lack one."""
+        return "pad" if self.obstacle() else None
+
     @abstractmethod
     def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
         """Why the steps from `offset` on cannot give every micro-batch a record, if they cannot."""
@@ -113,6 +117,9 @@ class FixedSteps(Steps):
 
     def records(self, steps: int) -> int:
         return self.start(0, 0, steps)
+
+    def filling(self) -> LastOrFill | None:
+        return "fill" if 0 < (self.length or 0) % self.size < self.parts or self.size < self.parts else None
 
     def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
         if self.last in ("pad", "fill"):

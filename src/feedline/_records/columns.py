@@ -50,8 +50,9 @@ class Columns(View[dict[str, Any]]):
         return Columns(columns, rows.stop - rows.start)
 
     def item(self, index: int) -> dict[str, Any]:
-        return {name: _cell(column, index) for name, column in self.columns.items()}
+        return {name: cell(column, index) for name, column in self.columns.items()}
 
 
-def _cell(column: Column, index: int) -> Any:
+def cell(column: Column, index: int) -> Any:
+    """The value as a record has it: a number in an array becomes a Python number."""
     return column.item(index) if isinstance(column, np.ndarray) and column.ndim == 1 else column[index]

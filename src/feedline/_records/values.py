@@ -28,6 +28,8 @@ def size_of(value: Any) -> int:
     """About how many bytes a batch holds."""
     if type(value) is dict:
         return sum([part.nbytes if type(part) is np.ndarray else size_of(part) for part in value.values()])
+    if type(value) is Columns:
+        return size_of(value.columns)
     if (size := getattr(value, "nbytes", None)) is not None:
         return int(size)
     if isinstance(value, str | bytes):

@@ -6,10 +6,10 @@ import sys
 from typing import Any
 
 from feedline._plan.keys import Ids
-from feedline._sources.source import Stamped
+from feedline._sources.source import VersionedSource
 
 
-class HuggingFace(Stamped):
+class HuggingFace(VersionedSource):
     """Rows equal `dataset[i]`."""
 
     def __init__(self, dataset: Any) -> None:

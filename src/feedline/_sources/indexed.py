@@ -15,7 +15,7 @@ from feedline._sources.file_set import FileSet, Run, digest
 from feedline._sources.formats.format import VERSION, Format, Span
 from feedline._sources.index import Index
 from feedline._sources.scans import scanned
-from feedline._sources.source import Blocked, Unindexed
+from feedline._sources.source import BlockSource, Unindexed
 from feedline._sources.unindexed import Slices
 from feedline._storage.data_file import DataChangedError
 from feedline._storage.paths import PathLike, Paths
@@ -24,7 +24,7 @@ from feedline._storage.remote.tree import Options
 _SAMPLED_FILES = 32
 
 
-class IndexedSource(Blocked):
+class IndexedSource(BlockSource):
     """The records of files, in the order of their relative paths.
 
     Making one lists the files. The index is built or mapped when it is first needed, and is left out of a pickle.

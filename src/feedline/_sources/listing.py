@@ -15,7 +15,7 @@ from feedline._records.columns import Columns
 from feedline._sources.file_bytes import FileBytes
 from feedline._sources.folder_listing import folders_are_unchanged
 from feedline._sources.remote_bytes import Wanted, fetch_early, read_objects
-from feedline._sources.source import Stamped
+from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
 from feedline._storage.remote.client import Object
@@ -29,7 +29,7 @@ _STAMPED_AT_ONCE = 1 << 16
 _USUAL_BYTES = 128 << 10  # Of an image whose size is not known.
 
 
-class ListedSource(Stamped):
+class ListedSource(VersionedSource):
     """Files named in a listing, which holds the strings "names" and may hold the array "labels".
 
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.

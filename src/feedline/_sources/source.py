@@ -33,12 +33,15 @@ class Source(Protocol):
         return ""
 
 
-class Stamped(Source):
+class VersionedSource(Source):
     """A built-in source that can tell when its records change, so that what is worked out from them can be stored."""
 
     @abstractmethod
     def stamp(self) -> str:
         """Text that changes when any record may have: from names, options, sizes and times. It reads no record."""
+
+    def lengths(self, field: str) -> tuple[Ids, str] | None:
+        """Each record's length in this field and a digest of them all, if they are known without reading records."""
 
     def prefetch(self, ids: Ids) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
@@ -49,7 +52,7 @@ class Stamped(Source):
         return 0
 
 
-class Blocked(Stamped, InBlocks):
+class BlockSource(VersionedSource, InBlocks):
     """Records that lie in blocks, the units that are fetched or unpacked whole: files, row groups or byte ranges."""
 
     @property

@@ -1,61 +1,56 @@
-"""Stages that gather a pool of records and hand it out rearranged."""
+"""Stages that gather a buffer of records and hand it out rearranged."""
 
 from abc import abstractmethod
-from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from feedline._engine.batching import PerStep
 from feedline._plan.keys import Ids, derive
+from feedline._plan.order import Order
 from feedline._plan.permutation import permute
-from feedline._streams.stage import PASSES, Cursor, Derived, Item, Lane, Origin
+from feedline._plan.steps import FixedSteps, Last, Steps
+from feedline._records.columns import Columns
+from feedline._records.ragged import Ragged
+from feedline._records.refs import Ref, gather, refs_to
+from feedline._streams.stage import Cursor, Derived, Item, Lane
+from feedline._streams.work import PASSES, Origin
 from feedline._text.budget import Budget, Truncate
 from feedline._text.fields import DICTS, tokens_of
 
 _FEWEST_SHUFFLED = 16
-_BATCHES_IN_A_POOL = 32
+_BATCHES_IN_A_BUFFER = 32
 
-Output = tuple[Callable[[], Any], Origin]
-"""Made only when it is handed out."""
+Output = tuple[Any, Origin]
+"""A reference to a record, or for `TokenBatched` a list of outputs; and the origin of the first record in it."""
 
 
-class Pool:
-    """Holds tokens as arrays: as Python's lists, every lane's pool would take nine times the memory."""
+class Buffer:
+    """References to consecutive records of a lane, and the parent's cursors before and after them."""
 
     def __init__(self, start: Cursor) -> None:
         self.start = self.end = start
-        self.origins: list[Origin] = []
+        self.records: list[tuple[Ref, Origin]] = []
         self.sizes: list[int] = []
         self.total = 0
-        self._records: list[Any] = []
 
     def admits(self, item: Item) -> bool:
-        """Only records of one pass, or some would come twice before others had come once."""
-        return not self.origins or item[2][PASSES:] == self.origins[0][PASSES:]
+        """It takes records of one pass only, or some would come twice before others had come once."""
+        return not self.records or item[2][PASSES:] == self.records[0][1][PASSES:]
 
     def add(self, item: Item, size: int) -> None:
-        record, self.end, origin = item
-        self._records.append(
-            {name: _compact(value) for name, value in record.items()} if type(record) is dict else record
-        )
-        self.origins.append(origin)
+        ref, self.end, origin = item
+        self.records.append((ref, origin))
         self.sizes.append(size)
         self.total += max(size, 1)
 
-    def __getitem__(self, index: int) -> Any:
-        if type(record := self._records[index]) is not dict:
-            return record
-        return {name: value.tolist() if type(value) is _Tokens else value for name, value in record.items()}
-
 
 @dataclass(frozen=True, eq=False)
-class Pooled(Derived):
-    """The cursor is a pool's number, where it starts, and how much of it is handed out. A resume gathers it again."""
+class Buffered(Derived):
+    """The cursor is a buffer's number, its start, and how many outputs it has given. A resume fills it again."""
 
     @abstractmethod
     def capacity(self, lane: Lane) -> int: ...
@@ -64,46 +59,46 @@ class Pooled(Derived):
     def size(self, item: Item, lane: Lane) -> int: ...
 
     @abstractmethod
-    def arrange(self, pool: Pool, lane: Lane) -> Sequence[Output]: ...
+    def arrange(self, buffer: Buffer, lane: Lane) -> Sequence[Output]: ...
 
     @property
     @abstractmethod
     def seed(self) -> int | None:
-        """What shuffles each pool's outputs."""
+        """What shuffles each buffer's outputs."""
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         number, inner, taken = cursor or (0, None, 0)
-        return self._items(lane, self.parent.open(lane, inner), number, Pool(inner), taken)
+        return self._items(lane, self.parent.open(lane, inner), number, Buffer(inner), taken)
 
-    def _items(self, lane: Lane, items: Iterator[Item], number: int, pool: Pool, taken: int) -> Iterator[Item]:
+    def _items(self, lane: Lane, items: Iterator[Item], number: int, buffer: Buffer, taken: int) -> Iterator[Item]:
         capacity, unused = self.capacity(lane), 0
         waiting: Item | None = None
 
-        def fill(pool: Pool, total: float) -> None:
+        def fill(buffer: Buffer, total: float) -> None:
             nonlocal waiting
-            while pool.total < total and (waiting := waiting or next(items, None)) and pool.admits(waiting):
-                pool.add(waiting, self.size(waiting, lane))
+            while buffer.total < total and (waiting := waiting or next(items, None)) and buffer.admits(waiting):
+                buffer.add(waiting, self.size(waiting, lane))
                 waiting = None
 
         while True:
-            fill(pool, capacity)
-            if not pool.sizes:
+            fill(buffer, capacity)
+            if not buffer.sizes:
                 return
-            outputs, following = self.arrange(pool, lane), Pool(pool.end)
-            self._require_progress(unused := 0 if outputs else unused + len(pool.sizes), lane)
+            outputs, following = self.arrange(buffer, lane), Buffer(buffer.end)
+            self._require_progress(unused := 0 if outputs else unused + len(buffer.sizes), lane)
             order = np.arange(len(outputs))
             if self.seed is not None:
                 order = permute(order, len(order), derive(self.seed, "pool", lane.lap, lane.number, number))
-            for count, place in enumerate(order[taken:].tolist(), taken + 1):
-                make, origin = outputs[place]
-                yield make(), (number + 1, pool.end, 0) if count == len(order) else (number, pool.start, count), origin
-                # Bit by bit, so that workers fill the next pool while training uses this one.
+            for count, index in enumerate(order[taken:].tolist(), taken + 1):
+                ref, origin = outputs[index]
+                yield ref, (number + 1, buffer.end, 0) if count == len(order) else (number, buffer.start, count), origin
+                # Bit by bit, so that workers fill the next buffer while training uses this one.
                 fill(following, capacity * (count - taken) / (len(order) - taken))
-            number, pool, taken = number + 1, following, 0
+            number, buffer, taken = number + 1, following, 0
 
 
 @dataclass(frozen=True, eq=False)
-class Buffered(Pooled):
+class Shuffling(Buffered):
     key: int
     buffer: int
 
@@ -117,16 +112,16 @@ class Buffered(Pooled):
     def size(self, item: Item, lane: Lane) -> int:
         return 1
 
-    def arrange(self, pool: Pool, lane: Lane) -> Sequence[Output]:
-        return [(partial(pool.__getitem__, index), origin) for index, origin in enumerate(pool.origins)]
+    def arrange(self, buffer: Buffer, lane: Lane) -> Sequence[Output]:
+        return buffer.records
 
     def __str__(self) -> str:
         return f"{self.parent}.shuffle({self.key}, buffer={self.buffer})"
 
 
 @dataclass(frozen=True, eq=False)
-class OfTokens(Pooled):
-    """The outputs are shuffled even where the records are not, or each pool would run from long to short."""
+class OfTokens(Buffered):
+    """The outputs are shuffled even where the records are not, or each buffer would run from long to short."""
 
     key: str
 
@@ -139,68 +134,76 @@ class OfTokens(Pooled):
         return 0
 
     def size(self, item: Item, lane: Lane) -> int:
-        return token_count(item, self.key, lane)
+        return token_count(item[0], item[2], self.key, lane)
 
 
 @dataclass(frozen=True, eq=False)
 class TokenBatched(OfTokens):
-    """Each output is the list of a micro-batch's records."""
+    """Each output is the list of one micro-batch's records, each with its origin."""
 
     budget: Budget
 
     def capacity(self, lane: Lane) -> int:
-        return _BATCHES_IN_A_POOL * self.budget.max_tokens
+        return _BATCHES_IN_A_BUFFER * self.budget.max_tokens
 
-    def arrange(self, pool: Pool, lane: Lane) -> Sequence[Output]:
-        budget, sizes = self.budget, np.array(pool.sizes)
+    def arrange(self, buffer: Buffer, lane: Lane) -> Sequence[Output]:
+        budget, sizes = self.budget, np.array(buffer.sizes)
         order, widths = np.argsort(-sizes, kind="stable"), budget.width(sizes)
         if budget.too_long == "raise" and sizes[order[0]] > budget.longest:
-            raise budget.refusal(lane.crew.stages.where(pool.origins[order[0]]), sizes[order[0]])
+            raise budget.refusal(lane.shared.work.where(buffer.records[order[0]][1]), sizes[order[0]])
         order, outputs = (order[sizes[order] <= budget.longest] if budget.too_long == "drop" else order), []
-        rounds = _rounds(pool, budget.max_tokens)[order]
+        rounds = _rounds(buffer, budget.max_tokens)[order]
         for left in (order[rounds == number] for number in np.unique(rounds)):
             while len(left):
                 batch, left = np.split(left, [budget.capacity(int(widths[left[0]]))])
-                outputs.append((partial(self._records, pool, batch.tolist()), pool.origins[batch[0]]))
+                outputs.append((self._fitted(buffer, batch.tolist()), buffer.records[batch[0]][1]))
         return outputs
 
     def __str__(self) -> str:
         return f"{self.parent}.{self.budget}"
 
-    def _records(self, pool: Pool, places: list[int]) -> Sequence[Any]:
-        records = [pool[place] for place in places]
-        if pool.sizes[places[0]] <= self.budget.longest:
+    def _fitted(self, buffer: Buffer, batch: list[int]) -> list[Output]:
+        records = [buffer.records[index] for index in batch]
+        if buffer.sizes[batch[0]] <= self.budget.longest:
             return records
-        return Truncate(self.key, self.budget.longest).cut(records)
+        refs, origins = zip(*records, strict=True)
+        return list(zip(refs_to(Truncate(self.key, self.budget.longest).cut(gather(refs))), origins, strict=True))
 
 
-def token_count(item: Item, key: str, lane: Lane) -> int:
-    record, _, origin = item
+@dataclass(frozen=True)
+class OnePerPart(PerStep):
+    """The grouping after `TokenBatched`: each micro-batch is one output of a lane."""
+
+    last: Last
+    per_step: int | None
+
+    def steps(self, order: Order, parts: int) -> Steps:
+        return FixedSteps(None, parts, "keep", parts)
+
+    @property
+    def signature(self) -> str:
+        return "batch_by_tokens(...)"
+
+
+def token_count(ref: Ref, origin: Origin, key: str, lane: Lane) -> int:
+    table, row = ref
+    if type(table) is Columns and type(tokens := table.columns.get(key)) is Ragged:
+        return int(tokens.lengths.item(row))
+    record = gather([ref])[0]
     if isinstance(tokens := record.get(key) if isinstance(record, DICTS) else record, list):
         return len(tokens)
-    return int(tokens_of([record], key, lambda _: lane.crew.stages.where(origin)).lengths[0])
+    return int(tokens_of([record], key, lambda _: lane.shared.work.where(origin)).lengths[0])
 
 
-def _rounds(pool: Pool, fewest_tokens: int) -> Ids:
-    """Which records to sort together. A mix's small source comes several times, and sorting would join its copies.
+def _rounds(buffer: Buffer, fewest_tokens: int) -> Ids:
+    """Numbers the groups that are sorted by length apart, to keep copies of one record out of one batch.
 
-    A round has each record once, unless that is too little to fill a batch.
+    A small source of a mix comes several times in a buffer. A group has each record once, unless that fills no batch.
     """
     epochs: defaultdict[Origin, dict[int, int]] = defaultdict(dict)
-    copies = [(seen := epochs[origin[:2]]).setdefault(origin[2], len(seen)) for origin in pool.origins]
+    copies = [(seen := epochs[origin[:2]]).setdefault(origin[2], len(seen)) for _, origin in buffer.records]
     round_of, full, held = [], 0, 0
-    for tokens in np.bincount(copies, pool.sizes).tolist():
+    for tokens in np.bincount(copies, buffer.sizes).tolist():
         round_of.append(full)
         full, held = (full + 1, 0) if held + tokens >= fewest_tokens else (full, held + tokens)
     return np.array([min(number, max(full - 1, 0)) for number in round_of])[copies]
-
-
-class _Tokens(array):  # type: ignore[type-arg]
-    pass
-
-
-def _compact(value: Any) -> Any:
-    if type(value) is list and value and type(value[0]) is int:
-        with suppress(TypeError, OverflowError):
-            return _Tokens("i", value)
-    return value

@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from feedline._indexed.mix import Mix
-from feedline._ops.reader import Chain, Reader
+from feedline._ops.chain import Chain
+from feedline._ops.reader import Reader
 from feedline._plan.lanes import Windowed
 from feedline._plan.order import AsStored, Order, Repeated
-from feedline._sources.source import Blocked
+from feedline._sources.source import BlockSource
 from feedline._streams.mapped import Mapped
 from feedline._streams.mixed import Mixed
 from feedline._streams.reading import FromBlocks, FromPlan
@@ -23,7 +24,7 @@ def stage_of(reader: Reader, order: Order, lanes: int) -> Stage:
         parts = {name: stage_of(*part, lanes).cycling() for name, part in source.parts.items()}
         mixed = Mixed(parts, tuple(source.weights), source.may_change)
         return Mapped(mixed, chain=chain) if chain.operations else mixed
-    if isinstance(source, Blocked) and isinstance(order.parent if isinstance(order, Windowed) else order, AsStored):
+    if isinstance(source, BlockSource) and isinstance(order.parent if isinstance(order, Windowed) else order, AsStored):
         window = order.window if isinstance(order, Windowed) else 1
         return FromBlocks(Reader(source.unindexed()), lanes, window, order.seed, chain=chain, own_seed=reader.seed)
     return FromPlan(replace(reader, chain=Chain()), order, chain=chain, own_seed=reader.seed)

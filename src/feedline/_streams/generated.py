@@ -6,7 +6,7 @@ import base64
 import copy
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -15,19 +15,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline._engine.workers import Pending
 from feedline._ops.blame import blame
+from feedline._ops.context import Result, TaskContext
 from feedline._ops.global_generators import borrowed
 from feedline._plan.keys import record_keys
 from feedline._records import cells
+from feedline._records.refs import Ref, refs_to
 from feedline._records.values import copied, size_of
-from feedline._streams.crew import Stages, Working
-from feedline._streams.stage import Cursor, Item, Lane
+from feedline._streams.stage import Cursor, Item, Lane, Working
+from feedline._streams.work import LARGEST_CHUNK_BYTES, StreamWork
+from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
 
-_PULL_SECONDS, _PULL_BYTES, _LARGEST_PULL = 0.02, 1 << 20, 1024
+_PULL_SECONDS, _LARGEST_PULL = 0.02, 1024
 _KEPT_LAPS = 3
 _FREELY_HELD, _MOST_HELD, _RECORD_OVERHEAD = 128 << 20, 2 << 30, 256  # Bytes in one dealer's queues.
-_LONGEST_LAG = 1 << 14  # Records. Lanes fill their pools one after another, which is no reason to part them.
+_LONGEST_LAG = 1 << 14  # Records. Lanes fill their buffers one after another, so some lag is normal.
 _END = object()
 
 Saved = tuple[int, str] | None
@@ -35,24 +39,44 @@ Saved = tuple[int, str] | None
 
 
 class _Pull(NamedTuple):
-    """The next records of one iterator. A worker that does not have it at `start` makes it again, so this is pure."""
+    """A request for the next records of one iterator. A worker that does not have it at `start` makes it again."""
 
+    stage: int
     token: bytes
     lane: int | None
     """None where one iterator is dealt out over all lanes."""
     lap: int
     start: int
     saved: Saved
-    wanted: frozenset[int]
+    max_bytes: int
+    wanted: frozenset[int] = frozenset()
 
+    def run(self, work: StreamWork, context: TaskContext) -> Result:
+        """The value is each lane's records with their indexes, and the request that follows unless there is no more."""
+        stage: Generated = work.stages[self.stage]
+        iterator = stage.live.take(self.token)
+        if iterator is None or iterator.count > self.start:
+            iterator = _Iterator(stage, self, work.seed)
+        lanes: defaultdict[int, dict[int, Any]] = defaultdict(dict)
+        count, size, begun, following = 0, 0, perf_counter(), None
+        with borrowed() if context.workspace.owns_process else nullcontext(lambda key: None) as seed:
+            while following is None and (record := iterator.next(context.workspace, seed)) is not _END:
+                index = iterator.count - 1
+                lane = index % stage.lanes if self.lane is None else self.lane
+                if index >= self.start and lane in self.wanted:
+                    lanes[lane][index] = copied(record)  # A generator may yield one dict again and again.
+                    count, size = count + 1, size + size_of(record)
+                    if count >= _LARGEST_PULL or size >= self.max_bytes or perf_counter() - begun >= _PULL_SECONDS:
+                        following = self._replace(start=iterator.count, saved=iterator.saved())
+                        stage.live.put(self.token, iterator, most=4 * stage.lanes)
+        # A table for each lane, so that one which lags keeps no other's records alive.
+        refs = {lane: zip(records, refs_to(list(records.values())), strict=True) for lane, records in lanes.items()}
+        context.charge("stream", begun)
+        return Result(({lane: list(each) for lane, each in refs.items()}, following), count, size, context.seconds, ())
 
-class _Pulled(NamedTuple):
-    records: list[tuple[int, Any]]
-    stop: int
-    saved: Saved
-    has_ended: bool
-    seconds: float
-    nbytes: int
+    def locate(self, work: StreamWork, index: int) -> str:
+        stage: Generated = work.stages[self.stage]
+        return f"{stage.locate(stage.number(self.start, self.lane), self.lap)}, or one soon after"
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,36 +98,13 @@ class Generated(Working):
             seat = self._seated(lane, seat, is_at_start=not taken)
         return self._items(lane, seat)
 
-    def work(self, order: _Pull, workspace: Workspace, stages: Stages) -> _Pulled:
-        with borrowed() if workspace.owns_process else nullcontext(lambda key: None) as seed:
-            return self._pull(order, workspace, stages, seed)
-
     @property
     def may_be_endless(self) -> bool:
         return True
 
-    def _pull(self, order: _Pull, workspace: Workspace, stages: Stages, seed: Callable[[int], None]) -> _Pulled:
-        running = self.live.take(order.token)
-        if running is None or running.count > order.start:
-            running = _Running(self, order, stages.seed)
-        records, size, begun = [], 0, perf_counter()
-        while (record := running.next(workspace, seed)) is not _END:
-            index = running.count - 1
-            if index >= order.start and (self.by_lane or index % self.lanes in order.wanted):
-                records.append((index, copied(record)))  # A generator may yield one dict again and again.
-                size += size_of(record)
-                if len(records) >= _LARGEST_PULL or size >= _PULL_BYTES or perf_counter() - begun >= _PULL_SECONDS:
-                    saved = running.saved()
-                    self.live.put(order.token, running)
-                    return _Pulled(records, running.count, saved, False, perf_counter() - begun, size)
-        return _Pulled(records, running.count, None, True, perf_counter() - begun, size)
-
     def locate(self, number: int, epoch: int) -> str:
         nth, lane = divmod(number, self.lanes)
         return f"record {nth} of lane {lane} of the stream" if self.by_lane else f"record {number} of the stream"
-
-    def locate_in(self, order: _Pull, place: int, stages: Stages) -> str:
-        return f"{self.locate(self.number(order.start, order.lane), order.lap)}, or one soon after"
 
     def number(self, index: int, lane: int | None) -> int:
         return index if lane is None else index * self.lanes + lane
@@ -112,8 +113,8 @@ class Generated(Working):
         return "stream(by lane)" if self.by_lane else "stream(dealt)"
 
     def _seated(self, lane: Lane, seat: _Seat, is_at_start: bool) -> _Seat:
-        """Lanes that open together share an iterator. So do those that come to a later pass one by one."""
-        laps: dict[int, _Lap] = lane.crew.notes.setdefault(self, {})
+        """Attaches this lane to a shared iterator, so that the user's generator runs once a pass, not once a lane."""
+        laps: dict[int, _Lap] = lane.shared.notes.setdefault(self, {})
         is_late = any(other.dealer.has_begun for other in laps.values())
         if lane.lap not in laps:
             laps[lane.lap] = _Lap(_Dealer(self, lane), set(), {})
@@ -135,12 +136,15 @@ class Generated(Working):
         return seat
 
     def _items(self, lane: Lane, seat: _Seat) -> Iterator[Item]:
-        stage = lane.crew.number(self)
+        stage = lane.shared.number(self)
+
+        def item(index: int, ref: Ref, saved: Saved) -> Item:
+            seat.first, seat.saved, nth = index + 1, saved, index if self.by_lane else index // self.lanes
+            return ref, (nth + 1, saved), (stage, nth * self.lanes + lane.number, lane.lap)
+
         while seat.queue or seat.dealer.deal(seat):
             while seat.queue:
-                index, record, seat.saved = seat.queue.popleft()
-                seat.first, nth = index + 1, index if self.by_lane else index // self.lanes
-                yield record, (nth + 1, seat.saved), (stage, nth * self.lanes + lane.number, lane.lap)
+                yield item(*seat.queue.popleft())
 
 
 @dataclass(eq=False)
@@ -152,7 +156,7 @@ class _Seat:
     saved: Saved
     is_spare: bool = False
     """Kept for a lane that has not opened, and may never."""
-    queue: deque[tuple[int, Any, Saved]] = field(default_factory=deque)
+    queue: deque[tuple[int, Ref, Saved]] = field(default_factory=deque)
     dealer: _Dealer = field(init=False)
 
 
@@ -173,45 +177,45 @@ class _Dealer:
     def __init__(self, stage: Generated, lane: Lane, seats: Iterable[_Seat] = ()) -> None:
         self._stage, self._lane = stage, lane
         self.seats: dict[int, _Seat] = {}
-        self._order: _Pull | None = None
-        self._finish: Callable[[], _Pulled] | None = None
+        self.has_begun = False
+        self._pending: Pending | None = None
         self._successor: _Dealer | None = None
         for seat in seats:
             self.add(seat)
-
-    @property
-    def has_begun(self) -> bool:
-        return self._order is not None
 
     def add(self, seat: _Seat) -> None:
         seat.queue.clear()
         self.seats[seat.lane], seat.dealer = seat, self
 
     def begin(self) -> None:
-        seats, lane = self.seats.values(), self._lane.number if self._stage.by_lane else None
+        shared, seats = self._lane.shared, self.seats.values()
+        lane, start = self._lane.number if self._stage.by_lane else None, min(seat.first for seat in seats)
         earliest = min((seat.saved for seat in seats), key=lambda saved: saved[0] if saved else 0)
-        self._submit(_Pull(os.urandom(8), lane, self._lane.lap, min(s.first for s in seats), earliest, frozenset()))
+        size = min(shared.chunk_bytes * len(seats), LARGEST_CHUNK_BYTES)
+        self.has_begun = True
+        self._submit(_Pull(shared.number(self._stage), os.urandom(8), lane, self._lane.lap, start, earliest, size))
 
     def deal(self, asking: _Seat) -> bool:
-        """False once there is no more."""
+        """Waits for the next records, and queues them for their lanes. False once there are no more."""
         if not self.has_begun:
             self.begin()
-        if self._order is None or self._finish is None:
+        if self._pending is None:
             return False
-        pulled, order, self._finish = self._finish(), self._order, None
-        self._lane.crew.seconds["stream"] += pulled.seconds  # type: ignore[assignment]
-        for index, record in pulled.records:
-            seat = self.seats[index % self._stage.lanes if order.lane is None else order.lane]
-            if index >= seat.first:
-                seat.queue.append((index, record, order.saved))
-        if not pulled.has_ended:
-            self._shed(asking, pulled.nbytes // len(pulled.records) + _RECORD_OVERHEAD)
-            self._submit(order._replace(start=pulled.stop, saved=pulled.saved))
+        result, saved, self._pending = self._lane.shared.result(self._pending), self._pending.task.payload.saved, None
+        lanes, following = result.value
+        for lane, records in lanes.items():
+            seat = self.seats[lane]
+            seat.queue += [(index, ref, saved) for index, ref in records if index >= seat.first]
+        if following is not None:
+            self._shed(asking, result.nbytes // result.records + _RECORD_OVERHEAD)
+            self._submit(following)
         return True
 
     def _shed(self, asking: _Seat, record_size: int) -> None:
         seats = [seat for seat in self.seats.values() if seat is not asking]
-        if (held := sum(len(seat.queue) for seat in seats) * record_size) <= _FREELY_HELD:
+        if (held := sum(len(seat.queue) for seat in seats) * record_size) <= min(
+            _FREELY_HELD, self._lane.shared.workers.max_bytes
+        ):
             return
         longest = max(len(seat.queue) for seat in seats)
         # With the furthest go those that would soon follow, so that they share an iterator.
@@ -222,16 +226,16 @@ class _Dealer:
                     self._successor = _Dealer(self._stage, self._lane)
                 self._successor.add(self.seats.pop(seat.lane))
 
-    def _submit(self, order: _Pull) -> None:
-        self._order = order._replace(wanted=frozenset(self.seats))
-        self._finish = self._lane.crew.submit(self._stage, self._order, affinity=order.lane or 0)
+    def _submit(self, pull: _Pull) -> None:
+        task = Task(pull._replace(wanted=frozenset(self.seats)), affinity=pull.lane or 0)
+        self._pending = self._lane.shared.workers.submit(task, self._stage)
 
 
-class _Running:
+class _Iterator:
     """An iterator in a worker. The global generators are seeded for each record, so a replay gives the same."""
 
-    def __init__(self, stage: Generated, order: _Pull, seed: int) -> None:
-        self._stage, self._order, self._seed = stage, order, seed
+    def __init__(self, stage: Generated, pull: _Pull, seed: int) -> None:
+        self._stage, self._pull, self._seed = stage, pull, seed
         self.count = 0
         self._iterator: Iterator[Any] | None = None
         self._stateful: Any = None
@@ -246,7 +250,7 @@ class _Running:
             seed(self._key(self.count))
             record = next(self._iterator, _END)
         except Exception as error:
-            blame(error, self._stage.locate(self._stage.number(self.count, self._order.lane), 0))
+            blame(error, self._stage.locate(self._stage.number(self.count, self._pull.lane), 0))
             raise
         self.count += record is not _END
         return record
@@ -261,14 +265,14 @@ class _Running:
             return None
 
     def _start(self) -> Iterator[Any]:
-        order, saved = self._order, self._order.saved
-        iterable = self._stage.factory() if order.lane is None else self._stage.factory(order.lane, self._stage.lanes)
+        pull, saved = self._pull, self._pull.saved
+        iterable = self._stage.factory() if pull.lane is None else self._stage.factory(pull.lane, self._stage.lanes)
         if not isinstance(iterable, Iterable):
             raise TypeError(f"A stream's function must yield records, and this returned a {type(iterable).__name__}.")
         if _is_stateful(iterable) or hasattr(iterable, "set_epoch"):
             iterable = copy.deepcopy(iterable)  # The function may hand one object to every lane.
         if hasattr(iterable, "set_epoch"):
-            iterable.set_epoch(order.lap % (1 << 31))
+            iterable.set_epoch(pull.lap % (1 << 31))
         iterator = None if _is_stateful(iterable) else iter(iterable)
         self._stateful = iterable if iterator is None else iterator if _is_stateful(iterator) else None
         if saved and self._stateful is not None:
@@ -280,8 +284,8 @@ class _Running:
         block, within = divmod(index + 1, _LARGEST_PULL)
         if self._keys[0] != block:
             ids = np.arange(block * _LARGEST_PULL, (block + 1) * _LARGEST_PULL)
-            laps = np.full_like(ids, self._order.lap)
-            self._keys = block, record_keys(self._seed, f"stream/{self._order.lane}", laps, ids).tolist()
+            laps = np.full_like(ids, self._pull.lap)
+            self._keys = block, record_keys(self._seed, f"stream/{self._pull.lane}", laps, ids).tolist()
         return self._keys[1][within]
 
 
@@ -289,20 +293,20 @@ class _Live:
     """The iterators that one process has going. A copy starts with none."""
 
     def __init__(self) -> None:
-        self._running: dict[bytes, _Running] = {}
+        self._running: dict[bytes, _Iterator] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Live, ()
 
-    def take(self, token: bytes) -> _Running | None:
+    def take(self, token: bytes) -> _Iterator | None:
         with self._lock:
             return self._running.pop(token, None)
 
-    def put(self, token: bytes, running: _Running) -> None:
+    def put(self, token: bytes, running: _Iterator, most: int) -> None:
         with self._lock:
             self._running[token] = running
-            for old in list(self._running)[: -4 * running._stage.lanes]:
+            for old in list(self._running)[:-most]:
                 del self._running[old]
 
 

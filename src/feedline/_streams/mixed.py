@@ -8,14 +8,15 @@ import numpy as np
 
 from feedline._plan.keys import derive
 from feedline._plan.mixing import deal
-from feedline._streams.stage import PASSES, Cursor, Item, Lane, Stage
+from feedline._streams.stage import Cursor, Item, Lane, Stage
+from feedline._streams.work import PASSES
 
 _DEALT_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Mixed(Stage):
-    """The cursor counts the lane's records, and has each part's under its name and fingerprint.
+    """The cursor is the count of the lane's records, and each part's cursor under that part's name and fingerprint.
 
     So when the mix changes, a part goes on from where it was, unless its own data has changed.
     """
@@ -42,9 +43,9 @@ class Mixed(Stage):
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         taken, cursors = cursor or (0, dict[str, Cursor]())
-        if self not in lane.crew.notes:
-            lane.crew.notes[self] = [f"{name}#{facts[1]}" for name, facts in self.describe().items()]
-        keys: list[str] = lane.crew.notes[self]
+        if self not in lane.shared.notes:
+            lane.shared.notes[self] = [f"{name}#{facts[1]}" for name, facts in self.describe().items()]
+        keys: list[str] = lane.shared.notes[self]
         parts = zip(self.parents, keys, self.weights, strict=True)
         opened = [part.open(lane, cursors.get(key)) if weight else iter(()) for part, key, weight in parts]
         return self._items(lane, opened, keys, taken, cursors)
@@ -55,12 +56,15 @@ class Mixed(Stage):
     def _items(
         self, lane: Lane, opened: list[Iterator[Item]], keys: list[str], taken: int, cursors: dict[str, Cursor]
     ) -> Iterator[Item]:
+        def next_of(given: int, source: int) -> Item:
+            nonlocal cursors
+            ref, cursor, origin = next(opened[source])
+            cursors = {**cursors, keys[source]: cursor}
+            return ref, (given, cursors), origin[:PASSES]  # The mix goes on when one part ends a pass.
+
         for start in count(taken, _DEALT_AT_ONCE):
             sources = np.empty(_DEALT_AT_ONCE, np.int64)
             positions = np.arange(start, start + _DEALT_AT_ONCE) * lane.lanes + lane.number
             for source, places, _ in deal(positions, self.weights, lane.lanes):
                 sources[places] = source
-            for given, source in enumerate(sources.tolist(), start + 1):
-                record, cursor, origin = next(opened[source])
-                cursors = {**cursors, keys[source]: cursor}
-                yield record, (given, cursors), origin[:PASSES]  # The end of one part's pass is no seam in the mix.
+            yield from map(next_of, count(start + 1), sources.tolist())

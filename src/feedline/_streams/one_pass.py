@@ -1,14 +1,13 @@
 """How ranks agree where one pass over a stream ends."""
 
-from collections.abc import Callable, Iterable
-
-from feedline._engine.feed import Feed
+from feedline._engine.feed import Feed, FeedWrapper
 from feedline._errors import DataError
-from feedline._ops.context import Made
+from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
+from feedline._ranks import Collective
 from feedline._streams.stage import nothing_passes
 
-Step = tuple[Position, list[Made]]
+Step = tuple[Position, list[Result]]
 
 _NO_FULL_STEP = (
     'The stream yields no full step, and last="drop" keeps no other.\n'
@@ -16,36 +15,23 @@ _NO_FULL_STEP = (
 )
 
 
-class OnePass(Feed):
-    """Passes over steps that no shard has a record in, and ends once every lane has had its turn in such steps.
+class OnePass(FeedWrapper):
+    """Skips steps that are empty on all shards, and ends the epoch when such steps in a row have covered every lane.
 
-    Ranks tell each other with one flag a step, through `on_any_rank`. Without that, a shard that has run dry reads the
-    `others`' lanes itself. So it does at a loop's start, which may be a peek by one rank alone. It works a step ahead,
-    so that the last batch is known to be the last. With `drops`, a step counts only if every shard's part is full.
+    The ranks sum one flag a step to learn that. With no group, a shard that has run out reads the other shards' lanes
+    itself. It also does so at the start of a loop, which may be a peek by one rank alone. It works a step ahead, so
+    that the last batch is known to be the last. With `drops`, a step counts only if every shard's part is full.
     """
 
-    def __init__(
-        self,
-        feed: Feed,
-        schedule: Schedule,
-        lanes: int,
-        drops: bool,
-        others: Callable[[Position], Iterable[Made]],
-        on_any_rank: Callable[[bool], bool] | None,
-    ) -> None:
-        self._feed, self._schedule, self._drops, self._others, self._on_any_rank = (
-            feed,
-            schedule,
-            drops,
-            others,
-            on_any_rank,
-        )
-        self._turn = -(-lanes // schedule.steps.usual_size)
+    def __init__(self, inner: Feed, schedule: Schedule, lanes: int, drops: bool, ranks: Collective | None) -> None:
+        super().__init__(inner)
+        self._schedule, self._drops, self._ranks = schedule, drops, ranks
+        self._steps_a_round = -(-lanes // schedule.steps.usual_size)
         self._expected: Position | None = None
         self._current: Step | None = None
         self._next: Step | None = None
 
-    def take(self, position: Position) -> Made:
+    def take(self, position: Position) -> Result:
         is_start, self._expected = position != self._expected, None
         if is_start or position.micro == 0:
             self._current = self._find(position._replace(micro=0), alone=True) if is_start else self._next
@@ -58,27 +44,24 @@ class OnePass(Feed):
             self._expected = start._replace(micro=position.micro + 1)
         else:
             self._expected = self._next[0] if self._next else Position(start.epoch, start.step + 1, start.lap + 1, 0)
-        made = batches[position.micro]
-        assert made.place is not None
-        return made._replace(place=made.place._replace(following=self._expected))
-
-    def close(self) -> None:
-        self._feed.close()
+        return batches[position.micro]._replace(following=self._expected)
 
     def _find(self, start: Position, alone: bool) -> Step | None:
         skipped = []
-        for position in (self._schedule.ahead(start, steps) for steps in range(self._turn)):
-            batches = [self._feed.take(position._replace(micro=micro)) for micro in range(self._schedule.accumulate)]
-            skipped += [skip for made in batches for skip in made.skipped]
-            flag = any(self._is_notable(made) for made in batches)
-            if alone or self._on_any_rank is None:
-                flag = flag or any(map(self._is_notable, self._others(position)))
+        for position in (self._schedule.ahead(start, steps) for steps in range(self._steps_a_round)):
+            batches = [self.inner.take(position._replace(micro=micro)) for micro in range(self._schedule.accumulate)]
+            skipped += [skip for result in batches for skip in result.skipped]
+            flag = any(self._is_notable(result) for result in batches)
+            if alone or self._ranks is None:
+                flag = flag or any(map(self._is_notable, self.other_shards(position)))
             else:
-                flag = self._on_any_rank(flag)
+                flag = bool(self._ranks.sum(int(flag)))
             if flag != self._drops:
-                return position, [made._replace(skipped=() if micro else skipped) for micro, made in enumerate(batches)]
+                return position, [
+                    result._replace(skipped=() if micro else skipped) for micro, result in enumerate(batches)
+                ]
         return None
 
-    def _is_notable(self, made: Made) -> bool:
+    def _is_notable(self, result: Result) -> bool:
         """Whether this micro-batch alone settles if the step counts."""
-        return (made.records > 0) != self._drops
+        return (result.records > 0) != self._drops

@@ -1,24 +1,58 @@
-"""Packing on the fly."""
+"""Packing on the fly. A row stays a list of segments of documents until a whole batch of rows is built at once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from feedline._indexed.packing import packed_rows
+from feedline._errors import DataError
 from feedline._plan.packing import whole_rows
-from feedline._streams.buffered import OfTokens, Output, Pool, token_count
+from feedline._records.refs import Builder, Ref, gather
+from feedline._streams.buffered import Buffer, OfTokens, Output, token_count
 from feedline._streams.stage import Cursor, Derived, Item, Lane
-from feedline._text.fields import token_columns
+from feedline._streams.work import Origin, StreamWork
+from feedline._text.fields import per_token_names, role_of, token_columns
+from feedline._text.rows import packed_rows
 
-_ROWS_IN_A_POOL = 32
+_ROWS_IN_A_BUFFER = 32
+
+Segment = tuple[Ref, Origin, int, int]
+"""A document, its origin, and the start and length of the run of its tokens that a row takes."""
+
+
+@dataclass(frozen=True)
+class _RowBuilder(Builder):
+    key: str
+    length: int
+    pad_id: int
+    work: StreamWork
+
+    @classmethod
+    def of(cls, stage: "SplitPacking | WholePacking", lane: Lane) -> "_RowBuilder":
+        """One for all lanes, so that their rows are built together."""
+        return lane.shared.notes.setdefault(stage, cls(stage.key, stage.length, stage.pad_id, lane.shared.work))  # type: ignore[no-any-return]
+
+    def build(self, recipes: list[list[Segment]]) -> Sequence[Any]:
+        refs, origins, starts, lengths = zip(*(segment for row in recipes for segment in row), strict=True)
+        documents = gather(refs, lambda name: name == self.key or role_of(name))
+        try:
+            columns = token_columns(documents, self.key, lambda n: self.work.where(origins[n]))
+        except DataError:
+            if len(recipes) == 1:
+                raise
+            columns = {}
+        if len(recipes) > 1 and not columns.keys() >= {self.key, *per_token_names(documents)}:
+            return [self.build([row])[0] for row in recipes]  # A row's fields must not depend on the other rows.
+        cut = {name: column.cut(slice(None), np.array(starts), np.array(lengths)) for name, column in columns.items()}
+        rows = np.repeat(np.arange(len(recipes)), [len(row) for row in recipes])
+        return packed_rows(cut, self.key, rows, self.length, self.pad_id)
 
 
 @dataclass(frozen=True, eq=False)
 class SplitPacking(Derived):
-    """The cursor is the one before a document, and how many of its tokens are in rows already."""
+    """The cursor is the parent's before a document, and how many of the document's tokens are in rows already."""
 
     key: str
     length: int
@@ -36,33 +70,25 @@ class SplitPacking(Derived):
         return f"{self.parent}.pack({self.length})"
 
     def _items(self, lane: Lane, items: Iterator[Item], before: Cursor, used: int) -> Iterator[Item]:
-        waiting: list[Item] = []
-        tokens, empty = -used, 0
-        for item in items:
-            waiting.append(item)
-            tokens += (size := token_count(item, self.key, lane))
+        builder, row, room, empty = _RowBuilder.of(self, lane), list[Segment](), self.length, 0
+        first: Origin = ()
+        for ref, after, origin in items:
+            size, first = token_count(ref, origin, self.key, lane), first or origin
             if empty := 0 if size else empty + 1:
                 self._require_progress(empty, lane)
-            if tokens >= self.length:
-                after = item[1]
-                before = waiting[-2][1] if len(waiting) > 1 else before
-                documents, origin = _Documents(waiting, self.key, lane), waiting[0][2]
-                while tokens >= self.length:
-                    tokens -= self.length
-                    row = self._row(documents, used)
-                    yield row, (before, size - tokens) if tokens else (after, 0), origin
-                    used, origin = used + self.length, item[2]
-                waiting, before, used = ([item], before, size - tokens) if tokens else ([], after, 0)
-        if tokens > 0:
-            yield self._row(_Documents(waiting, self.key, lane), used), (waiting[-1][1], 0), waiting[0][2]
-
-    def _row(self, documents: "_Documents", start: int) -> dict[str, Any]:
-        """The row that begins this many tokens into the documents."""
-        ends = np.cumsum(documents.lengths)
-        begins = ends - documents.lengths
-        lows, highs = np.maximum(begins, start), np.minimum(ends, start + self.length)
-        which = np.flatnonzero(highs > lows)
-        return documents.row(which, (lows - begins)[which], (highs - lows)[which], self.length, self.pad_id)
+            start = used and min(used, size)
+            used -= start
+            while size - start >= room:
+                row.append((ref, origin, start, room))
+                start += room
+                yield (builder, row), (before, start) if start < size else (after, 0), first
+                row, room, first = [], self.length, origin if start < size else ()
+            if start < size:
+                row.append((ref, origin, start, size - start))
+                room -= size - start
+            before = after
+        if row:
+            yield (builder, row), (before, 0), first
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,34 +97,15 @@ class WholePacking(OfTokens):
     pad_id: int
 
     def capacity(self, lane: Lane) -> int:
-        return _ROWS_IN_A_POOL * self.length
+        return _ROWS_IN_A_BUFFER * self.length
 
-    def arrange(self, pool: Pool, lane: Lane) -> Sequence[Output]:
-        outputs: list[Output] = []
-        for segments in whole_rows(np.array(pool.sizes), self.length):
-            for row in np.split(np.stack(segments[1:]), np.flatnonzero(np.diff(segments.rows)) + 1, axis=1):
-                outputs += [(partial(self._row, pool, lane, *row), pool.origins[row[0, 0]])] if row.size else []
+    def arrange(self, buffer: Buffer, lane: Lane) -> Sequence[Output]:
+        builder, outputs = _RowBuilder.of(self, lane), list[Output]()
+        for segments in whole_rows(np.array(buffer.sizes), self.length):
+            for _, runs in groupby(np.stack(segments, axis=1).tolist(), lambda run: run[0]):
+                row = [(*buffer.records[document], start, length) for _, document, start, length in runs]
+                outputs.append(((builder, row), row[0][1]))
         return outputs
 
     def __str__(self) -> str:
         return f"{self.parent}.pack({self.length}, whole)"
-
-    def _row(self, pool: Pool, lane: Lane, places: Any, starts: Any, lengths: Any) -> dict[str, Any]:
-        documents = _Documents([(pool[place], None, pool.origins[place]) for place in places.tolist()], self.key, lane)
-        return documents.row(slice(None), starts, lengths, self.length, self.pad_id)
-
-
-class _Documents:
-    """Records as columns of tokens."""
-
-    def __init__(self, items: Sequence[Item], key: str, lane: Lane) -> None:
-        def locate(index: int) -> str:
-            return lane.crew.stages.where(items[index][2])
-
-        records = [record for record, _, _ in items]
-        self._key, self._columns = key, token_columns(records, key, locate)
-        self.lengths = self._columns[key].lengths
-
-    def row(self, which: Any, starts: Any, lengths: Any, length: int, pad_id: int) -> dict[str, Any]:
-        cut = {name: column.cut(which, starts, lengths) for name, column in self._columns.items()}
-        return packed_rows(cut, self._key, np.zeros(len(lengths), np.int64), length, pad_id)[0]

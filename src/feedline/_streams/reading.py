@@ -1,28 +1,30 @@
 """The stages that read a dataset's records: by its plan, or by blocks with no index."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 
-from feedline._indexed.mix import identity_of_records
-from feedline._ops.context import Run
+from feedline._engine.workers import Pending
+from feedline._ops.context import Result, TaskContext
 from feedline._ops.reader import Reader
+from feedline._ops.records import Records, Windows
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.lanes import Lanes
-from feedline._plan.order import AsStored, Order, Picks
+from feedline._plan.order import Order, Picks
 from feedline._sources.source import ROW_BITS, Unindexed
 from feedline._storage import heartbeat
-from feedline._streams.crew import Stages
-from feedline._streams.mapped import Chunk, Chunked, Supply
+from feedline._streams.mapped import Chunk, Chunked, Plan, Planned
 from feedline._streams.stage import Cursor, Lane
-from feedline._workers.workspace import Workspace
+from feedline._streams.work import StreamWork
+from feedline._workers.task import Task
 
 _NEARLY_THROUGH = 0.75  # Of a window, at which the next one is fetched.
-_DEAR_BYTES = 1 << 20  # In one lane. Part of the order.
+_LARGE_BYTES = 1 << 20  # In one lane. Part of the order.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,15 +32,17 @@ class Reading(Chunked):
     reader: Reader
     """Has no operations: those are in `chain`."""
 
-    def read(self, chunk: Chunk, places: list[int], run: Run) -> Sequence[Any]:
-        return self.reader.read(chunk.picks[np.array(places)], run, AsStored(None))
+    def input(self, chunk: Chunk, work: StreamWork) -> Records:
+        return self.reader.records
 
     def locate(self, number: int, epoch: int) -> str:
         return self.reader.locate(Picks.at(np.array([number]), epoch), 0)
 
-    def _chunk(self, picks: Picks, lane: Lane) -> Chunk:
-        stage = lane.crew.number(self)
-        return Chunk(picks, [(stage, *pick) for pick in zip(picks.ids.tolist(), picks.epochs.tolist(), strict=True)])
+    def planned(self, picks: Picks, cursors: Sequence[Cursor], lane: Lane) -> Planned:
+        stage = lane.shared.number(self)
+        return Planned(
+            Chunk(stage, picks), cursors, list(zip(repeat(stage), picks.ids.tolist(), picks.epochs.tolist()))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +55,10 @@ class FromPlan(Reading):
     def is_endless(self) -> bool:
         return self.order.passes is None
 
-    def supply(self, lane: Lane, cursor: Cursor) -> Supply:
+    def plan(self, lane: Lane, cursor: Cursor) -> Plan:
         taken: int = cursor or 0
 
-        def supply(size: int) -> tuple[Chunk, range] | None:
+        def plan(size: int) -> Planned | None:
             nonlocal taken
             positions = np.arange(taken, taken + size) * lane.lanes + lane.number
             positions = positions if self.order.length is None else positions[positions < self.order.length]
@@ -62,18 +66,31 @@ class FromPlan(Reading):
                 return None
             taken += len(positions)
             picks = self.order.resolve(Picks.at(positions, lane.lap))
-            if lane.crew.is_here:
+            if lane.shared.config.is_local:
                 self.reader.prefetch(picks)
-            return self._chunk(picks, lane), range(taken - len(positions) + 1, taken + 1)
+            return self.planned(picks, range(taken - len(positions) + 1, taken + 1), lane)
 
-        return supply
+        return plan
+
+    def windows(self) -> Iterator[Windows]:
+        return self.reader.records.windows(self.order)
 
     def __str__(self) -> str:
-        return f"<{self.order.length} {identity_of_records(self.reader.source)}> {self.order} {self.order.seed}"
+        return f"<{self.order.length} {self.reader.records.full_fingerprint()}> {self.order} {self.order.seed}"
 
 
-class _Count(NamedTuple):
+class _CountBlocks(NamedTuple):
+    """A request for the number of records in each of some blocks."""
+
+    stage: int
     blocks: list[int]
+
+    def run(self, work: StreamWork, context: TaskContext) -> Result:
+        count = work.stages[self.stage].blocks.count
+        return Result([heartbeat.while_calling(context.workspace.beat, count, n) for n in self.blocks], 0, 0, {}, ())
+
+    def locate(self, work: StreamWork, index: int) -> str:
+        return " or ".join(map(work.stages[self.stage].blocks.name, self.blocks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,28 +107,18 @@ class FromBlocks(Reading):
         return self.reader.source
 
     @property
-    def is_local(self) -> bool:
-        return len(self.blocks.sizes) >= self.lanes and int(self.blocks.sizes.sum()) >= self.lanes * _DEAR_BYTES
+    def is_large(self) -> bool:
+        return len(self.blocks.sizes) >= self.lanes and int(self.blocks.sizes.sum()) >= self.lanes * _LARGE_BYTES
 
     @cached_property
     def layout(self) -> Lanes:
         return Lanes(self.blocks.sizes, self.lanes, self.window, self.seed)
 
-    def supply(self, lane: Lane, cursor: Cursor) -> Supply:
-        return _Windows(self, lane, *(cursor or (0, 0)))
+    def plan(self, lane: Lane, cursor: Cursor) -> Plan:
+        return _WindowPlan(self, lane, *(cursor or (0, 0)))
 
-    def work(self, order: Any, workspace: Workspace, stages: Stages) -> Any:
-        if not isinstance(order, _Count):
-            return super().work(order, workspace, stages)
-        return [heartbeat.while_calling(workspace.beat, self.blocks.count, block) for block in order.blocks]
-
-    def locate_in(self, order: Any, place: int, stages: Stages) -> str:
-        if isinstance(order, _Count):
-            return " or ".join(self.blocks.name(block) for block in order.blocks)
-        return super().locate_in(order, place, stages)
-
-    def trials(self, order: Any) -> dict[int, Any]:
-        return {} if isinstance(order, _Count) else super().trials(order)
+    def windows(self) -> Iterator[Windows]:
+        yield Windows(self.lanes, self.window, self.blocks.room_for)
 
     __getstate__ = without_cached
 
@@ -121,18 +128,18 @@ class FromBlocks(Reading):
         )
 
 
-class _Windows:
-    """One lane's way through its windows. The cursor is a window, and the records taken from it."""
+class _WindowPlan:
+    """Plans one lane's chunks, window by window. The cursor is a window's number, and the records taken from it."""
 
     def __init__(self, stage: FromBlocks, lane: Lane, window: int, taken: int) -> None:
         self._stage, self._lane, self._window, self._taken = stage, lane, window, taken
         self._route = stage.layout.route(lane.number, lane.lap)
-        self._counting: dict[int, Callable[[], list[int]]] = {}
+        self._counting: dict[int, Pending] = {}
         self._open: tuple[Ids, Ids] | None = None
         """The id of the first record of each part of the window, and the records before each part."""
         self._fetch(window)
 
-    def __call__(self, size: int) -> tuple[Chunk, list[Cursor]] | None:
+    def __call__(self, size: int) -> Planned | None:
         while self._window < len(self._route.edges) - 1:
             firsts, bounds = self._open = self._open or self._counted()
             places, total = np.arange(self._taken, min(self._taken + size, bounds[-1])), int(bounds[-1])
@@ -143,7 +150,7 @@ class _Windows:
                 rows = self._stage.layout.within(self._lane.number, self._lane.lap, self._window, places, total)
                 parts = bounds.searchsorted(rows, "right") - 1
                 picks = Picks.at(firsts[parts] + rows - bounds[parts], self._lane.lap)
-                return self._stage._chunk(picks, self._lane), [(self._window, place + 1) for place in places.tolist()]
+                return self._stage.planned(picks, list(zip(repeat(self._window), (places + 1).tolist())), self._lane)
             self._window, self._taken, self._open = self._window + 1, 0, None
         return None
 
@@ -153,12 +160,13 @@ class _Windows:
     def _fetch(self, window: int) -> None:
         if window not in self._counting and window < len(self._route.edges) - 1:
             blocks = self._route.blocks[self._parts(window)]
-            if self._lane.crew.is_here:
+            if self._lane.shared.config.is_local:
                 self._stage.blocks.prefetch(blocks << ROW_BITS)
-            self._counting[window] = self._lane.crew.submit(self._stage, _Count(blocks.tolist()))
+            request = _CountBlocks(self._lane.shared.number(self._stage), blocks.tolist())
+            self._counting[window] = self._lane.shared.workers.submit(Task(request))
 
     def _counted(self) -> tuple[Ids, Ids]:
         blocks, starts, stops = (column[self._parts(self._window)] for column in self._route[:3])
-        counts, sizes = np.array(self._counting.pop(self._window)(), object), self._stage.blocks.sizes[blocks]
+        counts, sizes = np.array(self._counting.pop(self._window)().value, object), self._stage.blocks.sizes[blocks]
         low, high = ((counts * edge // sizes).astype(np.int64) for edge in (starts, stops))
         return (blocks << ROW_BITS) + low, np.concatenate([[0], np.cumsum(high - low)])

@@ -5,24 +5,21 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
 
 from feedline._errors import DataError
+from feedline._ops.records import Windows
 from feedline._plan.order import pass_number
-
-if TYPE_CHECKING:
-    from feedline._streams.crew import Crew
+from feedline._records.refs import Ref
+from feedline._streams.work import Origin, Shared
 
 Cursor = Any
-"""JSON that only its stage understands. None is the start."""
+"""A lane's position in a stage, as JSON that only that stage understands. None is the start."""
 
-Origin = tuple[int, ...]
-"""The number of the stage that read a record, and its id and epoch there. Then its pass in each repeat since a mix."""
-
-PASSES = 3
-"""Where those start in an origin."""
-
-Item = tuple[Any, Cursor, Origin]
+Item = tuple[Ref, Cursor, Origin]
+"""A reference to a record, the cursor that resumes just after it, and where it was read."""
 
 _MOST_UNUSED = 1 << 15  # Records in a row, in one lane.
 
@@ -32,7 +29,7 @@ class Lane(NamedTuple):
     lanes: int
     lap: int
     """The pass over the data, which keys its order and its draws."""
-    crew: Crew
+    shared: Shared
 
 
 class Stage(ABC):
@@ -56,13 +53,13 @@ class Stage(ABC):
 
     @property
     def regroups(self) -> bool:
-        """Whether it or a stage before it joins records, and so has a remainder at each end of a pass."""
+        """Whether it or a stage before it joins records, and so has a remainder at the end of each pass."""
         return any(parent.regroups for parent in self.parents)
 
     @property
-    def is_local(self) -> bool:
-        """Whether a lane's data is dear to fetch, and there is enough of it for each lane to have its own."""
-        return any(parent.is_local for parent in self.parents)
+    def is_large(self) -> bool:
+        """Whether the data is expensive to fetch again, and large enough for each lane to have blocks of its own."""
+        return any(parent.is_large for parent in self.parents)
 
     def cycling(self) -> Stage:
         """The same, starting again whenever it ends."""
@@ -77,6 +74,14 @@ class Stage(ABC):
             yield from parent.walk()
 
 
+class Working(Stage):
+    """A stage that has tasks for the workers, and so a number in the `StreamWork`."""
+
+    def windows(self) -> Iterator[Windows]:
+        """The blocks that its lanes keep open."""
+        return iter(())
+
+
 @dataclass(frozen=True, eq=False)
 class Derived(Stage):
     parent: Stage
@@ -89,7 +94,7 @@ class Derived(Stage):
         return replace(self, parent=changed(self.parent))
 
     def cycling(self) -> Stage:
-        """Split rows run over the seam between passes, and so stay full."""
+        """A stage that joins records repeats its input instead of its output, so rows stay full between passes."""
         return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
 
     def _require_progress(self, unused: int, lane: Lane) -> None:
@@ -103,10 +108,11 @@ class Derived(Stage):
 
 @dataclass(frozen=True, eq=False)
 class Cycled(Derived):
-    """Several passes of each lane.
+    """Several passes over each lane. The cursor is the pass, the lane's shift, and the parent's cursor.
 
-    Without end, a lane moves on to its neighbour's data after each pass, so that short lanes are not read more often
-    than long ones and empty ones are not empty. Only where data is dear to fetch does it stay, unless it finds none.
+    In an endless stream of little data, each lane takes over its neighbour's records after every pass, so that no
+    record is seen more often than another. Large data stays in its lanes, to avoid fetching it twice, unless a lane is
+    empty.
     """
 
     times: int | None
@@ -132,16 +138,21 @@ class Cycled(Derived):
     def _items(self, lane: Lane, cycle: int, shift: int, has_given: bool, items: Iterator[Item]) -> Iterator[Item]:
         empty = 0
         while True:
-            for record, cursor, origin in items:
-                has_given = True
-                yield record, (cycle, shift, cursor), (*origin, cycle)
+            # `map`, unlike a loop's variable, keeps no record alive while the lane waits.
+            yield from map(partial(_in_cycle, cycle, shift), items, counter := count())
+            has_given = has_given or next(counter) > 0
             cycle, empty = cycle + 1, 0 if has_given else empty + 1
             if cycle == self.times:
                 return
             if self.times is None and empty >= lane.lanes:
                 raise nothing_passes()
-            shift += self.times is None and bool(shift or not has_given or not self.is_local)
+            shift += self.times is None and bool(shift or not has_given or not self.is_large)
             has_given, items = False, self._pass(lane, cycle, shift, None)
+
+
+def _in_cycle(cycle: int, shift: int, item: Item, _: int) -> Item:
+    ref, cursor, origin = item
+    return ref, (cycle, shift, cursor), (*origin, cycle)
 
 
 def nothing_passes() -> DataError:

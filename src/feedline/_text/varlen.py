@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from feedline._ops.collate import Collation
-from feedline._records.ragged import Ragged
-from feedline._text.fields import IGNORED, Locate, token_columns
+from feedline._text.fields import Locate, token_columns
+from feedline._text.rows import end_to_end
 from feedline._workers.workspace import Workspace
 
 
@@ -28,16 +28,3 @@ class Varlen(Collation):
         longest = int(np.diff(bounds).max(initial=0))
         lengths = {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "max_length_q": longest, "max_length_k": longest}
         return {name: values[None] for name, values in fields.items()} | lengths
-
-
-def end_to_end(columns: dict[str, Ragged], key: str) -> dict[str, Any]:
-    """The columns as flat int64 arrays, with positions and labels that keep the rows apart.
-
-    No attention mask is kept: given one, transformers lets attention cross from one document to the next.
-    """
-    fields = {name: column.joined().astype(np.int64) for name, column in columns.items() if name != "attention_mask"}
-    if "position_ids" not in fields:
-        lengths = columns[key].lengths
-        fields["position_ids"] = np.arange(len(fields[key])) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    fields["labels"] = np.where(fields["position_ids"] == 0, IGNORED, fields.get("labels", fields[key]))
-    return fields

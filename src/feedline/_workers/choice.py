@@ -38,7 +38,7 @@ def open_pool(function: Function, executor: ExecutorChoice, workers: int, buffer
 
         return Processes(function, workers)
     if isinstance(executor, PoolExecutor):
-        return executor._open_pool(function, buffers)
+        return executor._open_pool(function, buffers)  # noqa: SLF001
     from feedline._workers.executor import Borrowed
 
     return Borrowed(function, executor)

@@ -36,6 +36,8 @@ class Serialized(NamedTuple):
     data: bytes
     modules: frozenset[str]
     """Those that unpickling imports."""
+    class_keys: dict[int, int]
+    """For `dumps`, so that a task's records name the classes that came with the function."""
 
 
 class WorkerTraceback(Exception):
@@ -57,7 +59,22 @@ def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Seria
                 'executor="thread".'
             ) from error
     _sent_classes.update(pickler.classes)
-    return Serialized(file.getvalue(), frozenset(pickler.modules))
+    return Serialized(file.getvalue(), frozenset(pickler.modules), {key: key for key in pickler.classes})
+
+
+def is_picklable(value: Any) -> bool:
+    try:
+        serialize(value, lambda buffer: False)
+    except NotPicklable:
+        return False
+    return True
+
+
+def dumps(value: Any, class_keys: dict[int, int], out_of_band: OutOfBand | None = None) -> bytes:
+    """A task or a result. `class_keys` maps the `id` of each class that both processes have to its shared key."""
+    file = io.BytesIO()
+    _ResultPickler(file, out_of_band, class_keys).dump(value)
+    return file.getvalue()
 
 
 class LoadedFunction:
@@ -70,9 +87,11 @@ class LoadedFunction:
         self._keys = {id(cls): key for key, cls in self._classes.items()}
 
     def dumps(self, result: Any, out_of_band: OutOfBand | None = None) -> bytes:
-        file = io.BytesIO()
-        _ResultPickler(file, out_of_band, self._keys).dump(result)
-        return file.getvalue()
+        return dumps(result, self._keys, out_of_band)
+
+    def register_classes(self) -> None:
+        """Lets this process load tasks that name the function's classes."""
+        _sent_classes.update(self._classes)
 
     def portable(self, error: BaseException) -> Failure:
         """The exception in a form that is sure to arrive, whatever its constructor takes and its attributes hold."""

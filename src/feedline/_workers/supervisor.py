@@ -1,16 +1,15 @@
 """Waiting for a job without hanging, and running it again when its worker is lost."""
 
 import logging
-import time
 import warnings
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
 from feedline._errors import DataError
 from feedline._log import report
 from feedline._workers.pool import Job, Pool, WorkerLost
-from feedline._workers.workspace import NO_RECORD, Workspace
+from feedline._workers.task import Task, Work
+from feedline._workers.workspace import NO_RECORD
 
 DEFAULT_TIMEOUT = 120.0  # Four in a row, about the most that a task waits, stay under a collective's ten minutes.
 
@@ -20,38 +19,17 @@ _MOST_LOSSES = 12
 _DEATHS_ALONE = 4  # In a row. Kills from outside come in bursts, and must not get a sound record blamed or skipped.
 
 
-class Work(ABC):
-    """A pool's function that can also take a task apart, to find the record that a worker cannot survive."""
-
-    @abstractmethod
-    def __call__(self, task: Any, workspace: Workspace) -> Any: ...
-
-    @abstractmethod
-    def locate(self, task: Any, place: int) -> str:
-        """The record at this place in the task, ready to print; for `NO_RECORD`, the whole task."""
-
-    @abstractmethod
-    def trials(self, task: Any) -> dict[int, Any]:
-        """For each place, a task that works on that record alone."""
-
-    @abstractmethod
-    def without(self, task: Any, place: int, why: str) -> Any | None:
-        """The task with this record skipped, or None if it may not be."""
-
-
 class Supervisor:
     """Runs in the caller while it waits. `timeout` bounds the time in which a worker gets nowhere."""
 
-    def __init__(
-        self, work: Work, pool: Pool, timeout: float | None, on_restart: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, work: Work, pool: Pool, timeout: float | None, on_restart: Callable[[], None]) -> None:
         self._restarts = 0
         self._on_restart = on_restart
         self._work = work
-        self._pool = pool
+        self.pool = pool
         self._timeout = timeout or float("inf")
 
-    def finish(self, task: Any, job: Job) -> Any:
+    def finish(self, task: Task, job: Job) -> Any:
         """The task's result. Raises what the task raised, or an error that names what keeps costing workers."""
         losses: list[WorkerLost] = []
         while True:
@@ -62,35 +40,36 @@ class Supervisor:
             if len(losses) > 1 and (culprit := self._single_out(task, losses)):
                 task, losses = self._skip(task, *culprit), []
             elif len(losses) >= _MOST_LOSSES or sum(loss.stalled for loss in losses) > 1:
-                raise self._verdict(task, NO_RECORD, losses[-1])
-            job = self._pool.submit(task)
+                raise self._error_for(task, NO_RECORD, losses[-1])
+            job = self.pool.submit(task)
 
-    def _result(self, task: Any, job: Job) -> Any:
+    def _result(self, task: Task, job: Job) -> Any:
         try:
             if not job.wait(min(0.05, self._timeout / 4)):
                 self._watch(task, job)
         finally:
-            if self._pool.losses:
+            if self.pool.losses:
                 self._report_losses()
         return job.result()
 
-    def _watch(self, task: Any, job: Job) -> None:
-        heartbeat, since, reported = job.heartbeat(), time.monotonic(), False
-        while not job.wait(min(0.25, self._timeout / 4)):
+    def _watch(self, task: Task, job: Job) -> None:
+        """Counts its own waits and not the clock's time, since the whole job may have been suspended meanwhile."""
+        heartbeat, quiet, reported = job.heartbeat(), 0.0, False
+        while not job.wait(pause := min(0.25, self._timeout / 4)):
+            quiet += pause
             if (latest := job.heartbeat()) != heartbeat:
-                heartbeat, since, reported = latest, time.monotonic(), False
-            quiet = time.monotonic() - since
+                heartbeat, quiet, reported = latest, 0.0, False
             limit = max(self._timeout, _TO_START) if heartbeat.starting else self._timeout
             if quiet >= limit:
                 job.give_up()
-                since = time.monotonic()
+                quiet = 0.0
             elif quiet >= min(_REPORT_AFTER, limit / 2) and not reported:
                 reported = True
                 where = "loading the pipeline" if heartbeat.starting else self._work.locate(task, heartbeat.record)
                 report(f"A worker has spent {quiet:.1f} s on {where}.\n{job.stack()}")
 
     def _report_losses(self) -> None:
-        losses, self._pool.losses = self._pool.losses, []
+        losses, self.pool.losses = self.pool.losses, []
         for loss in losses:
             self._restarts += 1
             self._on_restart()
@@ -104,55 +83,55 @@ class Supervisor:
             else:
                 report(f"A worker {loss.how}, and was replaced ({self._restarts} so far).", logging.INFO)
 
-    def _single_out(self, task: Any, losses: list[WorkerLost]) -> tuple[int, WorkerLost] | None:
+    def _single_out(self, task: Task, losses: list[WorkerLost]) -> tuple[int, WorkerLost] | None:
         """A record that costs a worker even alone. Kills from outside strike anywhere, so one death proves nothing."""
         before, last = losses[-2:]
         if (marked := last.record) != before.record:
             return None
         if marked != NO_RECORD and before.stalled and last.stalled:
             return marked, last
-        trials = self._work.trials(task)
+        trials = {index: task._replace(trial=index) for index in task.indexes}
         if marked in trials:
             trials = {marked: trials[marked]}
         elif len(losses) > 2:  # Then all have been tried already.
             return None
-        for place, trial in trials.items():
+        for index, trial in trials.items():
             deaths = 0
             while loss := self._loss_in(trial):
                 deaths += 1
                 if loss.stalled or deaths == _DEATHS_ALONE:
-                    return place, loss
+                    return index, loss
         return None
 
-    def _loss_in(self, trial: Any) -> WorkerLost | None:
+    def _loss_in(self, trial: Task) -> WorkerLost | None:
         try:
-            self._result(trial, self._pool.submit(trial))
+            self._result(trial, self.pool.submit(trial))
         except WorkerLost as loss:
             return loss
         except Exception as error:  # The whole task will raise it again.
             report(f"A record raised {error!r} when tried alone.", logging.DEBUG)
         return None
 
-    def _skip(self, task: Any, place: int, loss: WorkerLost) -> Any:
+    def _skip(self, task: Task, index: int, loss: WorkerLost) -> Task:
         # A stall may be the storage's fault, and skipping for it would make the batches depend on timing.
-        spared = None if loss.stalled else self._work.without(task, place, f"its worker {loss.how}")
+        spared = None if loss.stalled else task.skipping(index, f"its worker {loss.how}")
         if spared is None:
-            raise self._verdict(task, place, loss)
+            raise self._error_for(task, index, loss)
         return spared
 
-    def _verdict(self, task: Any, place: int, loss: WorkerLost) -> Exception:
-        where, stack = self._work.locate(task, place), f"{loss.stack.rstrip()}\n".lstrip()
+    def _error_for(self, task: Task, index: int, loss: WorkerLost) -> Exception:
+        where, stack = self._work.locate(task, index), f"{loss.stack.rstrip()}\n".lstrip()
         if loss.stalled:
             return TimeoutError(
                 f"{where}: workers keep stalling on it, for {self._timeout:g} s each time.\n{stack}"
-                "Mend the record, the function or the storage, or raise the loader's timeout."
+                "Fix the record, the function or the storage, or raise the loader's timeout."
             )
-        if place == NO_RECORD:
+        if index == NO_RECORD:
             return RuntimeError(
                 f"{where}: workers keep dying on it, though on no single record. The last {loss.how}.\n{stack}"
                 "If memory is short, use fewer workers or smaller batches."
             )
         return DataError(
             f"{where}: each worker that takes this record dies. The last {loss.how}.\n{stack}"
-            "Mend the record or the function, or let .skip_errors(limit=...) pass it."
+            "Fix the record or the function, or let .skip_errors(limit=...) pass it."
         )

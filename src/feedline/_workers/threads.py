@@ -23,9 +23,9 @@ _CLOSE_SECONDS = 5.0
 class Threads(Pool):
     """A thread that comes free joins a started task before it starts another, so few batches are open at once."""
 
-    def __init__(self, function: Function, workers: int, buffers: BufferPool) -> None:
+    def __init__(self, function: Function, workers: int, buffers: BufferPool, owns_process: bool = False) -> None:
         super().__init__()
-        self.buffers = buffers
+        self.buffers, self.owns_process = buffers, owns_process
         self._function = function
         self._queue: deque[tuple[Future[Any], Function, Any]] = deque()
         self._changed = threading.Condition()
@@ -86,9 +86,14 @@ class Threads(Pool):
         self.workers[self.workers.index(worker)] = _Worker(self)
 
 
+def stack_of(thread: int) -> str:
+    frame = sys._current_frames().get(thread)  # noqa: SLF001
+    return "".join(traceback.format_stack(frame)) if frame else ""
+
+
 class _Worker(Workspace):
     def __init__(self, pool: Threads) -> None:
-        super().__init__(owns_process=False)
+        super().__init__(owns_process=pool.owns_process)
         self._pool = pool
         self.running: Future[Any] | None = None
         self.retired = False
@@ -127,8 +132,7 @@ class _ThreadJob(FutureJob):
         return Heartbeat(sum(worker.beats[0] for worker in self._pool.workers))
 
     def stack(self) -> str:
-        frame = sys._current_frames().get((self._worker() or self._pool.workers[0]).thread.ident or 0)
-        return "".join(traceback.format_stack(frame)) if frame else ""
+        return stack_of((self._worker() or self._pool.workers[0]).thread.ident or 0)
 
     def give_up(self) -> None:
         worker = self._worker()

@@ -9,7 +9,7 @@ import torch
 from nvidia.dali.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 from feedline._loader.shard import find_shard
-from feedline._log import caution
+from feedline._log import warn
 from feedline.torch._foreign import ForeignBatches
 
 
@@ -52,7 +52,7 @@ class Batches(ForeignBatches):
                 while True:
                     next(self._iterator)
         elif self._reader.shards == 1 < find_shard().count:
-            caution(
+            warn(
                 "The DALI reader is not sharded, so every rank gets every record.\nGive it shard_id and num_shards.",
                 stacklevel=3,
             )

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from nvidia.dali import fn, types
 
-from feedline._engine.batching import BatchMaker
-from feedline._ops.skipping import SkipErrors
 from feedline.dali._graph import Graph, Hardware, Inputs, Rejected
 from feedline.vision._encoded_crop import EncodedCrop
 from feedline.vision._faults import BadImage
@@ -18,22 +16,6 @@ from feedline.vision._pillow import Decoder
 from feedline.vision._pixels import Settings
 
 _DTYPES = {"uint8": types.UINT8, "float16": types.FLOAT16, "float32": types.FLOAT, "bfloat16": types.FLOAT}
-
-
-def split_at_decode(maker: BatchMaker) -> tuple[BatchMaker, Settings, bool]:
-    """A maker that stops at `EncodedCrop` images, its last `Decode`, and whether `skip_errors` guards that."""
-    if (found := maker.split("dali")) is None:
-        raise ValueError(
-            "DALI has nothing to do: this data has no Decode of its own.\n"
-            "Add .map(feedline.vision.Decode(...)) after any mix() or cache(), or pass your graph as pipeline=."
-        )
-    host, split = found
-    if split.blocker:
-        raise ValueError(
-            f"{split.blocker.name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
-            "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
-        )
-    return host, split.device, any(isinstance(operation, SkipErrors) for operation in split.after)
 
 
 class DecodeGraph(Graph):
@@ -60,12 +42,12 @@ class DecodeGraph(Graph):
         """Pillow has the last word on what DALI refuses, as it has on what the native decoder does."""
         repaired = list(images)
         for rejected in self._rejections(_inputs(images), seed):
-            if not (image := images[rejected.place]).draws:
+            if not (image := images[rejected.index]).draws:
                 raise rejected
             try:
-                repaired[rejected.place] = EncodedCrop.finished(self._pillow.decode(image.data, image.draws))
+                repaired[rejected.index] = EncodedCrop.finished(self._pillow.decode(image.data, image.draws))
             except BadImage as fault:
-                raise Rejected(rejected.place, fault.args[0]) from None
+                raise Rejected(rejected.index, fault.args[0]) from None
         return repaired
 
     def _define(self, sources: dict[str, Any]) -> Mapping[str, Any]:

@@ -17,11 +17,11 @@ _MACHINES_FAULT = re.compile("out of memory|bad_alloc|can't allocate|cudaError|C
 
 
 class Rejected(Exception):
-    """DALI fails on the record at this place in the batch, even alone."""
+    """DALI fails on the record at this index in the batch, even alone."""
 
-    def __init__(self, place: int, why: str) -> None:
-        super().__init__(place, why)
-        self.place, self.why = place, why
+    def __init__(self, index: int, why: str) -> None:
+        super().__init__(index, why)
+        self.index, self.why = index, why
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ class Graph(ABC):
 
     def _rejections(self, inputs: Inputs, seed: int) -> Iterator[Rejected]:
         """DALI does not say which record it failed on, so this runs each alone."""
-        for place in range(len(next(iter(inputs.values())))):
+        for index in range(len(next(iter(inputs.values())))):
             try:
-                self._run({name: values[place : place + 1] for name, values in inputs.items()}, seed)
+                self._run({name: values[index : index + 1] for name, values in inputs.items()}, seed)
             except RuntimeError as error:
                 if _MACHINES_FAULT.search(str(error)):
                     raise
-                yield Rejected(place, f"DALI fails on it ({_cause(error)})")
+                yield Rejected(index, f"DALI fails on it ({_cause(error)})")
 
     def _build(self, inputs: Sequence[str], rows: int, seed: int) -> None:
         def graph() -> tuple[Any, ...]:

@@ -1,21 +1,64 @@
 """The loader whose batches DALI finishes."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
 from feedline._engine.feed import Feed
+from feedline._engine.program import Program
+from feedline._indexed.program import DatasetProgram
+from feedline._ops.skipping import SkipErrors
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
 from feedline._ranks import local_rank
-from feedline._workers.buffers import BufferPool
 from feedline._workers.choice import worker_count
-from feedline.dali._decode import DecodeGraph, split_at_decode
-from feedline.dali._feed import Division, ThroughDali
-from feedline.dali._graph import Hardware
+from feedline.dali._decode import DecodeGraph
+from feedline.dali._feed import ThroughDali
+from feedline.dali._graph import Graph, Hardware
 from feedline.dali._users_graph import Definition, UsersGraph, require_definition
 from feedline.torch import _loader
+from feedline.torch._runner import TorchRunner
+
+_DEPTH = 2  # As DALI's own queue.
+
+
+class DaliRunner(TorchRunner):
+    pipeline: Definition | None = None
+
+    def default_device(self) -> torch.device:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+    def default_gpu(self) -> int:
+        """A current device of 0 may only mean that nobody has set one, which would put every rank on one GPU."""
+        return torch.cuda.current_device() or local_rank() % torch.cuda.device_count()
+
+    def delivery(self, schedule: Schedule, device: torch.device) -> tuple[Program, Callable[[Feed], Feed]]:
+        (program, graph, may_skip), config = self.divided(), self.config
+        hardware, depth = Hardware(device, max(1, worker_count(config.workers, None))), _DEPTH * (config.workers != 0)
+        return program, lambda host: ThroughDali(host, schedule, hardware, depth, graph, may_skip, config.timeout)
+
+    def divided(self) -> tuple[Program, Callable[[Hardware], Graph], bool]:
+        """The workers' program, DALI's graph, and whether `skip_errors` covers what DALI refuses."""
+        if not isinstance(self.program, DatasetProgram):
+            raise TypeError(
+                "DALI decodes a dataset's planned batches, and this is a stream.\nUse feedline.torch.Loader."
+            )
+        if self.pipeline is not None:
+            return self.program, partial(UsersGraph, self.pipeline), self.program.reader.skip_limit > 0
+        if (halves := self.program.split("dali")) is None:
+            raise ValueError(
+                "DALI has nothing to do: this data has no Decode of its own.\n"
+                "Add .map(feedline.vision.Decode(...)) after any mix() or cache(), or pass your graph as pipeline=."
+            )
+        program, split = halves
+        if split.blocker:
+            raise ValueError(
+                f"{split.blocker.name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
+                "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
+            )
+        return program, partial(DecodeGraph, split.device), any(isinstance(each, SkipErrors) for each in split.after)
 
 
 class Loader(_loader.Loader):
@@ -29,6 +72,9 @@ class Loader(_loader.Loader):
         workers: Also the number of DALI's threads.
     """
 
+    _runner_class = DaliRunner
+    _runner: DaliRunner
+
     def __init__(
         self,
         data: Dataset,
@@ -40,36 +86,5 @@ class Loader(_loader.Loader):
         super().__init__(data, device=device, **options)
         if pipeline is not None:
             require_definition(pipeline)
-        self._pipeline = pipeline
-        self._has_device = device is not None
-        self._division()  # Refuses now what the first batch would.
-
-    def _deliver_to(self, device: torch.device) -> None:
-        if not self._has_device:
-            self._device, self._has_device = device, True
-            self.close()
-
-    def _tensors(self, schedule: Schedule) -> Feed:
-        division, staffing = self._division(), self._staffing
-        hardware = Hardware(self._own_device(), max(1, worker_count(staffing.workers, None)))
-        host = staffing.feed(schedule, division.maker, BufferPool(), self._tally)
-        return ThroughDali(schedule, host, division, hardware, staffing.timeout)
-
-    def _division(self) -> Division:
-        if not isinstance(self._data, Dataset):
-            raise TypeError(
-                "DALI decodes a dataset's planned batches, and this is a stream.\nUse feedline.torch.Loader."
-            )
-        maker = self._data._batch_maker()
-        if self._pipeline is not None:
-            return Division(maker, partial(UsersGraph, self._pipeline), may_skip=maker.reader.skip_limit > 0)
-        maker, decode, is_guarded = split_at_decode(maker)
-        return Division(maker, partial(DecodeGraph, decode), is_guarded)
-
-    def _own_device(self) -> torch.device:
-        """Looked up at first use, since a framework may start its ranks after the loader is made."""
-        device = self._device if self._has_device else torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        if device.type != "cuda" or device.index is not None:
-            return device
-        # A current device of 0 may only mean that nobody has set one, which would put every rank on one GPU.
-        return torch.device("cuda", torch.cuda.current_device() or local_rank() % torch.cuda.device_count())
+        self._runner.pipeline = pipeline
+        self._runner.divided()  # Refuses now what the first batch would.

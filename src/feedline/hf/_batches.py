@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from feedline._errors import StateError
-from feedline._log import caution
+from feedline._loader.loader import runner_of
+from feedline._log import warn
 from feedline._plan.keys import Ids
 from feedline.hf._inputs import Fields, real_inputs
 from feedline.torch import Loader
@@ -72,13 +73,13 @@ class Batches:
     def records(self) -> int:
         """In an epoch over all ranks."""
         assert self.planned is not None
-        return self.planned._schedule(self.planned.shard).records_per_epoch()
+        return runner_of(self.planned).schedule().records_per_epoch()
 
     def stored_order(self) -> Ids | None:
         """What sorts an epoch's gathered results into the order of the records, if they do not come in it."""
         if self.planned is None or self._steps is None:
             return None
-        schedule = self.planned._schedule(self.planned.shard)
+        schedule = runner_of(self.planned).schedule()
         positions = np.concatenate([np.empty(0, np.int64), *schedule.delivered(schedule.at(0))])
         return None if (np.diff(positions) > 0).all() else np.argsort(positions, kind="stable")
 
@@ -99,7 +100,7 @@ class Batches:
             )
         self.planned.load_state_dict(state := saved["loader"])
         if self._steps and state["epoch"] * self._steps + state["step"] != global_step:
-            caution(
+            warn(
                 f"This checkpoint's data is at step {state['step']} of epoch {state['epoch']}, which is not where "
                 f"Trainer's step {global_step} lies: an epoch was cut short or begun again. Trainer's count decides "
                 "where this one ends."
@@ -107,9 +108,9 @@ class Batches:
 
     @property
     def _delivered(self) -> int:
-        return 0 if self.planned is None else self.planned._tally.records
+        return 0 if self.planned is None else runner_of(self.planned).tally.records
 
     @property
     def _steps(self) -> int | None:
         assert self.planned is not None
-        return self.planned._steps_per_epoch
+        return runner_of(self.planned).outline().steps_per_epoch

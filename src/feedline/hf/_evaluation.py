@@ -39,7 +39,7 @@ class Evaluation:
         }
 
     def corrected(self, output: Any, loss_key: str) -> Any:
-        sums = self._replicas.accelerator.reduce(self._sums * self._replicas.speaks, "sum")
+        sums = self._replicas.accelerator.reduce(self._sums * self._replicas.is_leader, "sum")
         loss, labels, records = sums.tolist()
         if loss_key in output.metrics and labels:
             output.metrics[loss_key] = loss / labels

@@ -6,10 +6,11 @@ from typing import Any
 from transformers import default_data_collator
 
 from feedline._loader import loader as numpy_loader
-from feedline._log import caution
+from feedline._loader.loader import fresh_copy, runner_of
+from feedline._loader.runner import Accumulation
+from feedline._log import warn
 from feedline._ops.collate import Collation
-from feedline._pipeline.pipeline import Pipeline
-from feedline._plan.steps import FixedSteps
+from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
 from feedline.hf._inputs import Fields, WithCollator
 from feedline.hf._private import model_inputs
 from feedline.torch import Loader
@@ -36,19 +37,17 @@ def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> t
     if isinstance(data, ForeignBatches):
         return data, fields
     if isinstance(data, Loader):
-        loader = data._copy()
+        loader = fresh_copy(data)
     elif isinstance(data, numpy_loader.Loader):
         raise TypeError("Trainer needs tensors, and this loader yields NumPy arrays.\nUse feedline.torch.Loader.")
     else:
-        if data._batching is None:
+        if not is_batched(data):
             data, fields = _batched(trainer, data, fields, replicas.shard.count, training)
         loader = Loader(data, workers=args.dataloader_num_workers or None)
-    replicas.claim(loader)
-    loader._deliver_to(args.device)
+    accumulation = Accumulation(args.gradient_accumulation_steps, "gradient_accumulation_steps", divides_loss=False)
+    replicas.bind(loader, device=args.device, accumulation=accumulation if training else None, fill_last=True)
     if training:
-        loader._accumulate_as(args.gradient_accumulation_steps, "gradient_accumulation_steps")
         _warn_of_another_size(loader, args)
-    _fill_last_step(loader)
     return loader, fields
 
 
@@ -59,33 +58,21 @@ def _batched(trainer: Any, data: Any, fields: Fields, shards: int, training: boo
             f"train_sampling_strategy={args.train_sampling_strategy!r} needs Trainer's own sampler.\n"
             "Leave it out, and group records by length with batch_by_tokens()."
         )
-    if training and args.train_sampling_strategy == "random" and data._needs_shuffle:
+    if training and args.train_sampling_strategy == "random" and program_of(data).needs_shuffle:
         data = data.shuffle(args.seed if args.data_seed is None else args.data_seed)
     if collator is default_data_collator:  # feedline's own does the same, and needs no worker process.
-        data, collator = data._then(fields) if fields.drops else data, None
+        data, collator = data.map(fields) if fields.drops else data, None
     elif not isinstance(collator, Collation):
         collator, fields = WithCollator(collator, fields), replace(fields, drops=False)
     size = (args.train_batch_size * args.gradient_accumulation_steps if training else args.eval_batch_size) * shards
     return data.batch(size, "drop" if training and args.dataloader_drop_last else "keep", collator), fields
 
 
-def _fill_last_step(loader: Loader) -> None:
-    """Copies count for nothing here, so unlike borrowing they keep the steps the same on any number of ranks."""
-    batching, steps = loader._data._batching, loader._schedule(loader.shard).steps
-    assert batching is not None
-    grouping: Any = batching.grouping
-    if isinstance(steps, FixedSteps):
-        is_needed, last = 0 < (steps.length or 0) % steps.size < steps.parts or steps.size < steps.parts, "fill"
-    else:
-        is_needed, last = bool(steps.obstacle()), "pad"
-    if is_needed and grouping.last == "keep":
-        loader._data = loader._data._with(_batching=replace(batching, grouping=replace(grouping, last=last)))
-
-
 def _warn_of_another_size(loader: Loader, args: Any) -> None:
-    ours, theirs = loader._chosen_step_size, args.train_batch_size * loader.shard.count * loader.accumulate
+    ours = runner_of(loader).chosen_step_size
+    theirs = args.train_batch_size * loader.shard.count * loader.accumulate
     if ours not in (None, theirs) and args.per_device_train_batch_size != _DEFAULT_BATCH_SIZE:
-        caution(
+        warn(
             f"The data is batched in steps of {ours} records over all ranks, which is what is trained on. "
             f"per_device_train_batch_size={args.per_device_train_batch_size} would make {theirs}: leave it out, "
             "or leave the data unbatched."

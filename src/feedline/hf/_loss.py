@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from feedline.torch._accelerator import standing_in
+from feedline.torch._accelerator import patch_attribute
 
 
 @contextmanager
 def unscaled(args: Any) -> Iterator[None]:
     """Keeps `compute_loss` from multiplying by the ranks, which is right only for a count over all of them."""
-    with standing_in(args, "average_tokens_across_devices"):
+    with patch_attribute(args, "average_tokens_across_devices"):
         args.average_tokens_across_devices = False
         yield
 

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
+from feedline._loader.loader import runner_of
 from feedline.hf._batches import Batches, Inputs
 from feedline.hf._evaluation import Evaluation
 from feedline.hf._inputs import count_labels, without_labels
 from feedline.hf._loaders import is_ours, loader_for, replicas_of
 from feedline.hf._loss import scales_itself, unscaled
 from feedline.hf._private import CheckpointHooks, shifts_labels
-from feedline.torch._accelerator import standing_in
+from feedline.torch._accelerator import patch_attribute
 
 if TYPE_CHECKING:
     _Base = transformers.Trainer
@@ -75,9 +76,9 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
 
     def get_total_train_batch_size(self, args: Any) -> Any:
         batches = self._feedline_batches
-        if batches is None or batches.planned is None or (size := batches.planned._records_per_step) is None:
+        if batches is None or batches.planned is None:
             return super().get_total_train_batch_size(args)
-        return size
+        return runner_of(batches.planned).schedule().steps.usual_size
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -102,7 +103,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
             [torch.stack(labels).sum(), torch.tensor(sum(inputs.records for inputs in samples), device=device)]
         )
         replicas = self._feedline_batches.replicas
-        total, records = self.accelerator.reduce(ours * replicas.speaks, "sum")
+        total, records = self.accelerator.reduce(ours * replicas.is_leader, "sum")
         self._feedline_records += records
         if items is not None and scales_itself(self):
             for inputs in samples:
@@ -121,7 +122,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
             return super().training_step(model, inputs, num_items_in_batch, **kwargs)
         compute_loss, is_mean = self.compute_loss, inputs.divisor is not None  # type: ignore[has-type]
         # Around a subclass's `compute_loss` too, which an override here would not be.
-        with standing_in(self, "compute_loss"), unscaled(self.args) if is_mean else nullcontext():
+        with patch_attribute(self, "compute_loss"), unscaled(self.args) if is_mean else nullcontext():
             self.compute_loss = lambda *args, **kwargs: compute_loss(*args, **kwargs) * inputs.weight
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 
@@ -140,7 +141,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         with ExitStack() as stack:
             stack.callback(dataloader.close)
             for name, function in evaluation.stand_ins().items():
-                stack.enter_context(standing_in(self, name))
+                stack.enter_context(patch_attribute(self, name))
                 setattr(self, name, function)
             output = super().evaluation_loop(*arguments)
         self._feedline_evaluated = metric_key_prefix, evaluation.steps

@@ -135,7 +135,7 @@ class _ClusterJob(Job):
         if (report := self._report()) is None:
             raise TimeoutError(f"No Ray worker has taken the loader's tasks for minutes.\n{_WAITING}")
         if job := self._pool.unfinished.pop(report.job, None):
-            job._lose(WorkerLost("stalled", report.heartbeat.record, report.stack, stalled=True))
+            job.lose(WorkerLost("stalled", report.heartbeat.record, report.stack, stalled=True))
             ray.cancel(job.reference, force=True)
 
     def heartbeat(self) -> Heartbeat:
@@ -161,9 +161,9 @@ class _ClusterJob(Job):
             if (how := next((how for kind, how in _LOSSES.items() if isinstance(error, kind)), None)) is None:
                 error.add_note("Every Ray node needs the same feedline and Python as the training process.")
                 raise
-            self._lose(WorkerLost(how, NO_RECORD, str(error)))
+            self.lose(WorkerLost(how, NO_RECORD, str(error)))
 
-    def _lose(self, loss: WorkerLost) -> None:
+    def lose(self, loss: WorkerLost) -> None:
         self._outcome = loss
         self._pool.losses.append(loss)
 

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
-import sys
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +15,7 @@ from numpy.typing import NDArray
 
 from feedline._workers.pool import Heartbeat
 from feedline._workers.serialization import Failure, LoadedFunction, OutOfBand
+from feedline._workers.threads import stack_of
 from feedline._workers.workspace import Workspace
 
 _T = TypeVar("_T")
@@ -85,7 +84,7 @@ def _reporting(board: Any, token: str, number: int, workspace: Workspace, starti
 
     def keep_posting() -> None:
         while not ended.wait(_HEARTBEAT_SECONDS):
-            post("".join(traceback.format_stack(sys._current_frames().get(thread))))
+            post(stack_of(thread))
 
     post("")  # Now, since a function that never lets go of the GIL would keep the thread from it.
     reporter = threading.Thread(target=keep_posting, name="feedline-heartbeat", daemon=True)

@@ -8,9 +8,9 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import recursively_apply
 
+from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
 from feedline.torch._gather import gather_rows
-from feedline.torch._loader import Loader
 
 
 class Replicas:
@@ -19,16 +19,18 @@ class Replicas:
     def __init__(self, accelerator: Accelerator, peers: int) -> None:
         self.accelerator = accelerator
         self.shard = Shard(accelerator.process_index // peers, accelerator.num_processes // peers)
-        self.speaks = accelerator.process_index % peers == 0
+        self.is_leader = accelerator.process_index % peers == 0
         """Whether this process is the one that reports its replica's results."""
 
-    def claim(self, loader: Loader) -> None:
-        if loader._shard is not None and loader._shard.count != self.shard.count:
+    def bind(self, loader: Loader, **settings: Any) -> None:
+        """Gives the loader this replica's shard, and the other settings of `Runner.bind`."""
+        runner = runner_of(loader)
+        if runner.chosen_shard is not None and runner.chosen_shard.count != self.shard.count:
             raise ValueError(
-                f"The loader reads one shard of {loader._shard.count}, and there are {self.shard.count} data-parallel "
-                "replicas, so records would be lost or repeated.\nLeave shard= out."
+                f"The loader reads one shard of {runner.chosen_shard.count}, and there are {self.shard.count} "
+                "data-parallel replicas, so records would be lost or repeated.\nLeave shard= out."
             )
-        loader._shard = loader._shard or self.shard
+        runner.bind(shard=self.shard, **settings)
 
     def gather(self, results: Any, valid: torch.Tensor) -> Any:
         """The valid rows of every replica's tensors. A tensor with no row for each record is gathered whole."""
@@ -37,7 +39,7 @@ class Replicas:
             rows = torch.atleast_1d(tensor)  # type: ignore[no-untyped-call]
             if tensor.ndim and len(rows) == len(valid):
                 rows = rows[valid.to(rows.device)]
-            return gather_rows(rows if self.speaks else rows[:0], self.accelerator.gather)
+            return gather_rows(rows if self.is_leader else rows[:0], self.accelerator.gather)
 
         return recursively_apply(one, results, error_on_other_type=True)
 
@@ -46,20 +48,20 @@ class Replicas:
 def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
     """Has Accelerate read `end_of_dataloader` from this loader. The only use of its private names."""
     loader.end_of_dataloader = False
-    accelerator.gradient_state._add_dataloader(loader)
+    accelerator.gradient_state._add_dataloader(loader)  # noqa: SLF001
     try:
         yield
     finally:
-        accelerator.gradient_state._remove_dataloader(loader)
+        accelerator.gradient_state._remove_dataloader(loader)  # noqa: SLF001
 
 
 @contextmanager
-def standing_in(owner: object, name: str) -> Iterator[None]:
+def patch_attribute(owner: object, name: str) -> Iterator[None]:
     """Whatever the block sets as this attribute of the one object lasts no longer than the block."""
-    before = vars(owner).get(name, standing_in)
+    before = vars(owner).get(name, patch_attribute)
     try:
         yield
     finally:
         vars(owner).pop(name, None)
-        if before is not standing_in:
+        if before is not patch_attribute:
             vars(owner)[name] = before

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from feedline._loader.loader import Loader
+from feedline._loader.loader import Loader, runner_of
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,6 @@ class BatchSampler:
 
     @property
     def batch_size(self) -> int:
-        """Records in a usual micro-batch, or 1 where only reading would tell. DeepSpeed reports throughput by it."""
-        loader = self.sampler
-        return max(1, (loader._records_per_step or 0) // (loader.shard.count * loader.accumulate))
+        """The records in a usual micro-batch. DeepSpeed reports throughput by it."""
+        steps = runner_of(self.sampler).schedule().steps
+        return max(1, steps.usual_size // steps.parts)

@@ -1,16 +1,22 @@
 """What a torch dataset cannot be told, and finds out from its caller. Every use of their inner names is here."""
 
+import sys
 from types import FrameType
 
 
-def batch_size_of(caller: FrameType) -> int | None:
+def callers_batch_size() -> int | None:
     """The `batch_size` of the `DataLoader` that is asking for an item, if it is one and has one."""
-    if caller.f_globals.get("__name__") != "torch.utils.data._utils.fetch":
-        return None
-    indices = caller.f_locals.get("possibly_batched_index")
+    caller = _callers_frame("torch.utils.data._utils.fetch")
+    indices = caller and caller.f_locals.get("possibly_batched_index")
     return None if indices is None else len(indices)
 
 
-def is_accelerate(caller: FrameType) -> bool:
-    """Whether it is a loader from `accelerator.prepare`, which calls `set_epoch` on every rank before each loop."""
-    return caller.f_globals.get("__name__") == "accelerate.data_loader"
+def called_by_accelerate() -> bool:
+    """Whether the caller is a loader from `accelerator.prepare`, which calls `set_epoch` before each loop."""
+    return _callers_frame("accelerate.data_loader") is not None
+
+
+def _callers_frame(module: str) -> FrameType | None:
+    """The frame that called the dataset's method, if it belongs to this module."""
+    frame = sys._getframe(3)  # noqa: SLF001
+    return frame if frame.f_globals.get("__name__") == module else None

@@ -1,96 +1,101 @@
 """Delivering batches as tensors, on the host or on a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 
-from feedline._engine.feed import Feed
-from feedline._ops.context import Made
-from feedline._plan.schedule import Position, Task
+from feedline._engine.feed import Feed, FeedWrapper, ReadAhead, Wait
+from feedline._ops.context import Result
+from feedline._plan.schedule import Position, Schedule
 from feedline._workers.buffers import BufferPool
 from feedline._workers.pool import Job
-from feedline._workers.workspace import Workspace
+from feedline._workers.threads import Threads
 from feedline.torch._tensors import map_tensors
 
+POLL_SECONDS = 0.25
 
-class OnHost(Feed):
-    def __init__(self, arrays: Feed) -> None:
-        self._arrays = arrays
 
-    def take(self, position: Position) -> Made:
-        made = self._arrays.take(position)
-        return Made(map_tensors(made.batch), *made[1:])
+class OnHost(FeedWrapper):
+    def take(self, position: Position) -> Result:
+        result = self.inner.take(position)
+        return Result(map_tensors(result.value), *result[1:])
+
+
+class OnDevice(FeedWrapper):
+    """Copies the host's batches to a device: on a thread and a CUDA stream of its own, `depth` batches ahead.
+
+    With a depth of 0 it works in the caller. `finish` always runs there, on the caller's stream.
+    """
+
+    def __init__(
+        self,
+        inner: Feed,
+        schedule: Schedule,
+        device: torch.device,
+        depth: int,
+        finish: Callable[[Any], Any] | None = None,
+    ) -> None:
+        super().__init__(inner)
+        self.schedule, self.device, self._finish = schedule, device, finish
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._thread = Threads(lambda work, _: work(), 1, BufferPool()) if depth else None
+        self._ahead = ReadAhead(schedule, depth)
+
+    def take(self, position: Position) -> Result:
+        result = self._ahead.take(position, self._start_from)
+        batch = result.value if self._stream is None else map_tensors(result.value, _claim)
+        return result._replace(value=self._finish(batch) if self._finish else batch)
 
     def close(self) -> None:
-        self._arrays.close()
+        self._ahead.discard()
+        super().close()
+        if self._thread is not None:
+            self._thread.close()
+
+    def transfer(self, position: Position, result: Result) -> Result:
+        """Starts the copy. A subclass may do more on the device."""
+        return result._replace(value=map_tensors(result.value, self._copy))
+
+    def wait(self, position: Position, job: Job) -> Result:
+        while not job.wait(POLL_SECONDS):  # A copy has no deadline of its own.
+            pass
+        return job.result()  # type: ignore[no-any-return]
+
+    def start(self, position: Position, result: Result) -> Wait:
+        work = partial(self._transfer_whole, position, result)
+        return work if self._thread is None else partial(self.wait, position, self._thread.submit(work))
+
+    def _start_from(self, position: Position) -> Iterator[Wait]:
+        return (self.start(at, self.inner.take(at)) for at in self.schedule.positions(position))
+
+    def _transfer_whole(self, position: Position, result: Result) -> Result:
+        if self._stream is None:
+            return self.transfer(position, result)
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
+            copied = self.transfer(position, result)
+            # The host's batch must outlive the copy, or its buffer would go back to the pool and be overwritten.
+            self._stream.synchronize()
+        return copied
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._stream is None or not tensor.is_cpu:
+            return tensor.to(self.device)
+        return tensor.pin_memory().to(self.device, non_blocking=True)
 
 
-def buffers_for(device: torch.device) -> BufferPool:
+def pinned_buffers(device: torch.device) -> BufferPool:
     """Memory that the device can copy from without the CPU."""
-    if device.type != "cuda":
-        return BufferPool()
-    device = _with_index(device)
 
     def pinned(size: int) -> Any:
         with torch.cuda.device(device):  # A new thread's device is 0, where pinning would open a second context.
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
-    return BufferPool(pinned)
+    return BufferPool(pinned) if device.type == "cuda" else BufferPool()
 
 
-class Upload:
-    """Takes a task's batch from the host's feed and copies it to the device. It returns when the copy is whole."""
-
-    def __init__(self, host: Feed, device: torch.device) -> None:
-        self.host = host
-        self.device = _with_index(device)
-        self._stream = torch.cuda.Stream(self.device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
-
-    def __call__(self, task: Task, workspace: Workspace) -> Made:
-        made = self.host.take(task.position)
-        return made._replace(batch=self._copy(made.batch))
-
-    @staticmethod
-    def finish(task: Task, job: Job) -> Any:
-        """Needs no deadline of its own, since the host's feed has one."""
-        while not job.wait(1.0):
-            pass
-        return job.result()
-
-    def _copy(self, batch: Any) -> Any:
-        if self._stream is None:
-            return map_tensors(batch, lambda tensor: tensor.to(self.device))
-        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
-            copied = map_tensors(batch, lambda tensor: tensor.pin_memory().to(self.device, non_blocking=True))
-            # `batch` must outlive the copy, or its buffer would go back to the pool and be overwritten.
-            self._stream.synchronize()
-        return copied
-
-
-class OnDevice(Feed):
-    def __init__(self, uploaded: Feed, upload: Upload, finish: Callable[[Any], Any]) -> None:
-        self._uploaded = uploaded
-        self._upload = upload
-        self._finish = finish
-
-    def take(self, position: Position) -> Made:
-        made = self._uploaded.take(position)
-        batch = map_tensors(made.batch, claim) if self._upload.device.type == "cuda" else made.batch
-        return made._replace(batch=self._finish(batch))
-
-    def close(self) -> None:
-        self._upload.host.close()  # First, because the uploading thread may be waiting for it.
-        self._uploaded.close()
-
-
-def claim(tensor: torch.Tensor) -> torch.Tensor:
+def _claim(tensor: torch.Tensor) -> torch.Tensor:
     """Keeps the side stream from reusing the tensor's memory while the caller's stream still reads it."""
     tensor.record_stream(torch.cuda.current_stream(tensor.device))
     return tensor
-
-
-def _with_index(device: torch.device) -> torch.device:
-    if device.type == "cuda" and device.index is None:
-        return torch.device("cuda", torch.cuda.current_device())
-    return device

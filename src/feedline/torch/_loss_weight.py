@@ -1,14 +1,14 @@
 """`loss_weight`: each micro-batch's share of its step."""
 
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any, Literal
 
 import torch
 
 from feedline._engine.batching import with_field
-from feedline._engine.feed import Feed
+from feedline._engine.feed import Feed, FeedWrapper
 from feedline._errors import DataError
-from feedline._ops.context import Made
+from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
 from feedline._ranks import Collective
 from feedline._text.fields import IGNORED, LABELS
@@ -17,64 +17,62 @@ from feedline.torch._tensors import map_tensors
 WeighBy = Literal["labels", "records"]
 
 
-class Weighted(Feed):
+class Weighted(FeedWrapper):
     """DDP averages over shards, so a micro-batch with `n` of the step's `total` weighs `n * shards / total`.
 
-    Records are counted in the plan. Labels are counted in this shard's batches and summed over `group`. With no group,
-    a rank makes the other shards' batches itself to count them. So it does in a loop's first step, since that may be a
-    peek by one rank alone, which a collective would hang. A stream has no plan, and other shards' lanes are dear
-    to open, so there every step is summed.
+    Records are counted in the plan. Labels are counted in this shard's batches and summed over `ranks`. With no group,
+    a rank makes the other shards' batches itself to count them. It also does so in a loop's first step, which may be a
+    peek by one rank alone that a collective would hang. A stream sums every step, since it has no plan and other
+    shards' lanes are expensive to open.
     """
 
     def __init__(
         self,
-        feed: Feed,
+        inner: Feed,
         schedule: Schedule,
         by: WeighBy,
-        others: Callable[[Position], Iterable[Made]],
-        group: Collective | None,
+        ranks: Collective | None,
         divisor: int,
         is_planned: bool,
+        device: torch.device,
     ) -> None:
         """`divisor` is what a framework divides each loss by, which the weights undo."""
-        self._divisor, self._is_planned = divisor, is_planned
-        self._feed, self._schedule, self._by, self._others, self._group = feed, schedule, by, others, group
-        self._shards = schedule.steps.parts // schedule.accumulate
-        self._step: dict[Position, Made] = {}
+        super().__init__(inner)
+        self._schedule, self._by, self._ranks = schedule, by, ranks
+        self._divisor, self._is_planned, self._device = divisor, is_planned, device
+        self._step: dict[Position, Result] = {}
         self._next_step: Position | None = None
 
-    def take(self, position: Position) -> Made:
+    def take(self, position: Position) -> Result:
         if position not in self._step:
             self._step = self._weigh(position)
         return self._step.pop(position)
 
-    def close(self) -> None:
-        self._feed.close()
-
-    def _weigh(self, position: Position) -> dict[Position, Made]:
+    def _weigh(self, position: Position) -> dict[Position, Result]:
         """All of this shard's step, also where a resume starts inside it."""
         schedule = self._schedule
-        step = {at: self._feed.take(at) for at in (position._replace(micro=n) for n in range(schedule.accumulate))}
-        counts = torch.stack([self._count(made) for made in step.values()])
+        step = {at: self.inner.take(at) for at in (position._replace(micro=n) for n in range(schedule.accumulate))}
+        counts = torch.stack([self._count(result) for result in step.values()])
         total = self._total(counts.sum(), position).to(counts.device)
         self._next_step = schedule.after(position._replace(micro=schedule.accumulate - 1))
-        weights = counts.float() * (self._shards * self._divisor) / total.clamp(min=1)
+        weights = counts.float() * (schedule.shards * self._divisor) / total.clamp(min=1)
+        weights = weights.to(self._device, non_blocking=self._device.type == "cuda")
         return {
-            at: made._replace(batch=with_field(made.batch, "loss_weight", weight))
-            for (at, made), weight in zip(step.items(), weights, strict=True)
+            at: result._replace(value=with_field(result.value, "loss_weight", weight))
+            for (at, result), weight in zip(step.items(), weights, strict=True)
             if at.micro >= position.micro
         }
 
-    def _count(self, made: Made) -> torch.Tensor:
-        return torch.tensor(made.records) if self._by == "records" else _count_labels(made.batch)
+    def _count(self, result: Result) -> torch.Tensor:
+        return torch.tensor(result.records) if self._by == "records" else _count_labels(result.value)
 
     def _total(self, ours: torch.Tensor, position: Position) -> torch.Tensor:
         if self._by == "records" and self._is_planned:
             return torch.tensor(sum(self._schedule.step_sizes(position)))
-        if self._group is not None and (position == self._next_step or not self._is_planned):
-            return torch.as_tensor(self._group.sum(ours))
+        if self._ranks is not None and (position == self._next_step or not self._is_planned):
+            return torch.as_tensor(self._ranks.sum(ours))
         return ours + sum(
-            int(self._count(made._replace(batch=map_tensors(made.batch)))) for made in self._others(position)
+            int(self._count(result._replace(value=map_tensors(result.value)))) for result in self.other_shards(position)
         )
 
 

@@ -7,26 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline._engine.batching import BatchMaker
 from feedline.vision._format import Format
 
 
-def defer_normalization(maker: BatchMaker) -> tuple[BatchMaker, Callable[[Any], Any]]:
-    """A maker that stops at uint8 pixels, and the function that finishes its batches.
-
-    Nothing is deferred where a user's function would see the pixels.
-    """
-    host, split = maker.split("tensors") or (maker, None)
-    if split is None or split.blocker or not split.fields:
-        return maker, _unchanged
-    return host, _normalizer(split.device.format, split.fields[0])
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
-
-
-def _normalizer(format: Format, key: str) -> Callable[[Any], Any]:
+def normalizer(format: Format, key: str) -> Callable[[Any], Any]:
+    """The function that turns the uint8 pixels in a batch's field `key` into this format."""
     dtype = getattr(torch, format.dtype.name)
 
     @cache

@@ -7,7 +7,6 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed as dist
@@ -16,24 +15,14 @@ from torch.distributed.device_mesh import DeviceMesh
 from feedline._errors import DataError, printable
 from feedline._loader.shard import Shard
 from feedline._plan.keys import derive
+from feedline._torch_group import TorchGroup
 
 _PATIENCE = 3.0  # Seconds to wait for other ranks' word. One that comes later still stops itself.
 
 _built_at: Counter[int] = Counter()
 
 
-@dataclass(frozen=True)
-class Peers:
-    """The ranks that hold the other shards; by default the world. A group does not pickle, so a copy goes without."""
-
-    ranks: list[int] | None = None
-    group: dist.ProcessGroup | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Peers, (self.ranks,)
-
-
-def shard_in(group: Any) -> tuple[Shard, Peers]:
+def shard_in(group: Any) -> tuple[Shard, TorchGroup]:
     """This rank's shard in a process group or a mesh dimension."""
     if isinstance(group, DeviceMesh):
         if group.ndim != 1:
@@ -46,7 +35,8 @@ def shard_in(group: Any) -> tuple[Shard, Peers]:
         raise TypeError(
             f"shard must be a feedline.Shard, a DeviceMesh dimension or a process group with this rank, not {group!r}."
         )
-    return Shard(dist.get_rank(group), dist.get_world_size(group)), Peers(dist.get_process_group_ranks(group), group)
+    ranks = TorchGroup(group)
+    return Shard(ranks.rank, ranks.size), ranks
 
 
 def name_after_caller() -> str:
@@ -77,7 +67,7 @@ def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peer
 
 
 def _other_opinion(key: str, mine: dict[str, Any], count: int) -> dict[str, Any] | None:
-    store = dist.distributed_c10d._get_default_store()
+    store = dist.distributed_c10d._get_default_store()  # noqa: SLF001
     first: dict[str, Any] = json.loads(store.compare_set(f"{key}/first", "", json.dumps(mine)))
     if first["data"] != mine["data"]:
         store.set(f"{key}/other", json.dumps(mine))

@@ -22,7 +22,8 @@ from feedline._workers.processes.forkserver import ForkServer
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
 from feedline._workers.processes.preload import worth_preloading
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
-from feedline._workers.serialization import Failure, serialize
+from feedline._workers.serialization import Failure, Serialized, dumps, serialize
+from feedline._workers.task import Task
 
 _POLL_SECONDS = 0.1
 _PAUSE_SECONDS = 0.005
@@ -34,8 +35,8 @@ class Processes(Pool):
 
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
-        self._serialized, self._places, modules = _share(function)
-        self._preload = worth_preloading(modules)
+        self._serialized, self._places, sent = _share(function)
+        self._preload, self._class_keys = worth_preloading(sent.modules), sent.class_keys
         self._lock = threading.RLock()
         self._closed = False
         self._failed_starts = 0
@@ -43,8 +44,8 @@ class Processes(Pool):
         self._fork_server = ForkServer(self._preload)
         self._workers = [self._start() for _ in range(workers)]
 
-    def submit(self, task: Any) -> Job:
-        job = _ProcessJob(self, task)
+    def submit(self, task: Task) -> Job:
+        job = _ProcessJob(self, dumps(task, self._class_keys), task.affinity)
         with self._lock:
             self._require_open()
             self._assign(job)
@@ -144,8 +145,7 @@ class Processes(Pool):
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
-        affinity = getattr(job.task, "affinity", None)
-        workers = self._workers if affinity is None else [self._workers[affinity % len(self._workers)]]
+        workers = self._workers if job.affinity is None else [self._workers[job.affinity % len(self._workers)]]
         worker = min(workers, key=lambda worker: len(worker.jobs))
         was_out_of_step, worker.is_out_of_step = worker.is_out_of_step, True
         worker.jobs.append(job)
@@ -183,8 +183,8 @@ class _Worker:
 
 
 class _ProcessJob(Job):
-    def __init__(self, pool: Processes, task: Any) -> None:
-        self.task = task
+    def __init__(self, pool: Processes, task: bytes, affinity: int | None) -> None:
+        self.task, self.affinity = task, affinity
         self.worker: _Worker | None = None
         self.is_wanted = True
         self._pool = pool
@@ -222,8 +222,8 @@ class _ProcessJob(Job):
         return self.worker.stack() if self.worker else ""
 
 
-def _share(function: Function) -> tuple[int, list[slice], frozenset[str]]:
-    """A file with the pickled function and its arrays, their places in it, and the modules that it imports."""
+def _share(function: Function) -> tuple[int, list[slice], Serialized]:
+    """A file with the pickled function and its arrays, their places in it, and what was pickled."""
     arrays: list[memoryview] = []
 
     def out_of_band(buffer: pickle.PickleBuffer) -> bool:
@@ -237,4 +237,4 @@ def _share(function: Function) -> tuple[int, list[slice], frozenset[str]]:
     memory = map_file(descriptor)
     for piece, place in zip(pieces, places, strict=True):
         memory[place] = np.frombuffer(piece, np.uint8)
-    return descriptor, places, serialized.modules
+    return descriptor, places, serialized

@@ -2,11 +2,11 @@
 
 import faulthandler
 import os
+import pickle
 import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from feedline._workers.processes.batches import SharedBuffers
 from feedline._workers.processes.channel import Channel
@@ -26,6 +26,7 @@ def serve(connection: socket.socket, recorder: Recorder, serialized: int, places
     except Exception as error:
         channel.send(Failure.to_load(error))
         return
+    loaded.register_classes()
     workspace = SharedBuffers(recorder.numbers)
     recorder.note_ready()
     with suppress(EOFError):
@@ -35,10 +36,10 @@ def serve(connection: socket.socket, recorder: Recorder, serialized: int, places
                 _answer(task, loaded, workspace, channel)
 
 
-def _answer(task: Any, loaded: LoadedFunction, workspace: SharedBuffers, channel: Channel) -> None:
+def _answer(task: bytes, loaded: LoadedFunction, workspace: SharedBuffers, channel: Channel) -> None:
     workspace.beat()
     try:
-        reply, descriptors = workspace.reply([loaded.function(task, workspace)], loaded)
+        reply, descriptors = workspace.reply([loaded.function(pickle.loads(task), workspace)], loaded)
     except Exception as error:
         reply, descriptors = workspace.reply(loaded.portable(error), loaded)
     workspace.beat()

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from feedline._extras import require
+from feedline._loader.loader import fresh_copy, runner_of
 from feedline._loader.shard import Shard
 from feedline.torch._lightning import private
 from feedline.torch._lightning.loops import Evaluation, Saved, Training
@@ -58,10 +59,11 @@ class Hooks:
         if not isinstance(given, Loader):
             return given
         require(self.package, "lightning", self.package.partition(".")[0])
-        loader = given._copy()  # The user's own may serve another stage, or a Trainer with other ranks.
+        loader = fresh_copy(given)  # The user's own may serve another stage, or a Trainer with other ranks.
         replicas = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-        loader._shard = loader._shard or Shard(replicas["rank"], replicas["num_replicas"])
-        loader._deliver_to(trainer.strategy.root_device)
+        runner_of(loader).bind(
+            shard=Shard(replicas["rank"], replicas["num_replicas"]), device=trainer.strategy.root_device
+        )
         self._undo.append(loader.close)
         return Training(loader, trainer, self._saved) if trainer.training else Evaluation(loader)
 

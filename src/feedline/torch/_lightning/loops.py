@@ -5,7 +5,9 @@ from math import inf
 from typing import Any, TypedDict
 
 from feedline._errors import StateError
-from feedline._log import caution
+from feedline._loader.loader import runner_of
+from feedline._loader.runner import Accumulation
+from feedline._log import warn
 from feedline.torch._lightning import private
 from feedline.torch._loader import Loader
 
@@ -51,13 +53,13 @@ class Training:
         self._epoch: int | None = None
         self._accumulate: int = trainer.accumulate_grad_batches
         if trainer.lightning_module.automatic_optimization:
-            loader._adopt(self._accumulate, _SETTING)
+            runner_of(loader).bind(accumulation=Accumulation(self._accumulate, _SETTING))
 
     def __len__(self) -> int:
         return len(self.loader)
 
     def __iter__(self) -> Iterator[Any]:
-        if self.loader._steps_per_epoch is None:
+        if self._steps is None:
             private.stop_looking_ahead(self._trainer)
         return self._batches()
 
@@ -70,7 +72,7 @@ class Training:
             is_midway=self.loader.epoch == self._epoch and not self._is_spent,
             trainer_epoch=self._trainer.current_epoch,
             accumulate=self._accumulate,
-            steps=self.loader._steps_per_epoch,
+            steps=self._steps,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -79,6 +81,10 @@ class Training:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pass
+
+    @property
+    def _steps(self) -> int | None:
+        return runner_of(self.loader).outline().steps_per_epoch
 
     @property
     def _is_spent(self) -> bool:
@@ -105,7 +111,7 @@ class Training:
 
     def _start(self) -> int:
         if private.batches_done(self._trainer) and not self._is_spent:
-            caution("The checkpoint holds no feedline position, so its epoch is read from the top.")
+            warn("The checkpoint holds no feedline position, so its epoch is read from the top.")
         return int(self._trainer.current_epoch)
 
     def _resume(self, saved: Saved) -> int:
@@ -117,22 +123,22 @@ class Training:
             if is_entered and not self._is_spent:
                 raise
             difference = str(error).partition("\n")[0]
-            caution(f"{difference} The next epoch starts afresh on this data.")
+            warn(f"{difference} The next epoch starts afresh on this data.")
         if self._is_spent:
             return saved["epoch"]
         # After the last batch of a loader with no length, Lightning moves on and keeps its count of batches.
         has_moved_on = self.loader.epoch > saved["epoch"] and self._trainer.current_epoch > saved["trainer_epoch"]
         if has_moved_on or not is_entered:
             if saved["is_midway"]:
-                caution(
+                warn(
                     f"Epoch {saved['epoch']} was stopped early, and Lightning counts it as done, so the rest of it is "
                     "left out. To train on that, resume from a checkpoint saved by every_n_train_steps."
                 )
             return saved["epoch"] + 1
-        if saved["steps"] != self.loader._steps_per_epoch:
+        if saved["steps"] != self._steps:
             raise StateError(
                 f"This checkpoint was saved inside an epoch of {saved['steps']} steps, and on these ranks one has "
-                f"{self.loader._steps_per_epoch}, which Lightning would cut at the wrong batch.\n"
+                f"{self._steps}, which Lightning would cut at the wrong batch.\n"
                 "Resume on as many ranks as before, or from a checkpoint saved at an epoch's end."
             )
         return saved["epoch"]

@@ -1,13 +1,14 @@
 """The loader's position: which epoch is next, and how far the caller has come in it."""
 
 from feedline._loader.state import Progress, resume_position
-from feedline._log import caution
+from feedline._log import warn
+from feedline._ops.context import Cursors
 from feedline._plan.schedule import Schedule, next_epoch
 
 _RESTARTS_BEFORE_WARNING = 2  # One restart is a peek, or a framework's sanity check.
 
 
-class Cursor:
+class EpochTracker:
     """Counts delivered batches, since frameworks stop at `len` and never see `StopIteration`."""
 
     def __init__(self) -> None:
@@ -15,12 +16,15 @@ class Cursor:
         self.progress: Progress | None = None
         """What was last delivered or loaded; None at the start of `epoch`."""
         self.moves = 0
-        """How often the caller has moved the cursor. An iterator that sees this change starts afresh."""
+        """How often the caller has set the epoch or loaded a state. An iterator that sees this change starts afresh."""
         self._loaded: Progress | None = None
         self._start: Progress | None = None
         """Where the last epoch ended, which after a change of split is not where an unbroken run's would have."""
         self._restarts = 0
         self._warned = False
+
+    def cursors(self) -> Cursors:
+        return (self.progress and self.progress.lanes) or {}
 
     def set_epoch(self, epoch: int) -> None:
         # A state saved at an epoch's end stays loaded for that epoch, which then has nothing left to give.
@@ -65,7 +69,7 @@ class Cursor:
         self._restarts += 1
         if self._restarts >= _RESTARTS_BEFORE_WARNING and not self._warned and schedule.order.seed is not None:
             self._warned = True
-            caution(
+            warn(
                 f"Epoch {self.epoch} keeps being left early and started again, so the same batches repeat. "
                 "Call loader.set_epoch(epoch) before each loop, or pass steps= for shorter epochs.",
                 stacklevel=5,

@@ -1,0 +1,71 @@
+"""What a dataset's workers run: the pure function from a planned micro-batch to its arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline._cache.cached import Stored
+from feedline._engine.batching import Batching
+from feedline._errors import DataError
+from feedline._ops.context import Result, TaskContext
+from feedline._ops.reader import Reader
+from feedline._plan.order import Order, Picks
+from feedline._plan.schedule import MicroBatch
+from feedline._records.columns import Columns
+from feedline._records.values import size_of
+from feedline._workers.task import Task, Work
+from feedline._workers.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class BatchWork(Work):
+    reader: Reader
+    order: Order
+    batching: Batching
+
+    @property
+    def only_copies(self) -> bool:
+        """Whether it does no more than copy records out of a cache."""
+        chains = self.reader.chain, self.batching.collate, self.batching.chain
+        return isinstance(self.reader.source, Stored) and all(chain.only_names for chain in chains)
+
+    def task(self, planned: MicroBatch) -> Task:
+        return Task(planned, len(planned.picks), self.reader.skip_limit)
+
+    def __call__(self, task: Task, workspace: Workspace) -> Result:
+        planned, context = task.payload, TaskContext.of(task, workspace)
+        picks = planned.picks if task.trial is None else planned.picks[task.trial : task.trial + 1]
+        records = self.reader.read(picks, context, self.order)
+        batch = self._finish(records, planned, context) if task.trial is None else None
+        skipped = [skip for skip in context.skipped if skip.record < planned.real]
+        return Result(batch, planned.real, size_of(batch), context.seconds, skipped)
+
+    def locate(self, task: Task, index: int) -> str:
+        return self.reader.locate(task.payload.picks, index)
+
+    def copy_many(self, batches: Sequence[MicroBatch]) -> Iterator[Result]:
+        """Fast path for cached data: reads several batches' records in one call, then collates each on demand."""
+        context, start = TaskContext(Workspace(), range(sum(len(planned.picks.ids) for planned in batches))), 0
+        try:
+            records = self.reader.read(Picks.join([planned.picks for planned in batches]), context, self.order)
+        except DataError:  # One by one, so that the batches before the one at fault still arrive.
+            records = None
+        for planned in batches:
+            if records is None:
+                yield self(self.task(planned), context.workspace)
+                continue
+            rows = slice(start, start := start + len(planned.picks.ids))
+            batch = self._finish(records.part(rows) if type(records) is Columns else records[rows], planned, context)
+            seconds, context.seconds = context.seconds, {}
+            yield Result(batch, planned.real, size_of(batch), seconds, ())
+
+    def _finish(self, records: Sequence[Any], planned: MicroBatch, context: TaskContext) -> Any:
+        grouping = self.batching.grouping
+        valid = np.arange(len(planned.picks)) < planned.real if grouping.pads else None
+        if valid is not None and grouping.last == "pad":
+            valid[[skip.record for skip in context.skipped]] = False
+        locate = partial(self.reader.locate, planned.picks)
+        return self.batching.finish(records, self.reader.seed, planned.picks, locate, valid, context)

@@ -1,0 +1,104 @@
+"""Operations in a row."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from feedline._ops.context import TaskContext
+from feedline._ops.fields import FieldOperation
+from feedline._ops.operation import Context, Operation, Target
+from feedline._ops.skipping import SkipErrors
+from feedline._plan.keys import record_keys
+from feedline._plan.order import Picks
+
+
+class Split(NamedTuple):
+    """A chain whose last heavy operation is finished on a device."""
+
+    host: "Chain"
+    device: Any
+    """The operation's description of what is left to do."""
+    written: Collection[str]
+    after: tuple[Operation, ...]
+    """The operations that follow, and so see the unfinished fields."""
+
+    @property
+    def blocker(self) -> Operation | None:
+        """The first operation that would need the finished values."""
+        return next((each for each in self.after if not isinstance(each, FieldOperation | SkipErrors)), None)
+
+    @property
+    def fields(self) -> list[str]:
+        """What the unfinished fields are called in the batch."""
+        names = list(self.written)
+        for operation in self.after:
+            if isinstance(operation, FieldOperation) and names:
+                names = [new for new, old in operation.sources(names).items() if old in names]
+        return names
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operations in a row. `scope` keeps their keys apart from another chain's."""
+
+    operations: tuple[Operation, ...] = ()
+    scope: str = ""
+
+    def then(self, operation: Operation) -> "Chain":
+        return Chain((*self.operations, operation), self.scope)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return any(operation.runs_user_code for operation in self.operations)
+
+    @cached_property
+    def purposes(self) -> list[str]:
+        """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
+        kinds = [self.scope + operation.tag for operation in self.operations]
+        return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
+
+    @cached_property
+    def skip_limit(self) -> int | None:
+        """The highest of its `skip_errors`, if it has one."""
+        return max((each.limit for each in self.operations if isinstance(each, SkipErrors)), default=None)
+
+    @property
+    def only_names(self) -> bool:
+        """Whether it at most renames and drops fields."""
+        return all(isinstance(operation, FieldOperation) for operation in self.operations)
+
+    def source_of(self, field: str) -> str | None:
+        """The source's field whose values this field of the results holds unchanged, if there is one."""
+        found: str | None = field
+        for operation in reversed(self.operations):
+            found = found and operation.source_of(found)
+        return found
+
+    def split(self, target: Target) -> Split | None:
+        """Splits the last operation that can be split between the workers and `target`."""
+        for index, operation in reversed(list(enumerate(self.operations))):
+            if halves := operation.split(target):
+                after = self.operations[index + 1 :]
+                host = Chain((*self.operations[:index], halves[0], *after), self.scope)
+                return Split(host, halves[1], operation.writes or (), after)
+        return None
+
+    def apply(
+        self,
+        part: slice,
+        records: Sequence[Any],
+        seed: int,
+        picks: Picks,
+        locate: Callable[[int], str],
+        context: TaskContext,
+    ) -> Sequence[Any]:
+        """Runs some of the operations, none of which may drop a record."""
+        for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
+            keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
+            records = operation.apply(
+                records, Context(keys, locate, context.workspace, context.indexes, context.may_draw)
+            )
+            context.charge(operation.name, start)
+        return records

@@ -1,0 +1,85 @@
+"""The planner for a `Stream`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from feedline._engine.feed import Feed
+from feedline._engine.program import Program, Runtime
+from feedline._errors import StateError
+from feedline._indexed.mix_state import DAMAGED, changed_mix_error, checked, difference
+from feedline._ops.context import Cursors
+from feedline._plan.keys import derive
+from feedline._plan.order import AsStored, Picks, Seeded
+from feedline._plan.schedule import Position, Schedule
+from feedline._ranks import Collective
+from feedline._streams.feed import StreamFeed, furthest
+from feedline._streams.mapped import Chunked
+from feedline._streams.mixed import Mixed
+from feedline._streams.one_pass import OnePass
+from feedline._streams.stage import Stage
+
+
+@dataclass(frozen=True)
+class StreamProgram(Program):
+    stage: Stage
+    lanes: int
+    seed: int | None
+    is_planned = False
+
+    @property
+    def is_endless(self) -> bool:
+        return self.stage.is_endless
+
+    def schedule(self, shard: int = 0, shards: int = 1, accumulate: int = 1, limit: int | None = None) -> Schedule:
+        """Position `p` is the next record of lane `p % lanes`. The schedule has no end, since only reading finds it."""
+        order = AsStored(None, self.lanes)
+        steps = self.batching.grouping.steps(order, shards * accumulate)
+        return Schedule(order if self.seed is None else Seeded(order, self.seed), steps, shard, accumulate, 1, limit)
+
+    def open(self, schedule: Schedule, runtime: Runtime) -> Feed:
+        root = self.stage if schedule.limit is None else self.stage.cycling()
+        feed = runtime.deliver(StreamFeed(root, self.lanes, self.batching, schedule, runtime))
+        if root.is_endless:
+            return feed
+        return OnePass(feed, schedule, self.lanes, self.batching.grouping.last == "drop", runtime.ranks)
+
+    def identity(self) -> dict[str, Any]:
+        return {"seed": self.seed, "records": None, "fingerprint": "", "order": f"{self.stage}, in {self.lanes} lanes"}
+
+    def mix_state(self) -> Any:
+        return [mix.describe() for mix in self._mixes] or None
+
+    def restored(self, mix_state: Any, position: Position) -> Self:
+        """Only checks: a mix's cursors go by its sources' names, so they hold under any weights."""
+        if self._mixes and not (isinstance(mix_state, list) and mix_state):
+            raise StateError(DAMAGED)
+        for mix, was in zip(self._mixes, mix_state or (), strict=False):
+            if mix.may_change:  # Then the mixes inside it may have come and gone too.
+                break
+            items = was.items() if isinstance(was, Mapping) else ()
+            rows = {name: [*row, 0] for name, row in items if isinstance(row, list)}
+            if change := difference(checked({"start": 0, "sources": rows})[1], mix.describe()):
+                raise changed_mix_error(change)
+        return self
+
+    def gather_cursors(self, ours: Cursors, ranks: Collective) -> Cursors:
+        return furthest(item for theirs in ranks.gather(ours) for item in theirs.items())
+
+    def locator(self) -> Callable[[Picks, int], str]:
+        raise TypeError("A stream's steps depend on the bytes, so only reading tells them.\nLoop over the loader.")
+
+    def as_part_of_mix(self) -> Stage:
+        """Its stages, without end, and each keeping this stream's seed for its draws."""
+
+        def seeded(stage: Stage) -> Stage:
+            stage = stage.with_parents(seeded)
+            if isinstance(stage, Chunked):
+                return replace(stage, own_seed=derive(stage.own_seed, self.seed or 0))
+            return stage
+
+        return seeded(self.stage).cycling()
+
+    @property
+    def _mixes(self) -> list[Mixed]:
+        return [stage for stage in self.stage.walk() if isinstance(stage, Mixed)]

@@ -1,0 +1,107 @@
+"""What a stream's workers run, and what its stages share while it is read."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._engine.batching import Batching
+from feedline._engine.workers import Pending, WorkerConfig, Workers
+from feedline._ops.context import Result, Skip, TaskContext
+from feedline._plan.order import Picks
+from feedline._records.values import size_of
+from feedline._workers.task import Task, Work
+from feedline._workers.workspace import Workspace
+
+Origin = tuple[int, ...]
+"""Where a record was read: (stage number, record id, epoch, then a pass counter for each `repeat` since a mix)."""
+
+PASSES = 3
+"""The index of the first pass counter in an origin."""
+
+LARGEST_CHUNK_BYTES = 1 << 20
+_CHUNKS_A_LANE = 4  # One in use, one ahead, and room for the batches and for records that are larger than the last.
+
+
+@dataclass(frozen=True)
+class StreamWork(Work):
+    """The stages that have tasks, by number. Each task's payload is a `Request`, which runs itself."""
+
+    stages: tuple[Any, ...]
+    seed: int
+    batching: Batching | None
+    """None if batches are finished in the training process, so that the collator need not pickle."""
+
+    def __call__(self, task: Task, workspace: Workspace) -> Result:
+        request: Request = task.payload
+        return request.run(self, TaskContext.of(task, workspace))
+
+    def locate(self, task: Task, index: int) -> str:
+        request: Request = task.payload
+        return request.locate(self, index)
+
+    def where(self, origin: Origin) -> str:
+        return str(self.stages[origin[0]].locate(origin[1], origin[2]))
+
+
+class Request(Protocol):
+    def run(self, work: StreamWork, context: TaskContext) -> Result: ...
+
+    def locate(self, work: StreamWork, index: int) -> str: ...
+
+
+class FinishBatch(NamedTuple):
+    """Collates a micro-batch's records, and runs the operations on whole batches."""
+
+    records: Sequence[Any]
+    origins: list[Origin]
+    picks: Picks
+    valid: NDArray[np.bool_] | None
+    batching: Batching | None
+    """None if the work has it."""
+
+    def run(self, work: StreamWork, context: TaskContext) -> Result:
+        batching = self.batching or work.batching
+        assert batching is not None
+        batch = batching.finish(
+            self.records, work.seed, self.picks, lambda n: work.where(self.origins[n]), self.valid, context
+        )
+        return Result(batch, len(self.origins), size_of(batch), context.seconds, ())
+
+    def locate(self, work: StreamWork, index: int) -> str:
+        return "the batch that starts with " * (len(self.origins) > 1) + work.where(self.origins[0])
+
+
+@dataclass
+class Shared:
+    """What the stages and lanes of one open stream share, in the training process."""
+
+    work: StreamWork
+    workers: Workers
+    config: WorkerConfig
+    lanes: int
+    """How many lanes this shard reads."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """The time in each operation since the last batch."""
+    skipped: list[Skip] = field(default_factory=list)
+    """The records skipped since the last batch."""
+    notes: dict[Hashable, Any] = field(default_factory=dict)
+    """What a stage keeps for all its lanes, under itself as the key."""
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The size of a task's result at which every lane's read-ahead fits in the budget."""
+        share = self.workers.max_bytes // (_CHUNKS_A_LANE * self.lanes * len(self.work.stages))
+        return min(share, LARGEST_CHUNK_BYTES)
+
+    def number(self, stage: object) -> int:
+        return self.work.stages.index(stage)
+
+    def result(self, pending: Pending) -> Result:
+        """Waits for a task, and notes what it cost."""
+        result: Result = pending()
+        for name, seconds in result.seconds.items():
+            self.seconds[name] = self.seconds.get(name, 0.0) + seconds
+        return result
