@@ -22,6 +22,8 @@ class FileList(ListedSource):
     list that is not UTF-8 or UTF-16.
     """
 
+    tag = "FileList"
+
     def __init__(
         self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None, options: Options = None
     ) -> None:

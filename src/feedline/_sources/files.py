@@ -22,6 +22,8 @@ from feedline._storage.walk import Walk
 class Files(ListedSource):
     """`{"path", "data"}` for each file that `paths` names, once each, sorted by relative path."""
 
+    tag = "Files"
+
     def __init__(self, paths: Paths, options: Options = None) -> None:
         self._patterns, walk, stores = explore(paths, options)
         self._root = common_folder(self._patterns)

@@ -25,6 +25,8 @@ IMAGE_SUFFIXES = (
 class ImageFolder(ListedSource):
     """`{"image", "label", "path"}` for each image at any depth below `root/<class>/`, sorted by class, then by path."""
 
+    tag = "ImageFolder"
+
     def __init__(self, root: PathLike, options: Options = None) -> None:
         stores = stores_of([root], options)
         self._root = stores.urls[0] if stores else absolute(root)

@@ -39,7 +39,7 @@ class Index:
 
     def __init__(self, data: FileSet, origin: object, plan: Callable[[], Sequence[Part]]) -> None:
         """`origin` tells it from other indexes of the same files."""
-        key = [VERSION, repr(data.format), origin, [file.identity for file in data.files]]
+        key = [VERSION, data.format.key, origin, [file.identity for file in data.files]]
         arrays = build_together("indexes", key, plan=plan, task=f"indexing {data.origin}").arrays
         self._files = data.files
         self._blocks = arrays["blocks"].view(BLOCK)

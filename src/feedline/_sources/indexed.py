@@ -69,7 +69,7 @@ class IndexedSource(BlockSource):
     def stamp(self) -> str:
         """Costs one `stat` for each local file, and needs no index."""
         stamps = [(file.stamp, file.current_stamp()) for file in self.file_set.files]
-        return digest([VERSION, repr(self.file_set.format), self.file_set.names(), stamps], size=16)
+        return digest([VERSION, self.file_set.format.key, self.file_set.names(), stamps], size=16)
 
     @cached_property
     def obstacle(self) -> str | None:

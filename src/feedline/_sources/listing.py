@@ -7,7 +7,7 @@ import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from hashlib import blake2b
-from typing import Any
+from typing import Any, ClassVar
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
@@ -34,6 +34,9 @@ class ListedSource(VersionedSource):
 
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.
     """
+
+    tag: ClassVar[str]
+    """The source's name in the keys of listings. It must never change."""
 
     def __init__(self, root: str, *, origin: str, key: object, stores: Stores | None) -> None:
         """Names are relative to `root`. `origin` is what messages call the data, and `key` tells it from other data."""
@@ -143,7 +146,7 @@ class ListedSource(VersionedSource):
 
     def _open(self, fingerprint: str | None = None) -> ArrayFile:
         # Machines that share a home folder may each have their own data at the same path.
-        key = [_VERSION, os.uname().nodename, type(self).__name__, self._key, self._stores and self._stores.endpoints]
+        key = [_VERSION, os.uname().nodename, self.tag, self._key, self._stores and self._stores.endpoints]
         return build_once(
             "listings",
             key,

@@ -55,7 +55,7 @@ def _text_file(file: DataFile, encoding: str | None) -> TextFile:
     if codec == "utf-8" and not ends_in_returns:
         return TextFile(unpacked, start, "is compressed") if is_packed else TextFile(file, start, None)
     obstacle = "has carriage returns for line ends" if ends_in_returns else f"is in {codec.upper()}, not UTF-8"
-    return TextFile(Unpacked(file, _recode, (codec, ends_in_returns)), start, obstacle)
+    return TextFile(Unpacked(file, _recode, (codec, ends_in_returns), tag="_recode"), start, obstacle)
 
 
 def _head(content: Ranges) -> bytes:

@@ -49,6 +49,8 @@ class Unpacked(Ranges):
     file: DataFile
     unpack: Callable[..., Iterator[bytes]] = unpack
     options: tuple[object, ...] = ()
+    tag: str = "unpack"
+    """The name of `unpack` in the block cache's keys. It must never change."""
 
     @property
     def is_cached(self) -> bool:
@@ -74,7 +76,7 @@ class Unpacked(Ranges):
 
     @property
     def _key(self) -> block_cache.Key:
-        return self.unpack.__name__, self.file.identity, self.options
+        return self.tag, self.file.identity, self.options
 
     def _chunks(self) -> Iterator[bytes]:
         return self.unpack(self.file.whole(), *self.options)

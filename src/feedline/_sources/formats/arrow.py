@@ -20,6 +20,7 @@ _STREAM = -1  # The start of the block that is a whole stream.
 class Arrow(TableFormat):
     """Uncompressed batches are used where they lie, in the page cache."""
 
+    tag = "Arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
     title = "an Arrow"
 

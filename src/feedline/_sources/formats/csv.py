@@ -35,6 +35,7 @@ class Csv(TextFormat):
     names: tuple[str, ...] | None = None
     skip_lines: int | None = None
 
+    tag = "Csv"
     suffixes = (".csv", ".tsv", ".tab", ".psv")
 
     def __post_init__(self) -> None:

@@ -48,7 +48,10 @@ class Found(NamedTuple):
 
 
 class Format(ABC):
-    """A frozen dataclass of options, whose `repr` is part of the keys of indexes and caches."""
+    """A file format, as a frozen dataclass of its options."""
+
+    tag: ClassVar[str]
+    """The format's name in stored keys. It must never change, and neither must the names of the options."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()
     """How its files are usually named, before any `.gz` or `.zst`."""
@@ -57,9 +60,14 @@ class Format(ABC):
     """Whether `read` needs only the file and the spans, so that one call can serve all of a file's blocks."""
 
     @property
+    def key(self) -> str:
+        """The tag and all options, for the keys of indexes and caches."""
+        return f"{self.tag}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+    @property
     def layout(self) -> str:
-        """Those of its options that decide what a record is."""
-        return repr(self)
+        """Like `key`, with only the options that decide where records start and end."""
+        return self.key
 
     def may_divide(self, file: DataFile) -> bool:
         """Whether its name and size let its blocks be ranges of bytes, which several processes can scan."""

@@ -23,6 +23,7 @@ _INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
 class Jsonl(Lines):
     """Records equal what `json.loads` gives. Blank lines are not records."""
 
+    tag = "Jsonl"
     suffixes = (".jsonl", ".ndjson", ".json", ".jsonlines", ".jl")
 
     def scan(self, block: Block) -> Iterator[Found]:

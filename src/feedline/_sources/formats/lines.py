@@ -26,6 +26,7 @@ _IS_BLANK = np.isin(np.arange(256), list(_BLANK))
 class Lines(TextFormat):
     """Every line is a record, blank or not. A range of bytes owns the lines that start in it."""
 
+    tag = "Lines"
     reads_by_span = True
 
     def may_divide(self, file: DataFile) -> bool:

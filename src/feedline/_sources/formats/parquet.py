@@ -26,6 +26,7 @@ _FOOTER_GROWTH = 8  # About how much larger a footer is once it is parsed.
 
 @dataclass(frozen=True)
 class Parquet(TableFormat):
+    tag = "Parquet"
     suffixes = (".parquet", ".parq", ".pq")
     title = "a Parquet"
 

@@ -35,7 +35,7 @@ class TableFormat(Format):
 
     @property
     def layout(self) -> str:
-        return type(self).__name__
+        return self.tag
 
     @abstractmethod
     def _decode(self, block: Block) -> Held:
@@ -62,7 +62,7 @@ class TableFormat(Format):
         return f"row {line}"
 
     def _decoded_key(self, block: Block) -> block_cache.Key:
-        return "decoded", repr(self), block.file.identity, block.start, block.stop
+        return "decoded", self.key, block.file.identity, block.start, block.stop
 
     def _stored(self, block: Block, decode: Callable[[], Iterator[pa.RecordBatch]]) -> Held:
         """The batches, which one process of the machine decodes into the block cache and all map."""

@@ -29,6 +29,7 @@ _METADATA = re.compile(r"__[^/]*__($|/)")
 class Tar(Format):
     """A member's name is only ever text: nothing is extracted, and links are not followed."""
 
+    tag = "Tar"
     suffixes = (".tar", ".tgz", ".tzst")
 
     def obstacle(self, file: DataFile) -> str | None:
