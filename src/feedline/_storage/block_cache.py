@@ -23,6 +23,7 @@ from feedline._errors import printable
 from feedline._storage import cache_quota, heartbeat
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.data_file import read_at
+from feedline._storage.lock import flock, is_same_file
 from feedline._storage.ranges import Range, Ranges
 
 Key = tuple[object, ...]
@@ -83,14 +84,9 @@ class Sink(io.RawIOBase):
 
     def _put(self, view: memoryview) -> None:
         done = 0
-        try:
+        with cache_quota.explain_full_disk(self._folder, "filling the block cache", "Or lower FEEDLINE_CACHE_SIZE."):
             while done < len(view):
                 done += os.pwrite(self._descriptor, view[done:], self.size + done)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            remedy = "Free some, lower FEEDLINE_CACHE_SIZE, or set FEEDLINE_CACHE to a larger disk."
-            raise OSError(error.errno, f"{printable(self._folder)}: no room left on the disk.\n{remedy}") from None
 
 
 def entry(key: Key, fill: Fill) -> Entry:
@@ -161,9 +157,8 @@ def _make(path: str, fill: Fill) -> Entry | None:
     """None if another process is at it."""
     folder, partial = os.path.dirname(path), path + cache_quota.PARTIAL
     os.makedirs(folder, exist_ok=True)
-    descriptor = os.open(partial, os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        if not (cache_quota.try_lock(descriptor) and cache_quota.is_named(descriptor, partial)):
+    with flock(partial) as descriptor:
+        if descriptor is None or not is_same_file(descriptor, partial):
             return None
         try:
             if found := _open(path):
@@ -175,10 +170,8 @@ def _make(path: str, fill: Fill) -> Entry | None:
                 os.rename(partial, path)
             return Entry(path, os.dup(descriptor), sink.size)
         finally:
-            if cache_quota.is_named(descriptor, partial):
+            if is_same_file(descriptor, partial):
                 os.unlink(partial)
-    finally:
-        cache_quota.release(descriptor)
 
 
 def _digest(found: Entry) -> int:

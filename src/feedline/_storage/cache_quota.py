@@ -1,14 +1,16 @@
 """How large the block cache may grow, and the ledger that holds it to that."""
 
 import errno
-import fcntl
 import os
 import re
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 from feedline._errors import DataError, printable
+from feedline._storage.lock import flock, is_same_file
 
 PARTIAL = ".partial"
 
@@ -36,6 +38,18 @@ def capacity(folder: str) -> int:
     return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
 
 
+@contextmanager
+def explain_full_disk(folder: str | Path, task: str, advice: str) -> Iterator[None]:
+    """Rewords the system's error for a full disk, with the folder and the remedy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.strerror != os.strerror(error.errno):
+            raise
+        remedy = f"Free some, or set FEEDLINE_CACHE to a larger disk. {advice}"
+        raise OSError(error.errno, f"{printable(str(folder))}: no room left while {task}.\n{remedy}") from None
+
+
 def in_units(size: float) -> str:
     """Rounded up, in a form that `FEEDLINE_CACHE_SIZE` takes."""
     power = min((len(str(int(size))) - 1) // 3, 4)
@@ -54,9 +68,8 @@ def grow(folder: str, descriptor: int, size: int) -> None:
             f"{printable(folder)}: one block takes more than the {in_units(limit)} that the block cache may hold.\n"
             "Raise FEEDLINE_CACHE_SIZE, or store the data in smaller files or row groups."
         )
-    ledger = os.open(os.path.join(folder, _LEDGER), os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(ledger, fcntl.LOCK_EX)
+    with flock(os.path.join(folder, _LEDGER), wait=True) as ledger:
+        assert ledger is not None
         before, written = os.fstat(descriptor).st_size, os.pread(ledger, 8, 0)
         more = max(size, least) - (before and max(before, least))
         total = int.from_bytes(written, "little")
@@ -64,8 +77,6 @@ def grow(folder: str, descriptor: int, size: int) -> None:
             total = _clear_out(folder, int(limit * _KEPT) - more, least)
         os.pwrite(ledger, (total + more).to_bytes(8, "little"), 0)
         os.ftruncate(descriptor, size)
-    finally:
-        release(ledger)
 
 
 def is_kept(folder: str) -> bool:
@@ -76,27 +87,6 @@ def recount(folder: str) -> None:
     """Has the next writer count the folder, after entries were removed by hand."""
     with suppress(FileNotFoundError):
         os.truncate(os.path.join(folder, _LEDGER), 0)
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def release(descriptor: int) -> None:
-    """Unlocks and closes. Closing alone would leave the lock with a child that was forked meanwhile."""
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
-    os.close(descriptor)
-
-
-def is_named(descriptor: int, path: str) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except FileNotFoundError:
-        return False
 
 
 def _clear_out(folder: str, target: int, least: int) -> int:
@@ -120,13 +110,10 @@ def _clear_out(folder: str, target: int, least: int) -> int:
 def _remove_abandoned(path: str) -> bool:
     if not path.endswith(PARTIAL):
         return False
-    descriptor = os.open(path, os.O_RDWR)
-    try:
-        if is_abandoned := try_lock(descriptor) and is_named(descriptor, path):
+    with flock(path, create=False) as descriptor:
+        if is_abandoned := descriptor is not None and is_same_file(descriptor, path):
             os.unlink(path)
         return is_abandoned
-    finally:
-        release(descriptor)
 
 
 @cache

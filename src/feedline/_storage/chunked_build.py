@@ -4,8 +4,6 @@ A piece is a pure function of its number, and appears by atomic rename. Locks on
 same work, so a file system on which they do not reach other machines costs time, never correctness.
 """
 
-import errno
-import fcntl
 import os
 import time
 from collections import deque
@@ -14,12 +12,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from feedline._errors import printable
 from feedline._storage.atomic import atomic_write
+from feedline._storage.cache_quota import explain_full_disk
+from feedline._storage.lock import flock
 from feedline._storage.progress import Progress
 
 Start = Callable[[int], Callable[[], Iterable[Any]]]
 """Begins making a piece, and returns the function that waits for its bytes, in one or more buffers."""
+
+PROGRESS_IS_KEPT = "The finished pieces are kept."
 
 _PATIENCE = 600.0  # Seconds in which no piece appears, after which those that others hold are made again.
 _POLL_SECONDS = 0.05
@@ -73,13 +74,7 @@ class ChunkedBuild:
     def _claim(self, number: int, claim: ExitStack) -> bool:
         if self.path(number).exists():
             return False
-        descriptor = os.open(self.path(number).with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o666)
-        claim.callback(os.close, descriptor)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            return error.errno not in (errno.EWOULDBLOCK, errno.EACCES)  # Otherwise there are no locks here.
-        return True
+        return claim.enter_context(flock(self.path(number).with_suffix(".lock"), optional=True)) is not None
 
     def _tidy(self) -> None:
         for name in os.listdir(self.folder):
@@ -96,14 +91,8 @@ def _release(running: Iterable[tuple[int, ExitStack, object]]) -> None:
 def publish(path: Path, buffers: Iterable[Any], task: str) -> None:
     """Writes a file whole or not at all. Another process may be writing the same bytes."""
     try:
-        with atomic_write(path) as file:
+        with explain_full_disk(path.parent, task, PROGRESS_IS_KEPT), atomic_write(path) as file:
             file.writelines(buffers)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise OSError(
-                error.errno,
-                f"{printable(str(path.parent))}: no room left while {task}.\n"
-                "Free some, or set FEEDLINE_CACHE to a larger disk. The finished pieces are kept.",
-            ) from None
-        if not (isinstance(error, FileNotFoundError) and path.exists()):  # Whoever finished first has tidied up.
+    except FileNotFoundError:
+        if not path.exists():  # Otherwise the process that finished first has removed our partial file.
             raise
