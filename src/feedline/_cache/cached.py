@@ -21,9 +21,9 @@ from feedline._plan.order import Order, Picks
 from feedline._records.values import copied, size_of
 from feedline._sources.source import Source, VersionedSource
 from feedline._storage.array_file import ArrayFile
+from feedline._storage.build_once import open_or_build
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.chunked_build import publish
-from feedline._storage.lock import locked
 
 _SHARED_PIECE_BYTES = 16 << 20
 
@@ -97,11 +97,8 @@ class Shared(Stored):
     @cached_property
     def table(self) -> Table:
         folder, about = cache_folder() / "shared" / identity_of(FORMAT_VERSION, self._name, self._build), self._about
-        if (summary := open_summary(folder)) is None:
-            folder.parent.mkdir(exist_ok=True)
-            with locked(folder.with_suffix(".lock"), about):
-                summary = open_summary(folder) or self._write(folder)
-        return Table(folder, summary)
+        find, build = partial(open_summary, folder), partial(self._write, folder)
+        return Table(folder, open_or_build(find, build, folder.with_suffix(".lock"), about))
 
     def locate(self, index: int) -> str:
         return f"record {index} of {self._name!r}"

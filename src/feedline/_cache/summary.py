@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from feedline._errors import printable
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.lock import locked
+from feedline._storage.build_once import open_or_build
+from feedline._storage.cache_folder import mark_used
 
 SUMMARY = "summary.arrays"
 
@@ -21,8 +21,7 @@ def open_summary(folder: Path) -> ArrayFile | None:
     damaged = [name for name, size in sizes.items() if _size(f"{folder}/{name}") != size]
     for name in (SUMMARY, *damaged) if damaged else ():
         (folder / os.path.basename(name)).unlink(missing_ok=True)
-    with suppress(OSError):
-        os.utime(folder)  # Marks it as in use: many mounts keep no access times.
+    mark_used(folder)
     return None if damaged else summary
 
 
@@ -40,15 +39,14 @@ def write_summary(
     folder: Path, pieces: Sequence[Path], about: str, build: Callable[[ArrayWriter], Metadata]
 ) -> ArrayFile:
     """One process writes it, so that all map the same pages."""
-    with locked(folder / "summary.lock", about):
-        if open_summary(folder) is None:
-            with ArrayWriter(folder / SUMMARY) as writer:
-                sizes = {piece.name: piece.stat().st_size for piece in pieces}
-                writer.publish({**build(writer), "about": about, "pieces": sizes})
-        summary = open_summary(folder)
-    if summary is None:
-        raise OSError(f"{printable(str(folder))} changed just after {about}.\nUse a folder that nothing else clears.")
-    return summary
+
+    def write() -> ArrayFile | None:
+        with ArrayWriter(folder / SUMMARY) as writer:
+            sizes = {piece.name: piece.stat().st_size for piece in pieces}
+            writer.publish({**build(writer), "about": about, "pieces": sizes})
+        return open_summary(folder)
+
+    return open_or_build(lambda: open_summary(folder), write, folder / "summary.lock", about)
 
 
 def _size(path: str) -> int | None:

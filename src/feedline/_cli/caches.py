@@ -20,7 +20,7 @@ from feedline._storage.cache_quota import in_units
 _KINDS = ("caches", "shared", "passes", "plans", "indexes", "listings")
 _BLOCKS = "blocks"
 _ENTRY = re.compile(r"[0-9a-f]{32}(?:\.arrays|\.pieces)?")
-_PIECE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|piece|lock).*|summary\.(?:arrays|lock).*")
+_PIECE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|arrays|piece|lock).*|summary\.(?:arrays|lock).*")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SHOWN_OF_A_NAME = 8

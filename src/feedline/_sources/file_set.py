@@ -1,9 +1,7 @@
 """The files of a source in a format, and what can be done with them whichever way their records are numbered."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -14,6 +12,7 @@ from feedline._sources.data_files import data_paths
 from feedline._sources.formats.format import Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.background import background
+from feedline._storage.build_once import digest
 from feedline._storage.paths import Paths, common_folder
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import explore
@@ -69,7 +68,3 @@ class FileSet:
             if usual.size and (unpacked := self.format.unpacked_bytes(usual)):
                 return stored * unpacked // usual.size
         return stored if self.is_remote else 0
-
-
-def digest(value: object, size: int) -> str:
-    return blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()

@@ -11,12 +11,13 @@ import numpy as np
 from feedline._errors import printable
 from feedline._plan.keys import Ids
 from feedline._sources import published
-from feedline._sources.file_set import FileSet, Run, digest
+from feedline._sources.file_set import FileSet, Run
 from feedline._sources.formats.format import VERSION, Format, Span
 from feedline._sources.index import Index
 from feedline._sources.scans import scanned
 from feedline._sources.source import BlockSource, Unindexed
 from feedline._sources.unindexed import Slices
+from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataChangedError
 from feedline._storage.paths import PathLike, Paths
 from feedline._storage.remote.tree import Options

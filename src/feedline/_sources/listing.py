@@ -17,7 +17,7 @@ from feedline._sources.folder_listing import folders_are_unchanged
 from feedline._sources.remote_bytes import Wanted, fetch_early, read_objects
 from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.build_once import build_once
+from feedline._storage.build_once import build_once, digest
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.tree import Stores
 from feedline._storage.remote.urls import split
@@ -74,15 +74,15 @@ class ListedSource(VersionedSource):
 
     def stamp(self) -> str:
         """Costs one `stat` for each local file."""
-        digest = blake2b(self._fingerprint.encode(), digest_size=16)
+        hasher = blake2b(self._fingerprint.encode(), digest_size=16)
         if self._stores:
             versions = self._listing.arrays.get("versions")
-            digest.update(self._era.encode() if versions is None or not len(versions) else versions.data)
-            return digest.hexdigest()
+            hasher.update(self._era.encode() if versions is None or not len(versions) else versions.data)
+            return hasher.hexdigest()
         for start in range(0, len(self), _STAMPED_AT_ONCE):
             names = read_strings(self._listing, "names", slice(start, start + _STAMPED_AT_ONCE))
-            digest.update(json.dumps([stamp(path) for path in self._paths(names)]).encode())
-        return digest.hexdigest()
+            hasher.update(json.dumps([stamp(path) for path in self._paths(names)]).encode())
+        return hasher.hexdigest()
 
     def prefetch(self, ids: Ids) -> None:
         if self._stores:
@@ -158,5 +158,4 @@ class ListedSource(VersionedSource):
 
 def fingerprint_of(writer: ArrayWriter, *arrays: str, extra: object = None) -> str:
     """A hash of the names written so far, of these further arrays and of the JSON value `extra`."""
-    digests = [writer.digest(name) for name in ("names", "names.offsets", *arrays)]
-    return blake2b(json.dumps([digests, extra]).encode(), digest_size=8).hexdigest()
+    return digest([[writer.digest(name) for name in ("names", "names.offsets", *arrays)], extra], size=8)

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import DataError, printable
-from feedline._sources.file_set import FileSet, digest
+from feedline._sources.file_set import FileSet
 from feedline._sources.formats.format import VERSION
 from feedline._sources.index import BLOCK, Index, count_blocks
 from feedline._storage.atomic import atomic_write
+from feedline._storage.build_once import digest
 from feedline._storage.build_together import Addition
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import PathLike, absolute

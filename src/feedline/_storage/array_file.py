@@ -61,7 +61,7 @@ class ArrayWriter(ExitStack):
         if name not in self._spools:
             self._spools[name] = values.dtype, self._new_spool()
         dtype, spool = self._spools[name]
-        spool.write(values.astype(dtype, casting="safe", copy=False).tobytes())
+        spool.write(values.astype(dtype, order="C", casting="safe", copy=False).data)
 
     def digest(self, name: str) -> str:
         """A hash of an array so far, whatever pieces it came in. Reads it once."""
@@ -73,16 +73,21 @@ class ArrayWriter(ExitStack):
             digest.update(piece)
         return digest.hexdigest()
 
+    def contents(self, metadata: Metadata) -> Iterator[bytes]:
+        """The bytes of the finished file."""
+        layout, size = {}, 0
+        for name, (dtype, spool) in self._spools.items():
+            yield (padding := bytes(-size % _ALIGNMENT))
+            layout[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": size + len(padding)}
+            size += len(padding) + spool.tell()
+            yield from _pieces(spool)
+        index = json.dumps({"arrays": layout, "metadata": metadata}).encode()
+        yield index + len(index).to_bytes(8, "little") + _MAGIC
+
     def publish(self, metadata: Metadata) -> None:
         """Replace the file at `path`, atomically."""
         with atomic_write(self._path) as file:
-            places = {}
-            for name, (dtype, spool) in self._spools.items():
-                file.write(bytes(-file.tell() % _ALIGNMENT))
-                places[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": file.tell()}
-                file.writelines(_pieces(spool))
-            index = json.dumps({"arrays": places, "metadata": metadata}).encode()
-            file.write(index + len(index).to_bytes(8, "little") + _MAGIC)
+            file.writelines(self.contents(metadata))
 
     def _new_spool(self) -> IO[bytes]:
         from tempfile import TemporaryFile  # Slow to import, and only a builder needs it.

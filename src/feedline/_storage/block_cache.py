@@ -21,7 +21,7 @@ from typing import Any, Self
 
 from feedline._errors import printable
 from feedline._storage import cache_quota, heartbeat
-from feedline._storage.cache_folder import cache_folder
+from feedline._storage.cache_folder import cache_folder, mark_used
 from feedline._storage.data_file import read_at
 from feedline._storage.lock import flock, is_same_file
 from feedline._storage.ranges import Range, Ranges
@@ -148,8 +148,7 @@ def _open(path: str) -> Entry | None:
         os.close(descriptor)
         return None
     if time.time() - status.st_mtime > _TOUCH_AFTER:
-        with suppress(OSError):
-            os.utime(descriptor)  # Many mounts keep no access times.
+        mark_used(descriptor)
     return found
 
 

@@ -1,7 +1,6 @@
 """Array files in the cache folder that one process builds and all map, with no barrier."""
 
 import json
-import os
 import shutil
 import time
 from collections.abc import Callable
@@ -9,12 +8,32 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
+from feedline._errors import printable
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.atomic import remove_partials
-from feedline._storage.cache_folder import cache_folder
+from feedline._storage.cache_folder import cache_folder, mark_used
 from feedline._storage.lock import locked
 
+Find = Callable[[], ArrayFile | None]
+
 _KEEP_UNUSED_SECONDS = 30 * 24 * 3600
+
+
+def open_or_build(find: Find, build: Find, lock: Path, task: str) -> ArrayFile:
+    """Returns what `find` opens, or else what `build` makes and opens, which one process at a time may call.
+
+    A file that exists costs no lock. If a builder dies, the next waiter builds. `task` is for people: "indexing x".
+    """
+    if (file := find()) is None:
+        lock.parent.mkdir(exist_ok=True)
+        with locked(lock, task):
+            file = find() or build()
+    if file is None:
+        raise OSError(
+            f"{printable(str(lock.parent))} changed just after {task}.\n"
+            "Keep caches, and FEEDLINE_CACHE, in a folder that nothing else clears."
+        )
+    return file
 
 
 def build_once(
@@ -22,42 +41,41 @@ def build_once(
     key: object,
     *,
     build: Callable[[ArrayWriter], Metadata],
-    is_fresh: Callable[[ArrayFile], bool],
+    is_fresh: Callable[[ArrayFile], bool] = bool,
     task: str,
 ) -> ArrayFile:
     """Map the cached file for `key`, first building it if it is missing, damaged or not fresh.
 
     `kind` names a subfolder of the cache. `key` is JSON that holds the version of the layout and says which data is
-    meant, but not what state it is in, so that a new file replaces the stale one. `task` tells people what is
-    being built. A fresh file costs no lock; if a builder dies, the next in line builds.
+    meant, but not what state it is in, so that a new file replaces the stale one.
     """
     path = cached_path(kind, key)
-    if file := _open_fresh(path, is_fresh):
-        return file
-    path.parent.mkdir(exist_ok=True)
-    with locked(path.with_suffix(".lock"), task):
-        if file := _open_fresh(path, is_fresh):
-            return file
+
+    def write() -> ArrayFile | None:
         remove_partials(path)
         with ArrayWriter(path) as writer:
             writer.publish(build(writer) | {"about": task})
         file = ArrayFile.open(path)
-    if file is None:
-        raise OSError(f"{path} vanished just after {task}.\nSet FEEDLINE_CACHE to a folder that nothing else clears.")
-    _remove_unused(path.parent)
-    return file
+        _remove_unused(path.parent)
+        return file
+
+    return open_or_build(lambda: open_cached(path, is_fresh), write, path.with_suffix(".lock"), task)
 
 
 def cached_path(kind: str, key: object) -> Path:
-    return cache_folder() / kind / f"{blake2b(json.dumps(key).encode(), digest_size=16).hexdigest()}.arrays"
+    return cache_folder() / kind / f"{digest(key, size=16)}.arrays"
 
 
-def _open_fresh(path: Path, is_fresh: Callable[[ArrayFile], bool]) -> ArrayFile | None:
+def digest(value: object, size: int) -> str:
+    """A hash of a JSON value, of `size` bytes."""
+    return blake2b(json.dumps(value).encode(), digest_size=size).hexdigest()
+
+
+def open_cached(path: Path, is_fresh: Callable[[ArrayFile], bool] = bool) -> ArrayFile | None:
     file = ArrayFile.open(path)
     if file is None or not is_fresh(file):
         return None
-    with suppress(OSError):
-        os.utime(path)  # Marks it as in use: many mounts keep no access times.
+    mark_used(path)
     return file
 
 

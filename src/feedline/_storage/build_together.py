@@ -1,24 +1,20 @@
 """Array files whose parts all processes work out together, and one of them joins."""
 
-import json
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.build_once import build_once, cached_path
-from feedline._storage.chunked_build import ChunkedBuild
-from feedline._storage.ranges import CHUNK_BYTES
-from feedline._storage.spill import Spill
+from feedline._storage.build_once import build_once, cached_path, open_cached
+from feedline._storage.cache_quota import explain_full_disk
+from feedline._storage.chunked_build import PROGRESS_IS_KEPT, ChunkedBuild, publish
 
 Addition = tuple[str, NDArray[Any]]
 """Values for the end of the array with this name."""
@@ -34,56 +30,47 @@ def build_together(kind: str, key: object, *, plan: Callable[[], Sequence[Part]]
     kill, and are removed once they are joined.
     """
     path = cached_path(kind, key)
-    folder = path.with_suffix(".pieces")
-
-    def join(writer: ArrayWriter) -> Metadata:
-        for number in range(pieces.count):
-            for name, values in _load(pieces.path(number)):
-                writer.append(name, values)
-        return {}
-
-    file = ArrayFile.open(path)
-    if file is None:
-        parts = plan()
-        pieces = ChunkedBuild(folder, len(parts), ".piece")
-        try:
-            _make(pieces, parts, path, task)
-            file = build_once(kind, key, build=join, is_fresh=lambda _: True, task=task)
-        except FileNotFoundError:  # The first to finish removes the pieces from under the others.
-            if (file := ArrayFile.open(path)) is None:
-                raise
-        shutil.rmtree(folder, ignore_errors=True)
-    with suppress(OSError):
-        os.utime(path)  # Marks it as in use.
+    if file := open_cached(path):
+        return file
+    parts = plan()
+    chunks = ChunkedBuild(path.with_suffix(".pieces"), len(parts), ".arrays")
+    try:
+        _run_parts(chunks, parts, path, task)
+        file = build_once(kind, key, build=partial(_join, chunks), task=task)
+    except FileNotFoundError:  # The first process to finish removes the chunks from under the others.
+        if (file := open_cached(path)) is None:
+            raise
+    shutil.rmtree(chunks.folder, ignore_errors=True)
     return file
 
 
-def _make(pieces: ChunkedBuild, parts: Sequence[Part], joined: Path, task: str) -> None:
+def _run_parts(chunks: ChunkedBuild, parts: Sequence[Part], joined: Path, task: str) -> None:
     is_abandoned = threading.Event()
 
-    def start(number: int) -> Callable[[], Iterator[bytes]]:
+    def write(part: Part, path: Path) -> None:
+        with explain_full_disk(chunks.folder, task, PROGRESS_IS_KEPT), ArrayWriter(path) as writer:
+            for name, values in part():
+                if is_abandoned.is_set():
+                    return
+                writer.append(name, values)
+            publish(path, writer.contents({}), task)
+
+    def start(number: int) -> Callable[[], None]:
         if ArrayFile.open(joined):
-            raise FileNotFoundError(pieces.path(number))
-        return pool.submit(_dump, parts[number], is_abandoned).result
+            raise FileNotFoundError(chunks.path(number))
+        return pool.submit(write, parts[number], chunks.path(number)).result
 
     with ThreadPoolExecutor(_THREADS, "feedline-index") as pool:
         try:
-            pieces.build(start, at_once=_THREADS, task=task)
+            chunks.build(start, at_once=_THREADS, task=task)
         finally:
             is_abandoned.set()
 
 
-def _dump(part: Part, is_abandoned: threading.Event) -> Iterator[bytes]:
-    """Runs the part now. Each addition becomes a line of JSON that describes it, and then its bytes."""
-    spill = Spill()
-    for name, values in part():
-        if is_abandoned.is_set():
-            break
-        spill.write(json.dumps([name, values.dtype.str, values.nbytes]).encode() + b"\n" + values.tobytes())
-    return (spill.between(start, start + CHUNK_BYTES) for start in range(0, spill.size, CHUNK_BYTES))
-
-
-def _load(path: Path) -> Iterator[Addition]:
-    with path.open("rb") as file:
-        for name, dtype, size in map(json.loads, iter(partial(file.readline, 1 << 10), b"")):
-            yield name, np.frombuffer(file.read(size), dtype)
+def _join(chunks: ChunkedBuild, writer: ArrayWriter) -> Metadata:
+    for path in map(chunks.path, range(chunks.count)):
+        if (chunk := ArrayFile.open(path)) is None:
+            raise FileNotFoundError(path)
+        for name, values in chunk.arrays.items():
+            writer.append(name, values)
+    return {}

@@ -1,6 +1,7 @@
 """Where feedline keeps what it can build again."""
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def cache_folder() -> Path:
     raise PermissionError(
         f"{printable(str(folder))}: cannot write to this cache folder.\nSet FEEDLINE_CACHE to a writable folder."
     )
+
+
+def mark_used(path: str | Path | int) -> None:
+    """Renews the modification time, by which unused entries are removed: many mounts keep no access times."""
+    with suppress(OSError):
+        os.utime(path)
 
 
 def _is_writable(folder: Path) -> bool:

@@ -17,8 +17,10 @@ from feedline._storage.cache_quota import explain_full_disk
 from feedline._storage.lock import flock
 from feedline._storage.progress import Progress
 
+Finish = Callable[[], Iterable[Any] | None]
+"""Waits for a chunk, and returns its bytes in one or more buffers, or None if it has published the chunk itself."""
 Start = Callable[[int], Callable[[], Iterable[Any]]]
-"""Begins making a piece, and returns the function that waits for its bytes, in one or more buffers."""
+"""Starts making the chunk with this number, and returns a `Finish` that gives its bytes."""
 
 PROGRESS_IS_KEPT = "The finished pieces are kept."
 
@@ -37,12 +39,12 @@ class ChunkedBuild:
     def path(self, number: int) -> Path:
         return self.folder / f"{number:06}{self._suffix}"
 
-    def build(self, start: Start, *, at_once: int, task: str) -> None:
+    def build(self, start: Callable[[int], Finish], *, at_once: int, task: str) -> None:
         """Returns when all exist, having made those that nobody else did. `task` is for people: "indexing x"."""
         self.folder.mkdir(parents=True, exist_ok=True)
         present = set(os.listdir(self.folder))
         missing = deque(number for number in range(self.count) if self.path(number).name not in present)
-        running: deque[tuple[int, ExitStack, Callable[[], Iterable[Any]]]] = deque()
+        running: deque[tuple[int, ExitStack, Finish]] = deque()
         left, since = len(missing), time.monotonic()
         with Progress(task, self.count) as progress, ExitStack() as cleanup:
             cleanup.callback(_release, running)
@@ -63,7 +65,8 @@ class ChunkedBuild:
                 if running:
                     number, claim, finish = running.popleft()
                     with claim:
-                        publish(self.path(number), finish(), task)
+                        if (buffers := finish()) is not None:
+                            publish(self.path(number), buffers, task)
                 elif missing:
                     time.sleep(_POLL_SECONDS)
                 if len(missing) + len(running) < left:

@@ -5,9 +5,11 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from feedline._storage.cache_folder import mark_used
 
 MEMORY_BYTES = 256 << 20
 
@@ -66,8 +68,7 @@ class Shelf:
                     self._sweep()
                     slot.held = make()
                 elif slot.held.mapped:
-                    with suppress(OSError):
-                        os.utime(slot.held.mapped[0])  # Tells the block cache that it is in use.
+                    mark_used(slot.held.mapped[0])
                 yield slot.held
             except BaseException:
                 slot.held = None  # It may have stopped halfway.
