@@ -8,11 +8,11 @@ from feedline._records.columns import Columns
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.data_file import DataFile
-from feedline._storage.encoding import require_encoding
 from feedline._storage.paths import PathLike, absolute
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import one_file, stores_of
 from feedline._storage.strings import StringWriter
+from feedline._storage.text import require_encoding
 
 
 class FileList(ListedSource):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from feedline._errors import DataError, printable
 from feedline._sources import list_grammar as grammar
 from feedline._storage.data_file import DataFile
-from feedline._storage.text import text_chunks
+from feedline._storage.text import line_chunks
 
 
 class Piece(NamedTuple):
@@ -49,7 +49,7 @@ def parse_list(file: DataFile, encoding: str | None) -> Iterator[Piece]:
 def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArray[np.intp], pa.StringArray]]:
     """Line numbers and trimmed lines, less blank lines, comments, the header, and the columns that it sets aside."""
     path, started, table = file.path, False, None
-    for start, chunk in text_chunks(file, encoding=encoding, max_line=grammar.MAX_LINE_BYTES):
+    for start, chunk in line_chunks(file, encoding, grammar.MAX_LINE_BYTES):
         rows = pc.split_pattern(pa.array([chunk], pa.string()), "\n").flatten()
         if (too_long := _lengths(rows) > grammar.MAX_LINE_BYTES).any():
             problem = f"longer than the limit of {grammar.MAX_LINE_BYTES} bytes.\nWrite one `name label` line a file."

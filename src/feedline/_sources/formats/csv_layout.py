@@ -11,7 +11,7 @@ from feedline._errors import DataError, printable
 from feedline._sources.formats.format import MalformedError
 from feedline._sources.formats.text import MAX_RECORD_BYTES, decode
 from feedline._storage.data_file import DataFile
-from feedline._storage.text_file import USUAL_HEAD_BYTES
+from feedline._storage.text import USUAL_HEAD_BYTES
 
 _DELIMITERS = ",\t;|"
 _SAMPLED_ROWS = 100

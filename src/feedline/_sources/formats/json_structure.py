@@ -10,7 +10,7 @@ from feedline._errors import DataError
 from feedline._sources.formats.format import Found
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import CHUNK_BYTES
-from feedline._storage.text_file import TextFile
+from feedline._storage.text import TextFile
 
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1

@@ -12,7 +12,7 @@ from feedline._sources.formats.text import TextFormat, decode, head_of
 from feedline._storage.compression import is_named_packed
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import CHUNK_BYTES, Ranges
-from feedline._storage.text_file import USUAL_HEAD_BYTES
+from feedline._storage.text import USUAL_HEAD_BYTES
 
 BLOCK_BYTES = 8 << 20
 

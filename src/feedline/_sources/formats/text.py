@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from feedline._sources.formats.format import Block, Format, MalformedError, Span, cut_out
 from feedline._storage.data_file import DataFile
-from feedline._storage.encoding import require_encoding
-from feedline._storage.text_file import USUAL_HEAD_BYTES, TextFile, text_file
+from feedline._storage.text import NAME_THE_ENCODING, USUAL_HEAD_BYTES, TextFile, require_encoding, text_file
 from feedline._storage.unpacked import Unpacked
 
 MAX_RECORD_BYTES = 128 << 20
@@ -44,5 +43,5 @@ def decode(record: bytes) -> str:
     except UnicodeDecodeError as error:
         raise MalformedError(
             f"byte {error.start + 1} is not valid in the file's encoding, which is UTF-8 unless marked or named.\n"
-            'Save the file as UTF-8, or name its encoding: Excel on Western Windows writes encoding="cp1252".'
+            + NAME_THE_ENCODING
         ) from None
