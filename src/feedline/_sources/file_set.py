@@ -58,7 +58,7 @@ class FileSet:
             if block := find():
                 self.format.fetch(block)
 
-        background.submit((self, key), fetch)
+        background.hint((self, key), fetch)
 
     def room_for(self, share: float) -> int:
         """About what this share of the blocks takes in the block cache. Only in doubt is one unpacked to tell."""

@@ -1,7 +1,7 @@
 """How many records each block of some files holds and, for local text and archives, where each one lies."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -13,6 +13,7 @@ from feedline._plan.keys import Ids
 from feedline._sources.file_set import FileSet
 from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
 from feedline._sources.scans import counts
+from feedline._storage.background import DaemonPool
 from feedline._storage.build_together import Addition, Part, build_together
 from feedline._storage.cache_quota import in_units
 from feedline._storage.data_file import DataFile
@@ -89,7 +90,7 @@ class Index:
 
 def count_blocks(data: FileSet, executor: Executor | None) -> NDArray[np.void]:
     """A `BLOCK` for each block, counted piece by piece on `executor`, or else on threads."""
-    with ThreadPoolExecutor(_PIECES_AT_ONCE, "feedline-index") as threads:
+    with DaemonPool(_PIECES_AT_ONCE, "feedline-index") as threads:
         jobs = [(executor or threads).submit(_count, data.format, shares) for shares in _pieces(data)]
         try:
             with Progress(f"indexing {data.origin}", len(jobs)) as progress:
@@ -157,9 +158,6 @@ def _count(format: Format, shares: list[_Share]) -> NDArray[np.void]:
     def count(number: int, block: Block) -> tuple[int, ...]:
         return number, block.start, block.stop, *counts(format, block)
 
-    pool = ThreadPoolExecutor(_BLOCKS_AT_ONCE, "feedline-index")
-    try:
+    with DaemonPool(_BLOCKS_AT_ONCE, "feedline-index") as pool:
         jobs = [pool.submit(count, *each) for blocks in pool.map(partial(_blocks, format), shares) for each in blocks]
         return np.array([job.result() for job in jobs], BLOCK)
-    finally:
-        pool.shutdown(cancel_futures=True)

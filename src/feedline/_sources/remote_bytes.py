@@ -28,7 +28,7 @@ class Wanted(NamedTuple):
 
 def fetch_early(objects: Sequence[Wanted]) -> None:
     for wanted in objects:
-        background.submit(wanted.entry, partial(block_cache.provide, wanted.entry, wanted.fill))
+        background.hint(wanted.entry, partial(block_cache.provide, wanted.entry, wanted.fill))
 
 
 def read_objects(objects: Sequence[Wanted]) -> list[bytes]:

@@ -4,7 +4,6 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.background import DaemonPool
 from feedline._storage.build_once import build_once, cached_path, open_cached
 from feedline._storage.cache_quota import explain_full_disk
 from feedline._storage.chunked_build import PROGRESS_IS_KEPT, ChunkedBuild, publish
@@ -60,7 +60,7 @@ def _run_parts(chunks: ChunkedBuild, parts: Sequence[Part], joined: Path, task: 
             raise FileNotFoundError(chunks.path(number))
         return pool.submit(write, parts[number], chunks.path(number)).result
 
-    with ThreadPoolExecutor(_THREADS, "feedline-index") as pool:
+    with DaemonPool(_THREADS, "feedline-index") as pool:
         try:
             chunks.build(start, at_once=_THREADS, task=task)
         finally:

@@ -36,7 +36,7 @@ class DataFile(Ranges):
                 f"{printable(path)}: a link that leads nowhere.\nRestore its target, or remove it."
             ) from None
         if not os.path.isfile(path):
-            raise DataError(f"{printable(path)}: not a regular file.\nSave its contents to one.")
+            raise not_regular(path)
         return cls(path, version[0], tuple(version))
 
     def __str__(self) -> str:
@@ -73,7 +73,7 @@ class DataFile(Ranges):
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         try:
-            descriptor = os.open(self.path, os.O_RDONLY)
+            descriptor = open_without_blocking(self.path)
             try:
                 return [read_at(descriptor, start, min(stop, self.size)) for start, stop in ranges]
             finally:
@@ -97,6 +97,15 @@ def changed(path: str) -> DataChangedError:
         f"{printable(path)}: the file has changed, or gone, since the dataset was made.\n"
         "Make the dataset again, and leave its files alone while they are read."
     )
+
+
+def not_regular(path: str) -> DataError:
+    return DataError(f"{printable(path)}: not a regular file.\nSave its contents to one.")
+
+
+def open_without_blocking(path: str, flags: int = os.O_RDONLY) -> int:
+    """A plain `open` of a named pipe waits for a writer, perhaps for ever."""
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 def read_at(descriptor: int, start: int, stop: int) -> bytes:

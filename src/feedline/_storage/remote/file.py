@@ -103,7 +103,7 @@ class RemoteFile(DataFile):
         return "piece", self.identity, piece
 
     def _start(self, piece: Range) -> None:
-        background.submit(self._key(piece), partial(self._provide, piece))
+        background.hint(self._key(piece), partial(self._provide, piece))
 
     def _provide(self, piece: Range) -> None:
         with _large if piece[1] - piece[0] > _LARGE_BYTES else nullcontext():

@@ -3,10 +3,10 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
+from feedline._storage.background import DaemonPool
 from feedline._storage.paths import EVERYTHING, Pattern
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.file import RemoteFile
@@ -125,11 +125,8 @@ class RemoteWalk:
 
 
 def _together(request: Callable[[str], T], urls: list[str]) -> list[T]:
-    pool = ThreadPoolExecutor(_THREADS, "feedline-list")
-    try:
+    with DaemonPool(_THREADS, "feedline-list") as pool:
         return list(pool.map(request, urls))
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _glob(url: str) -> Pattern | None:
