@@ -2,11 +2,16 @@
 
 import os
 import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain, filterfalse
 
 from feedline._errors import DataError, printable
 from feedline._log import announce
 from feedline._sources.files import at_least_one_match
+from feedline._sources.formats.format import Format
 from feedline._storage import compression
+from feedline._storage.data_file import DataFile
 from feedline._storage.paths import Pattern
 from feedline._storage.resolve import AnyWalk
 
@@ -22,13 +27,21 @@ _NOT_DATA = re.compile(
 )
 
 
-def data_paths(walk: AnyWalk, patterns: tuple[Pattern, ...], suffixes: tuple[str, ...]) -> list[str]:
-    """Sorted, and each once. Only a folder or a glob that ends in a bare `*` is sifted: other names are meant."""
+def data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], format: Format) -> list[DataFile]:
+    """Sorted, and each once. Only a folder, or a glob that ends in a bare `*`, is filtered by the files' names."""
+    matches = {pattern: list(at_least_one_match(walk, pattern)) for pattern in patterns}
+    sidecars = {name for path in chain(*matches.values()) for name in format.sidecars(path) if name != path}
     found: set[str] = set()
-    for pattern in patterns:
-        paths = list(at_least_one_match(walk, pattern))
-        found.update(_sift(paths, pattern, suffixes) if pattern.parts[-1:] == ("*",) else paths)
-    return sorted(found)
+    for pattern, paths in matches.items():
+        paths = [path for path in paths if path not in sidecars]
+        found.update(_sift(paths, pattern, format.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths)
+    return [_with_sidecars(walk, path, format.sidecars(path)) for path in sorted(found)]
+
+
+def _with_sidecars(walk: AnyWalk, path: str, sidecars: Sequence[str]) -> DataFile:
+    for name in filterfalse(walk.exists, sidecars):
+        raise DataError(f"{printable(name)}: no such file, and {printable(path)} needs it.\nCopy the two together.")
+    return replace(walk.file(path), sidecars=tuple(map(walk.file, sidecars))) if sidecars else walk.file(path)
 
 
 def is_note(relative: str) -> bool:

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._sources.data_files import data_paths
+from feedline._sources.data_files import data_files
 from feedline._sources.formats.format import Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.background import background
 from feedline._storage.build_once import digest
+from feedline._storage.data_file import DataFile
 from feedline._storage.paths import Paths, common_folder
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import explore
@@ -31,15 +33,18 @@ class FileSet:
         self.format = format
         self.root = os.path.join(common_folder(patterns), "")
         self.origin = printable(str(patterns[0]) if len(patterns) == 1 else self.root)
-        self.files = [walk.file(path) for path in data_paths(walk, patterns, format.suffixes)]
+        self.files = data_files(walk, patterns, format)
         self.size = sum(file.size for file in self.files)
         self.is_remote = stores is not None
 
-    def names(self) -> list[str]:
-        return [file.path.removeprefix(self.root) for file in self.files]
+    def by_name(self) -> dict[str, DataFile]:
+        """The data files and then their sidecars, by relative path."""
+        files = chain(self.files, *(file.sidecars for file in self.files))
+        return {file.path.removeprefix(self.root): file for file in files}
 
     def fingerprint(self, *more: object) -> str:
-        return digest([self.names(), [file.size for file in self.files], *more], size=8)
+        files = self.by_name()
+        return digest([list(files), [file.size for file in files.values()], *more], size=8)
 
     def read(self, ids: Ids, runs: Callable[[Ids], Iterator[Run]], locate: Callable[[int], str]) -> list[Any]:
         """`runs` is given the ids in rising order, so that each block is taken once, from its start to its end."""

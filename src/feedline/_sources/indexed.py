@@ -69,8 +69,9 @@ class IndexedSource(BlockSource):
 
     def stamp(self) -> str:
         """Costs one `stat` for each local file, and needs no index."""
-        stamps = [(file.stamp, file.current_stamp()) for file in self.file_set.files]
-        return digest([VERSION, self.file_set.format.key, self.file_set.names(), stamps], size=16)
+        files = self.file_set.by_name()
+        stamps = [(file.stamp, file.current_stamp()) for file in files.values()]
+        return digest([VERSION, self.file_set.format.key, list(files), stamps], size=16)
 
     @cached_property
     def obstacle(self) -> str | None:

@@ -38,12 +38,12 @@ def find(path: PathLike, options: Options) -> DataFile:
 def write(data: FileSet, path: PathLike, executor: Executor | None, options: Options) -> int:
     """Returns the number of records."""
     stores = stores_of([path], options)
-    blocks: list[list[list[int]]] = [[] for _ in data.files]
+    blocks: list[list[list[int]]] = [[] for _ in data.by_name()]
     for file, *block in count_blocks(data, executor).tolist():
         blocks[file].append(block)
     files = [
         {"name": name, "size": file.size, "version": file.version, "blocks": own}
-        for name, file, own in zip(data.names(), data.files, blocks, strict=True)
+        for (name, file), own in zip(data.by_name().items(), blocks, strict=True)
     ]
     index = {"kind": _KIND, "version": [_FORM, VERSION], "format": data.format.layout, "files": files}
     text = json.dumps(index | {"check": _checksum(files)}, separators=(",", ":")).encode()
@@ -94,7 +94,7 @@ def _checked(data: FileSet, published: DataFile, index: Any) -> Any:
     if index["check"] != _checksum(index["files"]):
         raise ValueError
     known, blocks = {entry["name"]: entry for entry in index["files"]}, []
-    for number, (name, file) in enumerate(zip(data.names(), data.files, strict=True)):
+    for number, (name, file) in enumerate(data.by_name().items()):
         if (entry := known.pop(name, None)) is None:
             raise _outdated(published, name, "is new")
         # Local files have no versions to compare. Each block's count is checked again when it is read.

@@ -3,7 +3,7 @@
 import errno
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from feedline._errors import DataError, printable
@@ -24,8 +24,13 @@ class DataFile(Ranges):
     path: str
     size: int
     stamp: tuple[int | str, ...]
+    sidecars: tuple["DataFile", ...] = field(default=(), kw_only=True)
 
     is_remote: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not self.sidecars:  # The class's default serves. An attribute would alter the keys of users' caches.
+            del vars(self)["sidecars"]
 
     @classmethod
     def at(cls, path: str) -> Self:
@@ -45,7 +50,7 @@ class DataFile(Ranges):
     @property
     def identity(self) -> tuple[object, ...]:
         """Stands for these bytes in a cache's keys."""
-        return self.path, self.stamp
+        return self.path, self.stamp, *(sidecar.identity for sidecar in self.sidecars)
 
     @property
     def version(self) -> str:

@@ -54,6 +54,9 @@ class Walk:
     def file(self, path: str) -> DataFile:
         return DataFile.at(path)
 
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
     def size(self, path: str) -> int:
         return size_of(path)
 

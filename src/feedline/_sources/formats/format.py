@@ -69,6 +69,10 @@ class Format(ABC):
         """Like `key`, with only the options that decide where records start and end."""
         return self.key
 
+    def sidecars(self, path: str) -> Sequence[str]:
+        """The paths of the files that belong to this data file, as x.idx does to x.bin. They become `file.sidecars`."""
+        return ()
+
     def may_divide(self, file: DataFile) -> bool:
         """Whether its name and size let its blocks be ranges of bytes, which several processes can scan."""
         return False

@@ -94,6 +94,11 @@ class RemoteWalk:
     def file(self, url: str) -> RemoteFile:
         return RemoteFile.of(self._stores.find(url)[0], self.objects[url])
 
+    def exists(self, url: str) -> bool:
+        if url not in self.objects:
+            self._stat(url)
+        return url in self.objects
+
     def size(self, url: str) -> int:
         return self.objects[url].size
 
