@@ -12,7 +12,7 @@ from pathlib import Path
 
 from feedline._cache.summary import SUMMARY
 from feedline._cli.output import Report, counted, table
-from feedline._storage import block_cache
+from feedline._storage import cache_quota
 from feedline._storage.array_file import ArrayFile
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.cache_quota import in_units
@@ -98,7 +98,7 @@ def _entry(path: Path, kind: str) -> Entry | None:
 
 
 def _blocks(folder: Path) -> Entry | None:
-    if not (paths := block_cache.finished_in(folder)):
+    if not (paths := cache_quota.finished_in(folder)):
         return None
     size, used = _measured(paths)
     about = f"{counted(len(paths), 'piece')} of fetched, unpacked or scanned files"
@@ -119,7 +119,7 @@ def _remove(entry: Entry) -> None:
     path = Path(entry.path)
     with suppress(FileNotFoundError):
         if entry.kind == _BLOCKS:
-            block_cache.clear(path)
+            cache_quota.clear(path)
         elif path.is_dir():
             (path / SUMMARY).unlink(missing_ok=True)  # First, so that a half-removed cache never passes for whole.
             shutil.rmtree(path)

@@ -3,8 +3,6 @@
 import os
 
 from feedline._errors import DataError, printable
-from feedline._plan.keys import Ids
-from feedline._records.columns import Columns
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.data_file import DataFile
@@ -40,9 +38,6 @@ class FileList(ListedSource):
         if not stores and not os.path.isdir(folder):
             raise DataError(f"{printable(folder)}: no such folder.\nSet root= to the folder that the names start from.")
         super().__init__(folder, origin=name, key=[name, encoding], stores=stores)
-
-    def read(self, ids: Ids) -> Columns:
-        return self._labelled_images(ids)
 
     def _build(self, writer: ArrayWriter) -> Metadata:
         from feedline._sources.list_parser import parse_list  # Imports PyArrow, which only the builder needs.

@@ -5,18 +5,13 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from feedline._errors import DataError, printable
-from feedline._plan.keys import Ids
-from feedline._records.columns import Columns
 from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
-from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import EVERYTHING, Paths, Pattern, common_folder
 from feedline._storage.remote.tree import Options, RemoteWalk
 from feedline._storage.remote.urls import split
-from feedline._storage.resolve import AnyWalk, explore
-from feedline._storage.strings import read_strings
-from feedline._storage.walk import Walk
+from feedline._storage.resolve import AnyWalk, explore, new_walk
 
 
 class Files(ListedSource):
@@ -34,23 +29,15 @@ class Files(ListedSource):
         super().__init__(self._root, origin=origin, key=self._patterns, stores=stores)
         self._first_walk = None  # It knows the objects that were named one by one, and is too large to pickle.
 
-    def read(self, ids: Ids) -> Columns:
-        names = read_strings(self._listing, "names", ids)
-        return Columns({"path": names, "data": self._contents(ids, names)}, len(names))
-
     def _build(self, writer: ArrayWriter) -> Metadata:
-        walk = self._first_walk or self._new_walk()
+        walk = self._first_walk or new_walk(self._stores)
+        if isinstance(walk, RemoteWalk) and not self._first_walk:
+            walk.patterns()  # Finds the objects that were named one by one.
         matches = heapq.merge(*(at_least_one_match(walk, pattern) for pattern in self._patterns))
         listing = FolderListingWriter(writer, self._root, walk)
         listing.add_files(path for path, _ in groupby(matches))
         listing.finish()
         return {"fingerprint": fingerprint_of(writer, "sizes")}
-
-    def _new_walk(self) -> AnyWalk:
-        if not self._stores:
-            return Walk(str(cache_folder()))
-        (walk := RemoteWalk(self._stores)).patterns()
-        return walk
 
 
 def at_least_one_match(walk: AnyWalk, pattern: Pattern) -> Iterator[str]:

@@ -26,7 +26,7 @@ class HuggingFace(VersionedSource):
         return [{name: column[row] for name, column in columns.items()} for row in range(len(ids))]
 
     def stamp(self) -> str:
-        return json.dumps([self._dataset._fingerprint, len(self), self._dataset.format], default=str)
+        return json.dumps([self._dataset._fingerprint, len(self), self._dataset.format], default=str)  # noqa: SLF001
 
 
 def is_plain_dataset(obj: Any) -> bool:

@@ -5,16 +5,12 @@ import os
 import numpy as np
 
 from feedline._errors import DataError, printable
-from feedline._plan.keys import Ids
-from feedline._records.columns import Columns
 from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
-from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import PathLike, absolute
-from feedline._storage.remote.tree import Options, RemoteWalk
-from feedline._storage.resolve import stores_of
-from feedline._storage.walk import Walk
+from feedline._storage.remote.tree import Options
+from feedline._storage.resolve import new_walk, stores_of
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif", ".gif"),
@@ -42,11 +38,8 @@ class ImageFolder(ListedSource):
         """The class folders' names in label order, which is sorted as in torchvision. An empty one keeps its label."""
         return list(self._listing.metadata["classes"])
 
-    def read(self, ids: Ids) -> Columns:
-        return self._labelled_images(ids)
-
     def _build(self, writer: ArrayWriter) -> Metadata:
-        walk = RemoteWalk(self._stores) if self._stores else Walk(self._root, str(cache_folder()))
+        walk = new_walk(self._stores, self._root)
         classes = walk.subfolders(self._root)
         for name in walk.broken_links(self._root):
             if not name.lower().endswith(IMAGE_SUFFIXES):

@@ -90,17 +90,12 @@ class Index:
 
 def count_blocks(data: FileSet, executor: Executor | None) -> NDArray[np.void]:
     """A `BLOCK` for each block, counted piece by piece on `executor`, or else on threads."""
-    with DaemonPool(_PIECES_AT_ONCE, "feedline-index") as threads:
-        jobs = [(executor or threads).submit(_count, data.format, shares) for shares in _pieces(data)]
-        try:
-            with Progress(f"indexing {data.origin}", len(jobs)) as progress:
-                for done, job in enumerate(jobs, 1):
-                    job.result()
-                    progress.update(done)
-            return np.concatenate([job.result() for job in jobs])
-        finally:
-            for job in jobs:
-                job.cancel()
+    parts, counted = _pieces(data), []
+    with DaemonPool(_PIECES_AT_ONCE, "feedline-index") as pool, Progress(f"indexing {data.origin}", len(parts)) as bar:
+        for blocks in (executor or pool).map(partial(_count, data.format), parts):
+            counted.append(blocks)
+            bar.update(len(counted))
+    return np.concatenate(counted)
 
 
 def _plan(data: FileSet) -> list[Part]:

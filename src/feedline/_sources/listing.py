@@ -5,7 +5,6 @@ import os
 import posixpath
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
 from hashlib import blake2b
 from typing import Any, ClassVar
 
@@ -65,6 +64,13 @@ class ListedSource(VersionedSource):
     def __len__(self) -> int:
         return self._length
 
+    def read(self, ids: Ids) -> Columns:
+        names = read_strings(self._listing, "names", ids)
+        contents = read_objects(self._wanted(ids, names)) if self._stores else FileBytes(self._paths(names))
+        if (labels := self._listing.arrays.get("labels")) is None:
+            return Columns({"path": names, "data": contents}, len(names))
+        return Columns({"image": contents, "label": labels[ids], "path": names}, len(names))
+
     def locate(self, index: int) -> str:
         index = range(len(self))[index]
         return self._paths(read_strings(self._listing, "names", slice(index, index + 1)))[0]
@@ -98,20 +104,12 @@ class ListedSource(VersionedSource):
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_mapped": None}
 
-    def _labelled_images(self, ids: Ids) -> Columns:
-        names = read_strings(self._listing, "names", ids)
-        labels = self._listing.arrays["labels"][ids]
-        return Columns({"image": self._contents(ids, names), "label": labels, "path": names}, len(names))
-
     def _paths(self, names: list[str]) -> list[str]:
         if self._stores:
             origin, folder = split(self._prefix)
             keys = (posixpath.normpath(posixpath.join("/", folder, name)) for name in names)
             return [origin + key for key in keys]
         return [name if name[0] == "/" else self._prefix + name for name in names]
-
-    def _contents(self, ids: Ids, names: list[str]) -> Sequence[bytes]:
-        return read_objects(self._wanted(ids, names)) if self._stores else FileBytes(self._paths(names))
 
     def _wanted(self, ids: Ids, names: list[str]) -> list[Wanted]:
         assert self._stores is not None

@@ -1,7 +1,7 @@
 """Where a block's records lie, found when the block arrives and kept in the block cache."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ def counts(format: Format, block: Block) -> Counts:
 
 def scanned(format: Format, block: Block, rows: Sequence[int]) -> tuple[Counts, list[Span]]:
     """The block's counts and, if the format has them, the spans of those of these rising rows that exist."""
-    key = "scan", VERSION, _layout(format), block.file.identity, block.start, block.stop
+    key = "scan", VERSION, format.layout, block.file.identity, block.start, block.stop
     with block_cache.entry(key, partial(_scan, format, block)) as entry:
         end, size = entry.size - _COUNTS_BYTES, SPAN.itemsize
         ranges = [(row * size, (row + 1) * size) for row in rows if row * size < end]
@@ -39,8 +39,3 @@ def _scan(format: Format, block: Block, sink: block_cache.Sink) -> None:
         if len(found.spans):
             sink.write(found.spans.tobytes())
     sink.write(totals.tobytes())
-
-
-@lru_cache(maxsize=256)
-def _layout(format: Format) -> str:
-    return format.layout

@@ -10,8 +10,11 @@ import mmap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
+from hashlib import file_digest
+from io import BufferedRandom
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +57,7 @@ class ArrayWriter(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self._path = path
-        self._spools: dict[str, tuple[np.dtype[Any], IO[bytes]]] = {}
+        self._spools: dict[str, tuple[np.dtype[Any], BufferedRandom]] = {}
 
     def append(self, name: str, values: NDArray[Any]) -> None:
         """Add to the end of an array. Its first piece sets its type."""
@@ -68,10 +71,8 @@ class ArrayWriter(ExitStack):
         from xxhash import xxh3_128
 
         _, spool = self._spools[name]
-        digest = xxh3_128()
-        for piece in _pieces(spool):
-            digest.update(piece)
-        return digest.hexdigest()
+        spool.seek(0)
+        return file_digest(spool, xxh3_128).hexdigest()
 
     def contents(self, metadata: Metadata) -> Iterator[bytes]:
         """The bytes of the finished file."""
@@ -80,7 +81,8 @@ class ArrayWriter(ExitStack):
             yield (padding := bytes(-size % _ALIGNMENT))
             layout[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": size + len(padding)}
             size += len(padding) + spool.tell()
-            yield from _pieces(spool)
+            spool.seek(0)
+            yield from iter(partial(spool.read, 1 << 20), b"")
         index = json.dumps({"arrays": layout, "metadata": metadata}).encode()
         yield index + len(index).to_bytes(8, "little") + _MAGIC
 
@@ -89,12 +91,7 @@ class ArrayWriter(ExitStack):
         with atomic_write(self._path) as file:
             file.writelines(self.contents(metadata))
 
-    def _new_spool(self) -> IO[bytes]:
+    def _new_spool(self) -> BufferedRandom:
         from tempfile import TemporaryFile  # Slow to import, and only a builder needs it.
 
         return self.enter_context(TemporaryFile(dir=self._path.parent))
-
-
-def _pieces(spool: IO[bytes]) -> Iterator[bytes]:
-    spool.seek(0)
-    return iter(lambda: spool.read(1 << 20), b"")

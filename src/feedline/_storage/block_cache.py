@@ -16,7 +16,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
-from pathlib import Path
 from typing import Any, Self
 
 from feedline._errors import printable
@@ -121,18 +120,6 @@ def holds(key: Key) -> bool:
 
 def capacity() -> int:
     return cache_quota.capacity(_folder(os.environ.get("FEEDLINE_CACHE")))
-
-
-def finished_in(folder: Path) -> list[Path]:
-    """The entries of the block cache in this folder, if it is one."""
-    return list(filter(Path.is_file, folder.glob("[0-9a-f]" * 32))) if cache_quota.is_kept(str(folder)) else []
-
-
-def clear(folder: Path) -> None:
-    """Safe beside running jobs: entries that are being written stay."""
-    for path in finished_in(folder):
-        path.unlink(missing_ok=True)
-    cache_quota.recount(str(folder))
 
 
 def _open(path: str) -> Entry | None:

@@ -79,14 +79,17 @@ def grow(folder: str, descriptor: int, size: int) -> None:
         os.ftruncate(descriptor, size)
 
 
-def is_kept(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, _LEDGER))
+def finished_in(folder: Path) -> list[Path]:
+    """The entries of the block cache in this folder, if it is one."""
+    return list(filter(Path.is_file, folder.glob("[0-9a-f]" * 32))) if (folder / _LEDGER).exists() else []
 
 
-def recount(folder: str) -> None:
-    """Has the next writer count the folder, after entries were removed by hand."""
+def clear(folder: Path) -> None:
+    """Removes the finished entries. It is safe beside running jobs, since entries that are being written stay."""
+    for path in finished_in(folder):
+        path.unlink(missing_ok=True)
     with suppress(FileNotFoundError):
-        os.truncate(os.path.join(folder, _LEDGER), 0)
+        os.truncate(folder / _LEDGER, 0)  # The next writer counts the folder again.
 
 
 def _clear_out(folder: str, target: int, least: int) -> int:

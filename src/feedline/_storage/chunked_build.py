@@ -47,7 +47,6 @@ class ChunkedBuild:
         running: deque[tuple[int, ExitStack, Finish]] = deque()
         left, since = len(missing), time.monotonic()
         with Progress(task, self.count) as progress, ExitStack() as cleanup:
-            cleanup.callback(_release, running)
             while missing or running:
                 for _ in range(len(missing)):
                     if len(running) >= at_once:
@@ -59,7 +58,7 @@ class ChunkedBuild:
                             continue
                         if is_ours:
                             finish = start(number)
-                            running.append((number, claim.pop_all(), finish))
+                            running.append((number, cleanup.enter_context(claim.pop_all()), finish))
                         else:
                             missing.append(number)
                 if running:
@@ -84,11 +83,6 @@ class ChunkedBuild:
             if name[0].isdigit() and name.endswith((".lock", ".partial")):
                 with suppress(OSError):
                     (self.folder / name).unlink()
-
-
-def _release(running: Iterable[tuple[int, ExitStack, object]]) -> None:
-    for _, claim, _ in running:
-        claim.close()
 
 
 def publish(path: Path, buffers: Iterable[Any], task: str) -> None:

@@ -76,6 +76,17 @@ class Shelf:
             finally:
                 self._weigh(key, slot)
 
+    def get(self, key: Hashable, make: Callable[[], Held]) -> Held:
+        """Like `use`, for a value that threads may share."""
+        with self.use(key, make) as held:
+            return held
+
+    def discard(self, key: Hashable, value: object) -> None:
+        """Drops the entry, unless another thread has replaced `value` already."""
+        with self._lock:
+            if (slot := self._slots.get(key)) and (held := slot.held) and held.value is value:
+                self._total -= self._slots.pop(key).share
+
     def _sweep(self) -> None:
         with self._lock:
             if time.monotonic() - self._swept > _SWEEP_EVERY:

@@ -38,10 +38,9 @@ def absolute(path: PathLike) -> str:
     return os.path.abspath(os.path.join(os.path.realpath(before + dots), after) if dots else name)
 
 
-def parse_patterns(paths: Paths) -> tuple[Pattern, ...]:
+def parse_patterns(paths: Iterable[PathLike]) -> tuple[Pattern, ...]:
     """One pattern for each of `paths`. A name that exists is itself, whatever characters it has."""
-    listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
-    patterns = tuple(_parse(absolute(path)) for path in listed)
+    patterns = tuple(_parse(absolute(path)) for path in paths)
     if not patterns:
         raise DataError("The list of paths is empty.\nName at least one file, folder or glob.")
     return patterns

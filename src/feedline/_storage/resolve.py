@@ -23,13 +23,15 @@ def stores_of(paths: Iterable[PathLike], options: Options) -> Stores | None:
     return Stores(urls, options) if urls else None
 
 
+def new_walk(stores: Stores | None, *avoid: str) -> AnyWalk:
+    return RemoteWalk(stores) if stores else Walk(*avoid, str(cache_folder()))
+
+
 def explore(paths: Paths, options: Options) -> tuple[tuple[Pattern, ...], AnyWalk, Stores | None]:
     """The patterns that `paths` stands for, and a walk to find their files with."""
     listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
-    if (stores := stores_of(listed, options)) is None:
-        return parse_patterns(listed), Walk(str(cache_folder())), None
-    walk = RemoteWalk(stores)
-    return walk.patterns(), walk, stores
+    walk = new_walk(stores := stores_of(listed, options))
+    return walk.patterns() if isinstance(walk, RemoteWalk) else parse_patterns(listed), walk, stores
 
 
 def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:

@@ -12,6 +12,7 @@ from feedline._sources.formats.csv_layout import Layout, find_layout, fits, is_h
 from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
 from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
 from feedline._storage.data_file import DataFile
+from feedline._storage.text import text_file
 
 _FOUND_AT_ONCE = 1 << 13
 _MISSING = frozenset({"na", "n/a", "#n/a", "null"})
@@ -146,7 +147,7 @@ class _Lines(Iterator[str]):
 
 @lru_cache(maxsize=1 << 12)
 def _layout(options: Csv, file: DataFile) -> Layout:
-    head = options._text(file).head()
+    head = text_file(file, options.encoding).head()
     layout = find_layout(file, head, options.delimiter, options.quote, options.names, options.skip_lines)
     for name, _ in options.types:
         if layout.names and name not in layout.names:

@@ -102,5 +102,4 @@ def _footer(file: DataFile) -> Any:
         footer = pq.read_metadata(_open(_ends(file)))
         return Held(footer, footer.serialized_size * _FOOTER_GROWTH)
 
-    with memory_cache.use((_footer, file), make) as held:
-        return held.value
+    return memory_cache.get((_footer, file), make).value

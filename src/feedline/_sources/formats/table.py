@@ -50,11 +50,8 @@ class TableFormat(Format):
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
-        with (
-            self._parsing(block.file, is_open=True),
-            memory_cache.use((self, block), lambda: self._decode(block)) as held,
-        ):
-            batches: Batches = held.value
+        with self._parsing(block.file, is_open=True):
+            batches: Batches = memory_cache.get((self, block), lambda: self._decode(block)).value
         yield from batches.rows(rows)
         block.file.require_unchanged()
 
@@ -130,8 +127,7 @@ def buffer_of(file: DataFile) -> Held:
         return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else Held(file.map())
 
     file.require_unchanged()
-    with memory_cache.use((buffer_of, file), make) as held:
-        return held
+    return memory_cache.get((buffer_of, file), make)
 
 
 def _mapped(entry: block_cache.Entry) -> Held:

@@ -48,7 +48,7 @@ class FsspecClient(Client):
         return RequestError(status if isinstance(status, int) else None, type(error).__name__)
 
     def _path(self, key: str) -> str:
-        return str(self._system._strip_protocol(f"{self._url}/{key}"))
+        return str(self._system._strip_protocol(f"{self._url}/{key}"))  # noqa: SLF001
 
     def _key(self, folder: str, info: Mapping[str, Any]) -> str:
         return f"{folder}/{info['name'].strip('/').removeprefix(self._path(folder).strip('/')).lstrip('/')}".strip("/")

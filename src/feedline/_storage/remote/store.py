@@ -5,13 +5,11 @@ import logging
 import os
 import random
 import sys
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
 from time import sleep
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from feedline._errors import DataError, printable
 from feedline._extras import require
@@ -19,6 +17,7 @@ from feedline._log import report
 from feedline._storage import heartbeat
 from feedline._storage.background import is_in_background
 from feedline._storage.data_file import changed
+from feedline._storage.memory_cache import MEMORY_BYTES, Held, Shelf
 from feedline._storage.ranges import Range
 from feedline._storage.remote.client import Client, Object, RequestError
 from feedline._storage.remote.urls import HTTP, Url, parse_url, scheme_of
@@ -28,7 +27,7 @@ T = TypeVar("T")
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 20.0, 20.0, 20.0)
 
 _PAUSES_IN_BACKGROUND = 3
-_MOST_CLIENTS = 64
+_CLIENT_BYTES = MEMORY_BYTES // 64  # A nominal size, so that 64 clients are kept.
 _AZURE = ("az", "azure", "abfs", "abfss", "adl")
 _ENDPOINT_VARIABLES = {
     **dict.fromkeys(("s3", "s3a"), ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")),
@@ -131,7 +130,7 @@ class Store:
             if progress() > reached:
                 pauses, reached, has_renewed = iter(allowed), progress(), False
             if status in (400, 401, 403) and not has_renewed:
-                _clients.drop(self._token, client)
+                _clients.discard(self._token, client)
                 has_renewed = True
             elif (status and status < 500 and status not in (408, 429)) or (pause := next(pauses, None)) is None:
                 break
@@ -150,7 +149,7 @@ class Store:
                 'Use feedline\'s Loader, or start workers with multiprocessing_context="spawn".'
             )
         try:
-            return _clients.get(self._token, self._connect)
+            return cast(Client, _clients.get(self._token, lambda: Held(self._connect(), _CLIENT_BYTES)).value)
         except RequestError as error:
             failure = _error(self.origin, error.status, error.reason, 1)
         except ImportError:
@@ -182,29 +181,6 @@ class Store:
         return FsspecClient(url, self._options)
 
 
-class _Clients:
-    """This process's latest clients, with their open connections."""
-
-    def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._clients: OrderedDict[bytes, Client] = OrderedDict()
-
-    def get(self, token: bytes, make: Callable[[], Client]) -> Client:
-        with self._lock:
-            self._clients[token] = client = self._clients.pop(token, None) or make()
-            if len(self._clients) > _MOST_CLIENTS:
-                self._clients.popitem(last=False)
-            return client
-
-    def drop(self, token: bytes, client: Client) -> None:
-        with self._lock:
-            if self._clients.get(token) is client:  # Otherwise another thread has renewed it.
-                del self._clients[token]
-
-
 def _error(url: str, status: int | None, reason: str, attempts: int) -> DataError:
     where = printable(url)
     if status in (404, 410):
@@ -223,5 +199,5 @@ def _error(url: str, status: int | None, reason: str, attempts: int) -> DataErro
     return StorageError(f"{where}: still failing after {attempts} attempts ({reason}).\n{remedy}")
 
 
-_clients = _Clients()
+_clients = Shelf()  # This process's latest clients, with their open connections.
 os.register_at_fork(after_in_child=_clients.clear)
