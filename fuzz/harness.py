@@ -119,7 +119,7 @@ def _read(format, block, span):
     try:
         [record] = format.read(block, [0], [span])
     except MalformedError:
-        format.place(block.file, 0, span)
+        format.locate(block.file, 0, span)
         return BAD
     return record
 

@@ -69,9 +69,9 @@ def _check_written(text, delimiter, path):
 def _parsed(path, encoding):
     try:
         return [
-            (piece.names[start:stop].tobytes().decode(), label)
-            for piece in parse_list(DataFile.at(str(path)), encoding)
-            for (start, stop), label in zip(pairwise([0, *piece.name_ends]), piece.labels.tolist(), strict=True)
+            (chunk.names[start:stop].tobytes().decode(), label)
+            for chunk in parse_list(DataFile.at(str(path)), encoding)
+            for (start, stop), label in zip(pairwise([0, *chunk.name_ends]), chunk.labels.tolist(), strict=True)
         ]
     except fl.DataError:
         return None

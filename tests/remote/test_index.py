@@ -28,7 +28,7 @@ def test_another_machine_reads_only_the_index_to_plan(tmp_path, s3, proxy, optio
 
 
 def test_it_is_the_same_from_any_executor(tmp_path, s3, options, monkeypatch):
-    monkeypatch.setattr("feedline._sources.index.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("feedline._sources.index.PART_BYTES", 10_000)
     data = fl.jsonl(s3.upload(write_corpus(tmp_path / "data", 5)), storage_options=options)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
         fl.write_index(data, tmp_path / "far.json", executor=executor)

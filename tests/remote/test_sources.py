@@ -42,7 +42,7 @@ def assert_same(remote, local):
 def test_every_format_reads_as_on_a_disk(tmp_path, s3, options, monkeypatch, source, encode):
     monkeypatch.setattr(lines, "BLOCK_BYTES", 40)
     monkeypatch.setattr(parquet, "SLICE_BYTES", 300)
-    monkeypatch.setattr(remote_file, "PIECE_BYTES", 5000)
+    monkeypatch.setattr(remote_file, "SEGMENT_BYTES", 5000)
     folder = shards(tmp_path, 60, encode)
     local, remote = source(folder), source(s3.upload(folder), storage_options=options)
     assert streamed(remote) == streamed(local)

@@ -77,7 +77,7 @@ def test_the_edges_of_chunks_blocks_and_pieces_change_nothing(tmp_path, monkeypa
     for module, name, most in [(lines, "CHUNK_BYTES", 30), (lines, "_OVERRUN", 9), (ranges, "CHUNK_BYTES", 30)]:
         monkeypatch.setattr(module, name, rng.randint(1, most))
     monkeypatch.setattr(lines, "BLOCK_BYTES", rng.randint(1, 60))
-    monkeypatch.setattr(index, "PIECE_BYTES", 400)
+    monkeypatch.setattr(index, "PART_BYTES", 400)
     rows = ["".join(rng.choices('a\\"[,é', k=rng.randrange(20))) for _ in range(25)]
     texts = [line for row in rows for line in (" " * rng.randrange(40) + json.dumps(row), " " * rng.randrange(3) * 20)]
     path = written(tmp_path, "\n".join(texts) + "\n" * (seed % 2 or not texts[-1]))

@@ -1,4 +1,4 @@
-"""The file that stands for a finished folder of pieces."""
+"""The summary file, which marks a folder of chunks as finished and lists their sizes."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ SUMMARY = "summary.arrays"
 
 
 def open_summary(folder: Path) -> ArrayFile | None:
-    """None unless it and all its pieces are there. One of another size was damaged since, and is removed."""
+    """The summary, or None unless it and all its chunks exist. A chunk of the wrong size is damaged, and removed."""
     summary = ArrayFile.open(folder / SUMMARY)
     if summary is None:
         return None
@@ -26,7 +26,7 @@ def open_summary(folder: Path) -> ArrayFile | None:
 
 
 def reopen_summary(folder: Path) -> ArrayFile:
-    """For a worker, which builds nothing."""
+    """Opens the summary in a worker, which cannot build it."""
     if (summary := ArrayFile.open(folder / SUMMARY)) is None:
         raise OSError(
             f"{printable(str(folder))} is gone, or this machine cannot see it.\n"
@@ -36,13 +36,13 @@ def reopen_summary(folder: Path) -> ArrayFile:
 
 
 def write_summary(
-    folder: Path, pieces: Sequence[Path], about: str, build: Callable[[ArrayWriter], Metadata]
+    folder: Path, chunks: Sequence[Path], about: str, build: Callable[[ArrayWriter], Metadata]
 ) -> ArrayFile:
-    """One process writes it, so that all map the same pages."""
+    """Writes the summary on one process, so that all map the same pages."""
 
     def write() -> ArrayFile | None:
         with ArrayWriter(folder / SUMMARY) as writer:
-            sizes = {piece.name: piece.stat().st_size for piece in pieces}
+            sizes = {chunk.name: chunk.stat().st_size for chunk in chunks}
             writer.publish({**build(writer), "about": about, "pieces": sizes})
         return open_summary(folder)
 

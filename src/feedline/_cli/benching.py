@@ -80,13 +80,13 @@ def bench(
 
 
 def _pipeline(data: Dataset, decode: Decode, tokenize: Tokenize | None, batch: int) -> Dataset:
-    """What training would do with such records."""
+    """A typical training pipeline for these records."""
     found = list(sample(data.source, 8))
     record = next((record for record in found if not isinstance(record, Fault)), None)
     if record is None:
         raise DataError(f"{found[0]}\n{found[0].remedy}" if found else "There are no records.\nCheck the path.")
-    is_dear = getattr(data.source, "obstacle", None) is not None
-    data = (data.shuffle(window=_WINDOW, lanes=_LANES) if is_dear else data.shuffle()).repeat()
+    is_expensive = getattr(data.source, "obstacle", None) is not None
+    data = (data.shuffle(window=_WINDOW, lanes=_LANES) if is_expensive else data.shuffle()).repeat()
     if tokenize is not None:
         return data.map(tokenize).select("input_ids").batch(batch, collate=Pad(0))
     if images := image_fields(record):
@@ -95,7 +95,7 @@ def _pipeline(data: Dataset, decode: Decode, tokenize: Tokenize | None, batch: i
 
 
 def _batches_a_second(batches: Iterator[Any], ahead: int, seconds: float) -> float:
-    """The first batches are not timed: they hold the start, and those made ahead during it would come for free."""
+    """Skips the first batches: they include the start-up, and those prefetched during it would seem free."""
     for _ in range(ahead + 1):
         next(batches)
     start, taken = perf_counter(), 0

@@ -20,7 +20,7 @@ from feedline._storage.cache_quota import in_units
 _KINDS = ("caches", "shared", "passes", "plans", "indexes", "listings")
 _BLOCKS = "blocks"
 _ENTRY = re.compile(r"[0-9a-f]{32}(?:\.arrays|\.pieces)?")
-_PIECE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|arrays|piece|lock).*|summary\.(?:arrays|lock).*")
+_CHUNK_FILE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|arrays|piece|lock).*|summary\.(?:arrays|lock).*")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _SHOWN_OF_A_NAME = 8
@@ -62,10 +62,12 @@ class Pruned(Report):
 
 
 def list_entries(folder: Path | None) -> Listed:
-    """Only what feedline wrote, so that a folder which holds other things too is safe to prune."""
+    """Lists only what feedline wrote, so that a folder which holds other things too is safe to prune."""
     root = folder.absolute() if folder else cache_folder()
-    homes = {root: "caches"} | {root / kind: kind for kind in _KINDS if (root / kind).is_dir()}
-    found = [_entry(path, kind) for home, kind in homes.items() for path in home.iterdir()] + [_blocks(root / _BLOCKS)]
+    folders = {root: "caches"} | {root / kind: kind for kind in _KINDS if (root / kind).is_dir()}
+    found = [_entry(path, kind) for parent, kind in folders.items() for path in parent.iterdir()] + [
+        _blocks(root / _BLOCKS)
+    ]
     entries = sorted(filter(None, found), key=lambda entry: entry.last_used, reverse=True)
     return Listed(str(root), sum(entry.bytes for entry in entries), entries)
 
@@ -90,7 +92,7 @@ def _entry(path: Path, kind: str) -> Entry | None:
     is_folder = path.is_dir()
     inside = list(path.iterdir()) if is_folder else []
     file = ArrayFile.open(path / SUMMARY if is_folder else path)
-    if not (file or (inside and all(_PIECE.fullmatch(each.name) for each in inside))):
+    if not (file or (inside and all(_CHUNK_FILE.fullmatch(each.name) for each in inside))):
         return None
     size, used = _measured([path, *inside])
     about = str(file.metadata.get("about", "")) if file else "an unfinished build"
@@ -106,7 +108,7 @@ def _blocks(folder: Path) -> Entry | None:
 
 
 def _measured(paths: Sequence[Path]) -> tuple[int, float]:
-    """Their bytes, and the latest of their times, which each use renews."""
+    """The files' total size and latest modification time, which each use renews."""
     size, used = 0, 0.0
     for path in paths:
         with suppress(FileNotFoundError):

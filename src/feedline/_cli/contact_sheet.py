@@ -17,7 +17,7 @@ _GAP, _CAPTION = 4, 14
 
 
 def write_sheet(source: Source, decode: Decode, path: Path | None) -> str | None:
-    """Returns where it lies: by default in the cache folder, since the working folder may be the data's own."""
+    """Returns the sheet's path: by default in the cache folder, since the working folder may be the data's own."""
     pictures: list[tuple[Image.Image, str]] = []
     rng = np.random.default_rng(0)
 
@@ -33,11 +33,11 @@ def write_sheet(source: Source, decode: Decode, path: Path | None) -> str | None
     width, height = pictures[0][0].width + _GAP, pictures[0][0].height + _CAPTION + _GAP
     columns, rows = min(len(pictures), _COLUMNS), -(-len(pictures) // _COLUMNS)
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
-    for place, (picture, caption) in enumerate(pictures):
+    for index, (picture, caption) in enumerate(pictures):
         cell = Image.new("RGB", (picture.width, picture.height + _CAPTION), "white")
         cell.paste(picture)
         ImageDraw.Draw(cell).text((0, picture.height + 1), caption, "black")
-        sheet.paste(cell, (_GAP + place % _COLUMNS * width, _GAP + place // _COLUMNS * height))
+        sheet.paste(cell, (_GAP + index % _COLUMNS * width, _GAP + index // _COLUMNS * height))
     path = path or cache_folder() / "contact-sheet.png"
     sheet.save(path)
     return str(path.absolute())

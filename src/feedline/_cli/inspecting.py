@@ -28,7 +28,7 @@ class Field:
     name: str
     types: list[str]
     share: float
-    """Of the sampled records that have it."""
+    """The share of sampled records that have this field."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Inspected(Report):
     bytes_are_estimated: bool
     classes: int | None
     obstacle: str | None
-    """Why records are dear to read at random."""
+    """Why records are expensive to read at random."""
     fields: list[Field]
     examples: list[Any]
     bad: list[Fault]
@@ -77,7 +77,7 @@ def inspect(
         found.add(record, keep=shown)
     if isinstance(source, IndexedSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
-        records = len(source) if count or not _is_dear_to_count(source) else None
+        records = len(source) if count or not _is_expensive_to_count(source) else None
     else:
         files = records = len(source)
         size, is_estimated = found.file_bytes * files // max(found.count, 1), found.count < files
@@ -97,12 +97,12 @@ def inspect(
     )
 
 
-def _is_dear_to_count(source: IndexedSource) -> bool:
+def _is_expensive_to_count(source: IndexedSource) -> bool:
     return source.file_set.is_remote and source.file_set.size > _COUNTED_UP_TO and not source.has_published_index
 
 
 class _Sample:
-    """Keeps no record whole, since each may be a video."""
+    """Statistics of sampled records. It keeps no record whole, since each may be a video."""
 
     def __init__(self) -> None:
         self.count = self.file_bytes = 0
@@ -133,7 +133,7 @@ def _type_of(value: Any) -> str:
 
 
 def _abridged(value: Any, depth: int = 0) -> Any:
-    """Short, and strict JSON."""
+    """A shortened copy of a value that is strict JSON."""
     if isinstance(value, Mapping | list | tuple) and depth == _DEEPEST:
         return "..."
     if isinstance(value, Mapping):

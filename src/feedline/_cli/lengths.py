@@ -118,7 +118,7 @@ def _token_counts(source: Source, options: TokenOptions) -> Any:
 
 
 def _histogram(lengths: Any) -> list[Bin]:
-    """Each bin is twice as wide as the one before, as lengths of text spread."""
+    """Bins that double in width, since text lengths have a long tail."""
     counts = np.bincount([length.bit_length() for length in lengths.tolist()]).tolist()
     first = int(lengths.min()).bit_length()
     return [Bin(1 << bits >> 1, (1 << bits) - 1, counts[bits]) for bits in range(first, len(counts))]

@@ -87,7 +87,7 @@ def _parsed(setting: str) -> tuple[str, Any]:
 
 
 def _guess(paths: Sequence[str], options: Any) -> Kind:
-    """By the commonest kind of name among the first files."""
+    """Guesses the format from the commonest suffix among the first files."""
     patterns, walk, _ = explore(paths, options)
     found = [path for pattern in patterns for path in islice(at_least_one_match(walk, pattern), _LOOKED_AT)]
     named = Counter(_by_name(path) for path in found if not (patterns[0].parts and is_note(os.path.basename(path))))

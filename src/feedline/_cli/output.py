@@ -68,7 +68,7 @@ def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterat
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-        aligned = (gaps[place] + cell if place in right else cell + gaps[place] for place, cell in enumerate(row))
+        aligned = (gaps[column] + cell if column in right else cell + gaps[column] for column, cell in enumerate(row))
         yield "  ".join(aligned).rstrip()
 
 

@@ -32,7 +32,7 @@ class Fault:
         """Raises the error again if it is no fault of the data's, as when a server is down."""
         if not _is_datas_fault(error):
             raise error
-        problem = summary(error, where).removeprefix("this record: ")  # As an operation that is called by hand has it.
+        problem = summary(error, where).removeprefix("this record: ")  # An operation called by hand adds this.
         if problem.startswith(f"{where}, "):  # The error knows the line too.
             where, _, problem = problem.partition(": ")
         return cls(where, problem, str(error).partition("\n")[2] if isinstance(error, DataError) else "")
@@ -42,7 +42,7 @@ class Fault:
 
 
 def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = id) -> Iterator[Any]:
-    """Each record, or a `Fault` in its place if it cannot be read or `check` raises on it."""
+    """Each record, or a `Fault` in its index if it cannot be read or `check` raises on it."""
     for start in range(0, len(ids), _READ_AT_ONCE):
         some = ids[start : start + _READ_AT_ONCE]
         try:
@@ -51,17 +51,17 @@ def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = 
             if not _is_datas_fault(error):
                 raise
             records = None
-        for place, number in enumerate(some.tolist()):
+        for index, number in enumerate(some.tolist()):
             heartbeat.beat()
             try:
-                check(record := source.read(some[place : place + 1])[0] if records is None else records[place])
+                check(record := source.read(some[index : index + 1])[0] if records is None else records[index])
             except Exception as error:
                 record = Fault.of(error, source.locate(number))
             yield record
 
 
 def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> Iterator[Any]:
-    """As `read_past_faults`, of records that are spread evenly, or of the first ones where that would be dear."""
+    """Like `read_past_faults`, for evenly spread records, or for the first ones if random access is expensive."""
     if not (isinstance(source, IndexedSource) and source.obstacle):
         ids = np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64))
         yield from read_past_faults(source, ids, check)
@@ -75,7 +75,7 @@ def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> I
 
 
 def image_fields(record: Any) -> list[str]:
-    """Told from names and first bytes."""
+    """The fields that hold images, judged by their names and first bytes."""
     if not isinstance(record, Mapping):
         return []
     found = []
@@ -88,7 +88,7 @@ def image_fields(record: Any) -> list[str]:
 
 
 def decode_images(record: Any) -> int:
-    """How many it holds. Raises for one that is damaged anywhere."""
+    """Decodes the record's images whole and counts them. Raises if one is damaged."""
     return len([_WHOLE_IMAGE({"image": record[name]}) for name in image_fields(record)])
 
 

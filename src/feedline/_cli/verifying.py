@@ -41,12 +41,12 @@ class Verified(Report):
 
 def verify(opened: Opened, workers: int | None) -> Verified:
     source = opened.data.source
-    parts = _Parts(source.unindexed() if isinstance(source, IndexedSource) else source)
+    checks = _Checks(source.unindexed() if isinstance(source, IndexedSource) else source)
     records, images, bad = 0, 0, list[Fault]()
     # A loader, for its workers: they keep the order, and one that a file crashes or stalls is replaced.
-    loader = Loader(Dataset(parts).batch(1, collate=list), shard=Shard(0, 1), workers=workers, executor="process")
-    with loader, Progress("verifying", len(parts)) as progress:
-        for done, [part] in enumerate(loader if len(parts) else (), 1):
+    loader = Loader(Dataset(checks).batch(1, collate=list), shard=Shard(0, 1), workers=workers, executor="process")
+    with loader, Progress("verifying", len(checks)) as progress:
+        for done, [part] in enumerate(loader if len(checks) else (), 1):
             records, images = records + part.records, images + part.images
             bad += part.bad
             progress.update(done)
@@ -59,8 +59,8 @@ class _Checked(NamedTuple):
     bad: list[Fault]
 
 
-class _Parts(Source):
-    """Its records are the verdicts on another source's blocks. Those need no index, so one bad file hides no other."""
+class _Checks(Source):
+    """A source whose records are the results of checking another's blocks, unindexed so that no bad file hides one."""
 
     def __init__(self, source: Source) -> None:
         self._source = source

@@ -34,7 +34,9 @@ def data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], format: Format) -> 
     found: set[str] = set()
     for pattern, paths in matches.items():
         paths = [path for path in paths if path not in sidecars]
-        found.update(_sift(paths, pattern, format.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths)
+        found.update(
+            _filter_by_name(paths, pattern, format.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths
+        )
     return [_with_sidecars(walk, path, format.sidecars(path)) for path in sorted(found)]
 
 
@@ -45,18 +47,18 @@ def _with_sidecars(walk: AnyWalk, path: str, sidecars: Sequence[str]) -> DataFil
 
 
 def is_note(relative: str) -> bool:
-    """Whether this is the kind of file that lies beside data."""
+    """Whether this is a README, a checksum, a marker or the like, and not data."""
     return _NOT_DATA.search(relative) is not None
 
 
-def _sift(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list[str]:
+def _filter_by_name(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list[str]:
     paths = [path for path in paths if not is_note(path[len(pattern.base) :])]
     if not paths:
         raise DataError(
             f"{printable(str(pattern))}: holds only notes and markers, such as README.md and _SUCCESS.\n"
             "Correct the path, or name the files."
         )
-    endings = tuple(suffix + packed for suffix in suffixes for packed in ("", *compression.SUFFIXES))
+    endings = tuple(suffix + compressed for suffix in suffixes for compressed in ("", *compression.SUFFIXES))
     usual = [path for path in paths if path.lower().endswith(endings)]
     if usual and len(usual) < len(paths):
         other = next(path for path in paths if not path.lower().endswith(endings))

@@ -10,7 +10,7 @@ from feedline._records.columns import View
 from feedline._storage.data_file import not_regular, open_without_blocking
 
 NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
-"""The failures that mean a wrong name, and so bad input. Any other may pass."""
+"""The errors that mean a wrong name, and so bad input. Any other may be transient."""
 
 
 class FileBytes(View[bytes]):

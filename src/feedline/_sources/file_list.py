@@ -44,9 +44,9 @@ class FileList(ListedSource):
 
         file = self._file if self._file.is_remote else DataFile.at(self._file.path)
         names = StringWriter(writer, "names")
-        for piece in parse_list(file, self._encoding):
-            names.append_encoded(piece.names, piece.name_ends)
-            writer.append("labels", piece.labels)
+        for chunk in parse_list(file, self._encoding):
+            names.append_encoded(chunk.names, chunk.name_ends)
+            writer.append("labels", chunk.labels)
         return {"fingerprint": fingerprint_of(writer, "labels"), "stamp": file.stamp}
 
     def _is_fresh(self, listing: ArrayFile) -> bool:

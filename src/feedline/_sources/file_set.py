@@ -1,4 +1,4 @@
-"""The files of a source in a format, and what can be done with them whichever way their records are numbered."""
+"""A source's files and their format, shared by indexed and unindexed reading."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -19,14 +19,14 @@ from feedline._storage.paths import Paths, common_folder
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import explore
 
-Run = tuple[Block, Sequence[int], Sequence[Span]]
+BlockRows = tuple[Block, Sequence[int], Sequence[Span]]
 """Rows of one block in rising order, with their spans if the format has them."""
 
-_MOST_GROWTH = 20  # Of nearly all data, when it is unpacked.
+_MOST_GROWTH = 20  # Nearly all data grows by less than this factor when it is unpacked.
 
 
 class FileSet:
-    """In the order of their relative paths. Making one lists the files, and reads none."""
+    """Data files, sorted by relative path. Making one lists the files, and reads none."""
 
     def __init__(self, format: Format, paths: Paths, options: Options) -> None:
         patterns, walk, stores = explore(paths, options)
@@ -46,15 +46,15 @@ class FileSet:
         files = self.by_name()
         return digest([list(files), [file.size for file in files.values()], *more], size=8)
 
-    def read(self, ids: Ids, runs: Callable[[Ids], Iterator[Run]], locate: Callable[[int], str]) -> list[Any]:
-        """`runs` is given the ids in rising order, so that each block is taken once, from its start to its end."""
+    def read(self, ids: Ids, by_block: Callable[[Ids], Iterator[BlockRows]], locate: Callable[[int], str]) -> list[Any]:
+        """The records with these ids. `by_block` gets the ids sorted, so that each block is read once, in order."""
         order, records = np.argsort(ids, kind="stable"), list[Any]()
         try:
-            for run in runs(ids[order]):
-                records.extend(self.format.read(*run))
+            for group in by_block(ids[order]):
+                records.extend(self.format.read(*group))
         except MalformedError as error:
             raise DataError(f"{printable(locate(int(ids[order[len(records)]])))}: {error}") from None
-        return [records[place] for place in np.argsort(order).tolist()]
+        return [records[index] for index in np.argsort(order).tolist()]
 
     def prefetch(self, key: object, find: Callable[[], Block | None]) -> None:
         """Finds a block and fetches it, both in the background, since either may take a request."""
@@ -65,8 +65,8 @@ class FileSet:
 
         background.hint((self, key), fetch)
 
-    def room_for(self, share: float) -> int:
-        """About what this share of the blocks takes in the block cache. Only in doubt is one unpacked to tell."""
+    def cache_bytes(self, share: float) -> int:
+        """Estimates the block cache's bytes for this share of the blocks. Unpacks a file only if they may not fit."""
         stored = int(self.size * min(share, 1))
         if stored * _MOST_GROWTH > block_cache.capacity():
             usual = sorted(self.files, key=lambda file: file.size)[len(self.files) // 2]

@@ -1,4 +1,4 @@
-"""Listings that come from walking folders, and how to tell without another walk that they still hold."""
+"""Listings that come from walking folders, and a cheap check that they are still valid."""
 
 import os
 from collections.abc import Iterator
@@ -14,13 +14,13 @@ from feedline._storage.strings import StringWriter, read_strings
 from feedline._storage.walk import size_of
 
 _SAMPLED_FILES = 1000
-_PIECE = 1 << 16
+_PATHS_AT_ONCE = 1 << 16
 
 
 class FolderListingWriter:
     """Writes the names of files below `root`, the sizes of an even sample, and the stamps of their folders.
 
-    Of remote objects it also writes each one's size and version, which their listing gave.
+    For remote objects it also writes each one's size and version, which their listing gave.
     """
 
     def __init__(self, writer: ArrayWriter, root: str, walk: AnyWalk) -> None:
@@ -35,14 +35,14 @@ class FolderListingWriter:
     def add_files(self, paths: Iterator[str]) -> int:
         """Append these absolute paths, and count them."""
         before = self._count
-        while piece := list(islice(paths, _PIECE)):
-            self._names.append([path[self._prefix_length :] for path in piece])
+        while chunk := list(islice(paths, _PATHS_AT_ONCE)):
+            self._names.append([path[self._prefix_length :] for path in chunk])
             if isinstance(self._walk, RemoteWalk):
-                objects = [self._walk.objects[path] for path in piece]
+                objects = [self._walk.objects[path] for path in chunk]
                 self._versions.append([each.version for each in objects])
                 self._writer.append("objects", np.array([each.size for each in objects], np.int64))
-            self._sample += piece[-self._count % self._stride :: self._stride]
-            self._count += len(piece)
+            self._sample += chunk[-self._count % self._stride :: self._stride]
+            self._count += len(chunk)
             while len(self._sample) > _SAMPLED_FILES:
                 self._sample, self._stride = self._sample[::2], self._stride * 2
         return self._count - before
@@ -56,7 +56,7 @@ class FolderListingWriter:
 
 
 def folders_are_unchanged(listing: ArrayFile, root: str) -> bool:
-    """Costs one `stat` for each folder and for at most 1,000 files.
+    """Whether the listing is still valid. Costs one `stat` for each folder and for at most 1,000 files.
 
     Adding, removing or renaming a file changes its folder's times. Writing to one does not, so sizes are sampled. The
     fingerprint holds just those sizes, so that it never depends on when a machine made its listing.

@@ -1,4 +1,4 @@
-"""Hugging Face datasets. Whoever has one has imported the library, so this never does."""
+"""Hugging Face datasets. A caller who has one has imported `datasets`, so this module never does."""
 
 import copy
 import json

@@ -14,20 +14,20 @@ from feedline._sources.file_set import FileSet
 from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
 from feedline._sources.scans import counts
 from feedline._storage.background import DaemonPool
-from feedline._storage.build_together import Addition, Part, build_together
+from feedline._storage.build_together import Append, Part, build_together
 from feedline._storage.cache_quota import in_units
 from feedline._storage.data_file import DataFile
 from feedline._storage.progress import Progress
 
-PIECE_BYTES = 64 << 20
+PART_BYTES = 64 << 20
 BLOCK = np.dtype([(name, "<i8") for name in ("file", "start", "stop", "records", "lines")])
 
-_PIECE_FILES = 256
-_PIECES_AT_ONCE, _BLOCKS_AT_ONCE = 4, 8
+_PART_FILES = 256
+_PARTS_AT_ONCE, _BLOCKS_AT_ONCE = 4, 8
 _WORTH_PUBLISHING = 10**10
 
 
-class _Share(NamedTuple):
+class _FileRange(NamedTuple):
     """The blocks of a file that start in a range of bytes, or else all of them."""
 
     number: int
@@ -36,16 +36,16 @@ class _Share(NamedTuple):
 
 
 class Index:
-    """Maps the index, after helping to build it if need be. Spans take 16 bytes a record, in the page cache."""
+    """The mapped index of a `FileSet`, which every process that needs it helps to build. A span takes 16 bytes."""
 
     def __init__(self, data: FileSet, origin: object, plan: Callable[[], Sequence[Part]]) -> None:
-        """`origin` tells it from other indexes of the same files."""
+        """`origin` distinguishes this index from others of the same files."""
         key = [VERSION, data.format.key, origin, [file.identity for file in data.files]]
         arrays = build_together("indexes", key, plan=plan, task=f"indexing {data.origin}").arrays
         self._files = data.files
         self._blocks = arrays["blocks"].view(BLOCK)
         self.has_spans = "spans" in arrays
-        """If not, it has counts alone, and a block is scanned when it is read."""
+        """Without spans the index holds only counts, and a block is scanned when it is read."""
         self._spans = arrays.get("spans", np.empty(0, np.uint8)).view(SPAN)
         self.block_starts: Ids = np.concatenate([[0], np.cumsum(self._blocks["records"])])
         self.block_starts.flags.writeable = False
@@ -74,7 +74,7 @@ class Index:
         return list(self._blocks["file"][blocks].tolist())
 
     def lines_before(self, block: int) -> int:
-        """In the block's own file."""
+        """The number of lines before this block in its file."""
         return int(self._lines_before[block])
 
     def records_by_file(self) -> list[int]:
@@ -89,9 +89,9 @@ class Index:
 
 
 def count_blocks(data: FileSet, executor: Executor | None) -> NDArray[np.void]:
-    """A `BLOCK` for each block, counted piece by piece on `executor`, or else on threads."""
-    parts, counted = _pieces(data), []
-    with DaemonPool(_PIECES_AT_ONCE, "feedline-index") as pool, Progress(f"indexing {data.origin}", len(parts)) as bar:
+    """A `BLOCK` for each block, counted part by part on `executor`, or else on threads."""
+    parts, counted = _parts(data), []
+    with DaemonPool(_PARTS_AT_ONCE, "feedline-index") as pool, Progress(f"indexing {data.origin}", len(parts)) as bar:
         for blocks in (executor or pool).map(partial(_count, data.format), parts):
             counted.append(blocks)
             bar.update(len(counted))
@@ -104,36 +104,36 @@ def _plan(data: FileSet) -> list[Part]:
             f"{data.origin}: every machine counts the records in its {in_units(data.size)}. To spare that, pass "
             "index= what write_index() wrote once, or call stream()."
         )
-    return [partial(_counted if data.is_remote else _scan, data.format, shares) for shares in _pieces(data)]
+    return [partial(_counted if data.is_remote else _scan, data.format, ranges) for ranges in _parts(data)]
 
 
-def _pieces(data: FileSet) -> list[list[_Share]]:
-    """Cuts large files and gathers small ones, so that a piece is worth its lock and its file."""
-    pieces: list[list[_Share]] = [[]]
+def _parts(data: FileSet) -> list[list[_FileRange]]:
+    """Splits large files and groups small ones, so that a part is worth its lock and its file."""
+    parts: list[list[_FileRange]] = [[]]
     size = 0
     for number, file in enumerate(data.files):
-        if file.size > PIECE_BYTES and data.format.may_divide(file):
-            shares = [_Share(number, file, range(at, at + PIECE_BYTES)) for at in range(0, file.size, PIECE_BYTES)]
+        if file.size > PART_BYTES and data.format.may_divide(file):
+            ranges = [_FileRange(number, file, range(at, at + PART_BYTES)) for at in range(0, file.size, PART_BYTES)]
         else:
-            shares = [_Share(number, file, None)]
-        for share in shares:
-            if size >= PIECE_BYTES or len(pieces[-1]) >= _PIECE_FILES:
-                pieces.append([])
+            ranges = [_FileRange(number, file, None)]
+        for each in ranges:
+            if size >= PART_BYTES or len(parts[-1]) >= _PART_FILES:
+                parts.append([])
                 size = 0
-            pieces[-1].append(share)
+            parts[-1].append(each)
             size += file.size
-    return pieces
+    return parts
 
 
-def _blocks(format: Format, share: _Share) -> list[tuple[int, Block]]:
-    blocks = format.blocks(share.file)
-    return [(share.number, block) for block in blocks if share.starts is None or block.start in share.starts]
+def _blocks(format: Format, within: _FileRange) -> list[tuple[int, Block]]:
+    blocks = format.blocks(within.file)
+    return [(within.number, block) for block in blocks if within.starts is None or block.start in within.starts]
 
 
-def _scan(format: Format, shares: list[_Share]) -> Iterator[Addition]:
+def _scan(format: Format, ranges: list[_FileRange]) -> Iterator[Append]:
     blocks = []
-    for share in shares:
-        for number, block in _blocks(format, share):
+    for each in ranges:
+        for number, block in _blocks(format, each):
             records = lines = 0
             for found in format.scan(block):
                 records, lines = records + found.records, lines + found.lines
@@ -143,16 +143,16 @@ def _scan(format: Format, shares: list[_Share]) -> Iterator[Addition]:
     yield "blocks", np.array(blocks, BLOCK).view(np.uint8)
 
 
-def _counted(format: Format, shares: list[_Share]) -> Iterator[Addition]:
-    yield "blocks", _count(format, shares).view(np.uint8)
+def _counted(format: Format, ranges: list[_FileRange]) -> Iterator[Append]:
+    yield "blocks", _count(format, ranges).view(np.uint8)
 
 
-def _count(format: Format, shares: list[_Share]) -> NDArray[np.void]:
-    """Several blocks at a time, since each may wait for a server."""
+def _count(format: Format, ranges: list[_FileRange]) -> NDArray[np.void]:
+    """Counts the records of several blocks at a time, since each may wait for a server."""
 
     def count(number: int, block: Block) -> tuple[int, ...]:
         return number, block.start, block.stop, *counts(format, block)
 
     with DaemonPool(_BLOCKS_AT_ONCE, "feedline-index") as pool:
-        jobs = [pool.submit(count, *each) for blocks in pool.map(partial(_blocks, format), shares) for each in blocks]
+        jobs = [pool.submit(count, *each) for blocks in pool.map(partial(_blocks, format), ranges) for each in blocks]
         return np.array([job.result() for job in jobs], BLOCK)

@@ -11,7 +11,7 @@ import numpy as np
 from feedline._errors import printable
 from feedline._plan.keys import Ids
 from feedline._sources import published
-from feedline._sources.file_set import FileSet, Run
+from feedline._sources.file_set import BlockRows, FileSet
 from feedline._sources.formats.format import VERSION, Format, Span
 from feedline._sources.index import Index
 from feedline._sources.scans import scanned
@@ -45,8 +45,8 @@ class IndexedSource(BlockSource):
         return len(self._index)
 
     def read(self, ids: Ids) -> list[Any]:
-        self.prefetch(ids)  # So that the blocks come together also where no loader has announced them.
-        return self.file_set.read(ids, self._runs, self.locate)
+        self.prefetch(ids)  # Fetches the blocks in parallel even if no loader has prefetched them.
+        return self.file_set.read(ids, self._by_block, self.locate)
 
     def prefetch(self, ids: Ids) -> None:
         if self.file_set.is_remote:
@@ -62,20 +62,20 @@ class IndexedSource(BlockSource):
         file = self._index.block(number).file
         span = next(iter(spans if self._index.has_spans else self._scanned(number, rows)), None)
         line = self._index.lines_before(number) + (span[2] if span else rows[0])
-        return f"{file.path}, {self.file_set.format.place(file, line, span)}"
+        return f"{file.path}, {self.file_set.format.locate(file, line, span)}"
 
     def fingerprint(self) -> str:
         return self.file_set.fingerprint(self._index.records_by_file())
 
     def stamp(self) -> str:
-        """Costs one `stat` for each local file, and needs no index."""
+        """Hashes the options and the files' stamps. Costs one `stat` for each local file, and needs no index."""
         files = self.file_set.by_name()
         stamps = [(file.stamp, file.current_stamp()) for file in files.values()]
         return digest([VERSION, self.file_set.format.key, list(files), stamps], size=16)
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Looks into a few evenly spaced files, if they are local."""
+        """Why random access is expensive, judged by a few evenly spaced files."""
         for file in self.file_set.files[:: -(-len(self.file_set.files) // _SAMPLED_FILES)]:
             if obstacle := "is remote" if file.is_remote else self.file_set.format.obstacle(file):
                 return f"{printable(file.path.removeprefix(self.file_set.root))} {obstacle}"
@@ -85,13 +85,13 @@ class IndexedSource(BlockSource):
         return self._index.block_starts
 
     def room_for(self, blocks: int) -> int:
-        return self.file_set.room_for(blocks / max(len(self.block_starts()) - 1, 1))
+        return self.file_set.cache_bytes(blocks / max(len(self.block_starts()) - 1, 1))
 
     def unindexed(self) -> Unindexed:
         return Slices(self.file_set)
 
     def write_index(self, path: PathLike, executor: Executor | None, options: Options) -> int:
-        """Returns the number of records."""
+        """Publishes the index at `path`, and returns the number of records."""
         return published.write(self.file_set, path, executor, self._options if options is None else options)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -106,13 +106,13 @@ class IndexedSource(BlockSource):
             )
         return self._mapped
 
-    def _runs(self, ids: Ids) -> Iterator[Run]:
+    def _by_block(self, ids: Ids) -> Iterator[BlockRows]:
         index, done = self._index, 0
         blocks, rows, spans = index.find(ids)
-        for _, run in groupby(
+        for _, group in groupby(
             index.files_of(blocks) if index.has_spans and self.file_set.format.reads_by_span else blocks
         ):
-            part = slice(done, done := done + len(list(run)))
+            part = slice(done, done := done + len(list(group)))
             found = spans[part] if index.has_spans else self._scanned(blocks[part.start], rows[part])
             yield index.block(blocks[part.start]), rows[part], found
 

@@ -52,7 +52,7 @@ _COLUMN_WORD = re.compile(r"file|path|name|image|img|label|class|target|categor|
 
 
 def is_header(line: str) -> bool:
-    """Several words, a usual column name among them. `a.jpg cat` is a bad record instead, and must not vanish."""
+    """Whether a line is several words with a usual column name. `a.jpg cat` is a bad record, and must not vanish."""
     cells = [cell.strip('"') for cell in re.split(_GAP, line)]
     if len(cells) < 2 or re.search(r"[./\\]", line) or re.fullmatch(_LABEL, cells[-1]):
         return False
@@ -81,7 +81,7 @@ class Table(NamedTuple):
 
 
 def is_caption(line: str, neighbour: str) -> bool:
-    """Whether the first or last record is rather `Survey 2024` or `Total,51`: unlike its neighbour, no file's name."""
+    """Whether a line is a title or a total, such as `Total,51`: its neighbour names a file, and it does not."""
     return not re.search(r'[./\\"]', re.sub(f"{_LABEL}$", "", line)) and bool(re.search(r"\.[A-Za-z]", neighbour))
 
 

@@ -18,7 +18,7 @@ from feedline._storage.data_file import DataFile
 from feedline._storage.text import line_chunks
 
 
-class Piece(NamedTuple):
+class ListChunk(NamedTuple):
     """Consecutive records: their UTF-8 names end to end, where each name ends, and their labels."""
 
     names: NDArray[np.uint8]
@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     labels: NDArray[np.int64]
 
 
-def parse_list(file: DataFile, encoding: str | None) -> Iterator[Piece]:
+def parse_list(file: DataFile, encoding: str | None) -> Iterator[ListChunk]:
     """The records of a list, at least one, a few MB at a time. Raises at a line that is malformed or in doubt."""
     path = file.path
     first: list[tuple[int, str]] = []
@@ -99,7 +99,7 @@ def _trim(lines: pa.StringArray) -> pa.StringArray:
     return pc.ascii_ltrim(pc.ascii_rtrim(lines, grammar.SEPARATORS + "\x1a"), " \t")
 
 
-def _split(records: pa.StringArray) -> Piece:
+def _split(records: pa.StringArray) -> ListChunk:
     starts, data = _layout(records)
     heads = pc.ascii_rtrim(records, '0123456789+-."')
 
@@ -118,7 +118,7 @@ def _split(records: pa.StringArray) -> Piece:
     offsets, text = _layout(names)
     if _holds(names, "\\"):
         text = np.where(text == ord("\\"), np.uint8(ord("/")), text)
-    return Piece(text, offsets[1:], labels.cast(pa.int64()).to_numpy())
+    return ListChunk(text, offsets[1:], labels.cast(pa.int64()).to_numpy())
 
 
 def _layout(strings: pa.StringArray) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:

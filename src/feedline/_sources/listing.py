@@ -1,4 +1,4 @@
-"""What the sources with one file a record share: a list of names that a machine builds once and every rank maps."""
+"""The base of sources with one file a record: a listing of names that a machine builds once and every rank maps."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from feedline._plan.keys import Ids
 from feedline._records.columns import Columns
 from feedline._sources.file_bytes import FileBytes
 from feedline._sources.folder_listing import folders_are_unchanged
-from feedline._sources.remote_bytes import Wanted, fetch_early, read_objects
+from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
 from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once, digest
@@ -38,7 +38,7 @@ class ListedSource(VersionedSource):
     """The source's name in the keys of listings. It must never change."""
 
     def __init__(self, root: str, *, origin: str, key: object, stores: Stores | None) -> None:
-        """Names are relative to `root`. `origin` is what messages call the data, and `key` tells it from other data."""
+        """Names are relative to `root`. `origin` is what messages call the data, and `key` identifies it."""
         self._prefix = os.path.join(root, "")
         self._origin = printable(origin)
         self._key = key
@@ -55,7 +55,7 @@ class ListedSource(VersionedSource):
     def _is_fresh(self, listing: ArrayFile) -> bool:
         """Whether the data is as it was when listed. Every rank asks this, so it must be cheap.
 
-        Nothing short of listing a bucket again tells that, so only ranks that ask at the same time share a listing.
+        A bucket would have to be listed again to tell, so only ranks that ask at the same time share a listing.
         """
         if self._stores:
             return bool(listing.metadata["finished"] >= self._asked)
@@ -66,7 +66,7 @@ class ListedSource(VersionedSource):
 
     def read(self, ids: Ids) -> Columns:
         names = read_strings(self._listing, "names", ids)
-        contents = read_objects(self._wanted(ids, names)) if self._stores else FileBytes(self._paths(names))
+        contents = read_objects(self._refs(ids, names)) if self._stores else FileBytes(self._paths(names))
         if (labels := self._listing.arrays.get("labels")) is None:
             return Columns({"path": names, "data": contents}, len(names))
         return Columns({"image": contents, "label": labels[ids], "path": names}, len(names))
@@ -79,11 +79,11 @@ class ListedSource(VersionedSource):
         return self._fingerprint
 
     def stamp(self) -> str:
-        """Costs one `stat` for each local file."""
+        """Hashes the files' stamps or versions. Costs one `stat` for each local file."""
         hasher = blake2b(self._fingerprint.encode(), digest_size=16)
         if self._stores:
             versions = self._listing.arrays.get("versions")
-            hasher.update(self._era.encode() if versions is None or not len(versions) else versions.data)
+            hasher.update(self._listing_version.encode() if versions is None or not len(versions) else versions.data)
             return hasher.hexdigest()
         for start in range(0, len(self), _STAMPED_AT_ONCE):
             names = read_strings(self._listing, "names", slice(start, start + _STAMPED_AT_ONCE))
@@ -92,7 +92,7 @@ class ListedSource(VersionedSource):
 
     def prefetch(self, ids: Ids) -> None:
         if self._stores:
-            fetch_early(self._wanted(ids, read_strings(self._listing, "names", ids)))
+            prefetch_objects(self._refs(ids, read_strings(self._listing, "names", ids)))
 
     @property
     def remote_bytes(self) -> float:
@@ -111,22 +111,22 @@ class ListedSource(VersionedSource):
             return [origin + key for key in keys]
         return [name if name[0] == "/" else self._prefix + name for name in names]
 
-    def _wanted(self, ids: Ids, names: list[str]) -> list[Wanted]:
+    def _refs(self, ids: Ids, names: list[str]) -> list[ObjectRef]:
         assert self._stores is not None
         found = [self._stores.find(url) for url in self._paths(names)]
         if "objects" not in self._listing.arrays:
-            return [Wanted(store, key, None, self._era) for store, key in found]
+            return [ObjectRef(store, key, None, self._listing_version) for store, key in found]
         listed = zip(
             self._listing.arrays["objects"][ids].tolist(), read_strings(self._listing, "versions", ids), strict=True
         )
         return [
-            Wanted(store, key, Object(key, size, version), version or self._era)
+            ObjectRef(store, key, Object(key, size, version), version or self._listing_version)
             for (store, key), (size, version) in zip(found, listed, strict=True)
         ]
 
     @property
-    def _era(self) -> str:
-        """Stands for the version of the objects that have none of their own in the listing."""
+    def _listing_version(self) -> str:
+        """The listing's time, which serves as the version of objects that have none."""
         return repr(self._listing.metadata["finished"])
 
     @property

@@ -15,7 +15,7 @@ _EVERYWHERE = frozenset({"builtins", "collections", "datetime", "numpy", "pathli
 
 
 class Packed(View[Any]):
-    """Each item is pickled by itself. The bytes pass between a job's own processes, and are never stored."""
+    """A list of separately pickled items. The bytes pass between a job's own processes, and are never stored."""
 
     def __init__(self, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> None:
         self._data = data
@@ -23,7 +23,7 @@ class Packed(View[Any]):
 
     @classmethod
     def of(cls, items: Sequence[Any]) -> Self | None:
-        """None unless the items are plain data, since a worker may not be able to import other classes."""
+        """Packs the items. None unless they are plain data, since a worker may not be able to import other classes."""
         file, offsets = io.BytesIO(), array("q", [0])
         pickler = _PlainPickler(file, protocol=5)
         try:

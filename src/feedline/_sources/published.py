@@ -18,7 +18,7 @@ from feedline._sources.formats.format import VERSION
 from feedline._sources.index import BLOCK, Index, count_blocks
 from feedline._storage.atomic import atomic_write
 from feedline._storage.build_once import digest
-from feedline._storage.build_together import Addition
+from feedline._storage.build_together import Append
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import PathLike, absolute
 from feedline._storage.remote.tree import Options
@@ -36,7 +36,7 @@ def find(path: PathLike, options: Options) -> DataFile:
 
 
 def write(data: FileSet, path: PathLike, executor: Executor | None, options: Options) -> int:
-    """Returns the number of records."""
+    """Counts the records, writes the index to `path`, and returns their number."""
     stores = stores_of([path], options)
     blocks: list[list[list[int]]] = [[] for _ in data.by_name()]
     for file, *block in count_blocks(data, executor).tolist():
@@ -57,9 +57,9 @@ def write(data: FileSet, path: PathLike, executor: Executor | None, options: Opt
 
 
 def read(data: FileSet, published: DataFile) -> Index:
-    """One process of a machine checks it against the files, and all map the result."""
+    """Loads a published index. One process of a machine checks it against the files, and all map the result."""
 
-    def load() -> Iterator[Addition]:
+    def load() -> Iterator[Append]:
         try:
             blocks = _checked(data, published, _parsed(published))
         except DataError:
@@ -79,7 +79,7 @@ def _parsed(published: DataFile) -> Any:
 
 
 def _checksum(files: Any) -> str:
-    """A block that is lost, or said to be empty, would never be read, and so nothing else would find it out."""
+    """Detects a block that is lost or wrongly empty, which is never read and so would pass every other check."""
     return digest([[file[key] for key in ("name", "size", "version", "blocks")] for file in files], size=8)
 
 

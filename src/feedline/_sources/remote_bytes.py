@@ -11,11 +11,11 @@ from feedline._storage.remote.client import Object
 from feedline._storage.remote.store import MissingError, Store
 
 
-class Wanted(NamedTuple):
+class ObjectRef(NamedTuple):
     store: Store
     key: str
     listed: Object | None
-    """None if a list file named it."""
+    """What the bucket's listing said. None if a list file named the object."""
     version: str
 
     @property
@@ -26,21 +26,21 @@ class Wanted(NamedTuple):
         sink.write(self.store.get(self.key, expected=self.listed))
 
 
-def fetch_early(objects: Sequence[Wanted]) -> None:
-    for wanted in objects:
-        background.hint(wanted.entry, partial(block_cache.provide, wanted.entry, wanted.fill))
+def prefetch_objects(objects: Sequence[ObjectRef]) -> None:
+    for ref in objects:
+        background.hint(ref.entry, partial(block_cache.provide, ref.entry, ref.fill))
 
 
-def read_objects(objects: Sequence[Wanted]) -> list[bytes]:
-    """Those that the cache lacks are fetched together."""
+def read_objects(objects: Sequence[ObjectRef]) -> list[bytes]:
+    """The objects' bytes. Those that the cache lacks are fetched in parallel."""
     if len(objects) > 1:
-        fetch_early([wanted for wanted in objects if not block_cache.holds(wanted.entry)])
+        prefetch_objects([ref for ref in objects if not block_cache.holds(ref.entry)])
     return list(map(_read, objects))
 
 
-def _read(wanted: Wanted) -> bytes:
+def _read(ref: ObjectRef) -> bytes:
     try:
-        with block_cache.entry(wanted.entry, wanted.fill) as entry:
+        with block_cache.entry(ref.entry, ref.fill) as entry:
             return entry.read(0, entry.size)
     except MissingError as error:  # A wrong name in a list is a bad record, as it is on a disk.
         raise DataError(str(error)) from None

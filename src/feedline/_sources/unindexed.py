@@ -9,15 +9,15 @@ import numpy as np
 
 from feedline._plan.keys import Ids
 from feedline._plan.steps import cut
-from feedline._sources.file_set import FileSet, Run
+from feedline._sources.file_set import BlockRows, FileSet
 from feedline._sources.formats.format import Block, Format
 from feedline._sources.scans import counts, scanned
 from feedline._sources.source import ROW_BITS, Unindexed
 from feedline._storage.data_file import DataFile
 
 
-class _Part(NamedTuple):
-    """What a slice stands for: one of `sharers` equal cuts of a block's records."""
+class _Cut(NamedTuple):
+    """A slice's records: one of `sharers` equal cuts of a block's records."""
 
     block: Block
     nth: int = 0
@@ -25,9 +25,9 @@ class _Part(NamedTuple):
 
 
 class Slices(Unindexed):
-    """Its blocks are slices of files, told from names and sizes alone, so that a listing is all it takes to start.
+    """A stream's view of files. Its blocks are slices, planned from names and sizes, so a listing is enough.
 
-    What a slice holds shows when it is opened. The file's own blocks are dealt out over its slices: one each for plain
+    A slice's records are found when it is opened. The file's own blocks are dealt to its slices: one each for plain
     text, several where row groups are small. Where there are too few, neighbouring slices share one's records.
     """
 
@@ -42,10 +42,10 @@ class Slices(Unindexed):
         return np.asarray(np.minimum(steps[files], sizes[files] - before))
 
     def count(self, block: int) -> int:
-        return len(self._rows(part)) if (part := self._part(block)) else 0
+        return len(self._rows(share)) if (share := self._cut_of(block)) else 0
 
     def name(self, block: int) -> str:
-        return str(self._place(block)[0])
+        return str(self._find(block)[0])
 
     def prefetch(self, ids: Ids) -> None:
         if self._set.is_remote:
@@ -53,18 +53,18 @@ class Slices(Unindexed):
                 self._set.prefetch(("slice", number), partial(self._block, number))
 
     def room_for(self, blocks: int) -> int:
-        return self._set.room_for(blocks / max(len(self.sizes), 1))
+        return self._set.cache_bytes(blocks / max(len(self.sizes), 1))
 
     def read(self, ids: Ids) -> list[Any]:
-        return self._set.read(ids, self._runs, self.locate)
+        return self._set.read(ids, self._by_block, self.locate)
 
     def locate(self, index: int) -> str:
-        format, ((block, [row], spans),) = self._set.format, self._runs(np.array([index]))
+        format, ((block, [row], spans),) = self._set.format, self._by_block(np.array([index]))
         span = spans[0] if spans else None
         if span and block.start and block.file.is_remote:  # Counting the lines before it would fetch them.
             return f"{block.file.path}, the line at byte {span[0]}"
         before = sum(counts(format, each).lines for each in _blocks(format, block.file) if each.start < block.start)
-        return f"{block.file.path}, {format.place(block.file, before + (span[2] if span else row), span)}"
+        return f"{block.file.path}, {format.locate(block.file, before + (span[2] if span else row), span)}"
 
     def fingerprint(self) -> str:
         return self._set.fingerprint()
@@ -81,44 +81,44 @@ class Slices(Unindexed):
 
     @cached_property
     def _firsts(self) -> Ids:
-        """The number of each file's first slice, and last the count."""
+        """The number of each file's first slice, followed by the total."""
         sizes, steps = self._files
         return np.concatenate([[0], np.cumsum(-(-sizes // np.maximum(steps, 1)))])
 
-    def _place(self, number: int) -> tuple[DataFile, int, int]:
-        """A slice's file, its place there, and the file's number of slices."""
+    def _find(self, number: int) -> tuple[DataFile, int, int]:
+        """A slice's file, its index in that file, and the file's number of slices."""
         file = int(self._firsts.searchsorted(number, "right")) - 1
         first, beyond = self._firsts[file : file + 2].tolist()
         return self._set.files[file], number - first, beyond - first
 
-    def _part(self, number: int) -> _Part | None:
-        return _part(self._set.format, *self._place(number))
+    def _cut_of(self, number: int) -> _Cut | None:
+        return _cut_of(self._set.format, *self._find(number))
 
     def _block(self, number: int) -> Block | None:
-        return (part := self._part(number)) and part.block
+        return (share := self._cut_of(number)) and share.block
 
-    def _rows(self, part: _Part) -> range:
-        return cut(counts(self._set.format, part.block).records, part.sharers, part.nth)
+    def _rows(self, share: _Cut) -> range:
+        return cut(counts(self._set.format, share.block).records, share.sharers, share.nth)
 
-    def _runs(self, ids: Ids) -> Iterator[Run]:
-        for number, run in groupby(ids.tolist(), lambda id: id >> ROW_BITS):
-            part = self._part(number)
-            assert part is not None
-            offset = (self._rows(part).start if part.nth else 0) - (number << ROW_BITS)
-            rows = [id + offset for id in run]
-            yield part.block, rows, scanned(self._set.format, part.block, rows)[1]
+    def _by_block(self, ids: Ids) -> Iterator[BlockRows]:
+        for number, group in groupby(ids.tolist(), lambda id: id >> ROW_BITS):
+            share = self._cut_of(number)
+            assert share is not None
+            offset = (self._rows(share).start if share.nth else 0) - (number << ROW_BITS)
+            rows = [id + offset for id in group]
+            yield share.block, rows, scanned(self._set.format, share.block, rows)[1]
 
 
 @lru_cache(maxsize=1 << 12)
-def _part(format: Format, file: DataFile, nth: int, slices: int) -> _Part | None:
+def _cut_of(format: Format, file: DataFile, nth: int, slices: int) -> _Cut | None:
     if not (blocks := _blocks(format, file)):
         return None
     if len(blocks) >= slices:
         own = cut(len(blocks), slices, nth)
-        return _Part(Block(file, blocks[own[0]].start, blocks[own[-1]].stop))
+        return _Cut(Block(file, blocks[own[0]].start, blocks[own[-1]].stop))
     shared = ((nth + 1) * len(blocks) - 1) // slices
     sharers = cut(slices, len(blocks), shared)
-    return _Part(blocks[shared], nth - sharers.start, len(sharers))
+    return _Cut(blocks[shared], nth - sharers.start, len(sharers))
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""One file of named, one-dimensional arrays and JSON metadata, written in pieces and read by mapping.
+"""One file of named, one-dimensional arrays and JSON metadata, written incrementally and read by mapping.
 
     arrays, each aligned to 64 bytes | JSON index | its length, 8 bytes | magic
 
@@ -45,14 +45,14 @@ class ArrayFile:
                 return None
             end = len(data) - len(_MAGIC) - 8
             index = json.loads(data[end - int.from_bytes(data[end : end + 8], "little") : end])
-            arrays = {name: np.frombuffer(data, **place) for name, place in index["arrays"].items()}
+            arrays = {name: np.frombuffer(data, **layout) for name, layout in index["arrays"].items()}
             return cls(arrays, index["metadata"])
         except (FileNotFoundError, *_MALFORMED):
             return None
 
 
 class ArrayWriter(ExitStack):
-    """Gathers arrays piece by piece in unnamed files beside `path`, so memory stays flat and a kill leaves nothing."""
+    """Collects arrays in unnamed files beside `path`, so memory stays flat and a kill leaves nothing."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
@@ -60,14 +60,14 @@ class ArrayWriter(ExitStack):
         self._spools: dict[str, tuple[np.dtype[Any], BufferedRandom]] = {}
 
     def append(self, name: str, values: NDArray[Any]) -> None:
-        """Add to the end of an array. Its first piece sets its type."""
+        """Add to the end of an array. The first values set its type."""
         if name not in self._spools:
             self._spools[name] = values.dtype, self._new_spool()
         dtype, spool = self._spools[name]
         spool.write(values.astype(dtype, order="C", casting="safe", copy=False).data)
 
     def digest(self, name: str) -> str:
-        """A hash of an array so far, whatever pieces it came in. Reads it once."""
+        """A hash of an array so far, however it was appended. Reads it once."""
         from xxhash import xxh3_128
 
         _, spool = self._spools[name]

@@ -22,6 +22,6 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def remove_partials(path: Path) -> None:
-    """Remove what killed writers of `path` left. The caller must know that none is alive, by holding their lock."""
+    """Remove the partial files of killed writers of `path`. The caller must hold the writers' lock."""
     for partial in path.parent.glob(f"{path.name}.*.partial"):
         partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""What a machine has fetched, unpacked or scanned, in files that all its processes share.
+"""The block cache: fetched, unpacked and scanned bytes, in files that all of a machine's processes share.
 
     the bytes | their length, 8 bytes | their hash, 8 bytes
 
@@ -26,14 +26,14 @@ from feedline._storage.lock import flock, is_same_file
 from feedline._storage.ranges import Range, Ranges
 
 Key = tuple[object, ...]
-"""Plain values whose `repr` stands for all that an entry depends on."""
+"""Plain values whose `repr` covers all that an entry depends on."""
 Fill = Callable[["Sink"], object]
 
 _VERSION = 1
 _TRAILER = struct.Struct("<QQ")
 _BOOTED = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 _TOUCH_AFTER = 0.02
-_PATIENCE = 600.0  # Seconds in which another process adds nothing to the entry that it holds.
+_STALL_SECONDS = 600.0  # Seconds in which another process adds nothing to the entry that it holds.
 
 
 class Entry(Ranges):
@@ -56,7 +56,7 @@ class Entry(Ranges):
 
 
 class Sink(io.RawIOBase):
-    """Takes the bytes of a new entry, and makes room for them first."""
+    """Writes a new entry, reserving quota before each write."""
 
     def __init__(self, folder: str, descriptor: int) -> None:
         from xxhash import xxh3_64
@@ -96,9 +96,9 @@ def entry(key: Key, fill: Fill) -> Entry:
             if (changed := os.stat(path + cache_quota.PARTIAL).st_mtime_ns) != seen:
                 seen, since = changed, time.monotonic()
                 heartbeat.beat()
-            elif time.monotonic() - since > _PATIENCE:
+            elif time.monotonic() - since > _STALL_SECONDS:
                 raise TimeoutError(
-                    f"Waited {_PATIENCE:.0f} s for another process to fetch or unpack a block.\n"
+                    f"Waited {_STALL_SECONDS:.0f} s for another process to fetch or unpack a block.\n"
                     f"If it is stuck, end the process that holds {printable(path)}{cache_quota.PARTIAL}."
                 )
         time.sleep(pause := min(1.5 * pause, 0.02))
@@ -106,13 +106,13 @@ def entry(key: Key, fill: Fill) -> Entry:
 
 
 def provide(key: Key, fill: Fill) -> None:
-    """Makes the entry, unless it exists or another process is at it."""
+    """Makes the entry, unless it exists or another process is making it."""
     if not holds(key) and (made := _make(_path(key), fill)):
         os.close(made.descriptor)
 
 
 def holds(key: Key) -> bool:
-    """Asking counts as a use."""
+    """Whether the entry exists. Asking marks it as used."""
     if found := _open(_path(key)):
         os.close(found.descriptor)
     return found is not None
@@ -140,7 +140,7 @@ def _open(path: str) -> Entry | None:
 
 
 def _make(path: str, fill: Fill) -> Entry | None:
-    """None if another process is at it."""
+    """Makes and opens the entry, or returns None if another process is making it."""
     folder, partial = os.path.dirname(path), path + cache_quota.PARTIAL
     os.makedirs(folder, exist_ok=True)
     with flock(partial) as descriptor:
@@ -180,5 +180,5 @@ def _name(key: Key) -> str:
 
 @lru_cache(maxsize=1)
 def _folder(_chosen: str | None) -> str:
-    """Looked up again only when the variable changes, since every read needs it."""
+    """The block cache's folder. Every read needs it, so it is looked up only when FEEDLINE_CACHE changes."""
     return str(cache_folder() / "blocks")

@@ -1,4 +1,4 @@
-"""Array files whose parts all processes work out together, and one of them joins."""
+"""Array files whose parts are computed by all processes together, and then joined by one."""
 
 import os
 import shutil
@@ -16,15 +16,15 @@ from feedline._storage.build_once import build_once, cached_path, open_cached
 from feedline._storage.cache_quota import explain_full_disk
 from feedline._storage.chunked_build import PROGRESS_IS_KEPT, ChunkedBuild, publish
 
-Addition = tuple[str, NDArray[Any]]
-"""Values for the end of the array with this name."""
-Part = Callable[[], Iterable[Addition]]
+Append = tuple[str, NDArray[Any]]
+"""An array's name, and values to append to it."""
+Part = Callable[[], Iterable[Append]]
 
 _THREADS = min(4, os.cpu_count() or 1)
 
 
 def build_together(kind: str, key: object, *, plan: Callable[[], Sequence[Part]], task: str) -> ArrayFile:
-    """Map the cached file for `key`, which stands for all that it depends on. Memory stays flat while it is built.
+    """Map the cached file for `key`, which must cover all that it depends on. Memory stays flat while it is built.
 
     Its arrays are what the parts yield, in order. Every process must plan the same parts. Finished parts outlive a
     kill, and are removed once they are joined.

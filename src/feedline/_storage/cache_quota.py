@@ -1,4 +1,4 @@
-"""How large the block cache may grow, and the ledger that holds it to that."""
+"""The block cache's quota, and the ledger file that counts its bytes."""
 
 import errno
 import os
@@ -15,20 +15,20 @@ from feedline._storage.lock import flock, is_same_file
 PARTIAL = ".partial"
 
 _LARGEST_DEFAULT = 200 * 10**9
-_MOST_ENTRIES = 1 << 21  # Each counts for at least this share, or tiny ones would use up the file system's names.
-_KEPT = 0.9  # Clearing out lists the folder, so it makes room for many entries at once.
+_MOST_ENTRIES = 1 << 21  # An entry counts as at least this share of the quota, or tiny ones would use up inodes.
+_KEPT = 0.9  # Eviction lists the folder, so it frees a tenth of the quota at once.
 _LEDGER = "ledger"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
 class NoRoomError(DataError, OSError):
-    """Also an I/O error, because no record is at fault."""
+    """The quota is too small or invalid. Also an I/O error, because no record is at fault."""
 
     errno = errno.ENOSPC
 
 
 def capacity(folder: str) -> int:
-    """`FEEDLINE_CACHE_SIZE`, else half of the room that the disk has for the cache, up to 200 GB."""
+    """The quota: `FEEDLINE_CACHE_SIZE`, else half of the space that the disk has for the cache, up to 200 GB."""
     if not (chosen := os.environ.get("FEEDLINE_CACHE_SIZE", "").strip()):
         return _default(folder)
     if not (match := _SIZE.fullmatch(chosen)):
@@ -51,21 +51,21 @@ def explain_full_disk(folder: str | Path, task: str, advice: str) -> Iterator[No
 
 
 def in_units(size: float) -> str:
-    """Rounded up, in a form that `FEEDLINE_CACHE_SIZE` takes."""
+    """A size in bytes, rounded up, in a form that `FEEDLINE_CACHE_SIZE` takes."""
     power = min((len(str(int(size))) - 1) // 3, 4)
     return f"{-(-size * 10 // 1000**power) / 10:g}{('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def grow(folder: str, descriptor: int, size: int) -> None:
-    """Extends an entry that is being written to `size`, first removing those used longest ago if it would not fit.
+    """Extends an entry that is being written to `size`, first evicting the least recently used if it would not fit.
 
     The ledger is one number, raised before the bytes are written. So a kill can only leave it too high, which brings
     the next count of the folder forward.
     """
-    limit, least = capacity(folder), capacity(folder) // _MOST_ENTRIES
-    if size > limit:
+    quota, least = capacity(folder), capacity(folder) // _MOST_ENTRIES
+    if size > quota:
         raise NoRoomError(
-            f"{printable(folder)}: one block takes more than the {in_units(limit)} that the block cache may hold.\n"
+            f"{printable(folder)}: one block takes more than the {in_units(quota)} that the block cache may hold.\n"
             "Raise FEEDLINE_CACHE_SIZE, or store the data in smaller files or row groups."
         )
     with flock(os.path.join(folder, _LEDGER), wait=True) as ledger:
@@ -73,8 +73,8 @@ def grow(folder: str, descriptor: int, size: int) -> None:
         before, written = os.fstat(descriptor).st_size, os.pread(ledger, 8, 0)
         more = max(size, least) - (before and max(before, least))
         total = int.from_bytes(written, "little")
-        if len(written) < 8 or total + more > limit:
-            total = _clear_out(folder, int(limit * _KEPT) - more, least)
+        if len(written) < 8 or total + more > quota:
+            total = _evict(folder, int(quota * _KEPT) - more, least)
         os.pwrite(ledger, (total + more).to_bytes(8, "little"), 0)
         os.ftruncate(descriptor, size)
 
@@ -92,8 +92,8 @@ def clear(folder: Path) -> None:
         os.truncate(folder / _LEDGER, 0)  # The next writer counts the folder again.
 
 
-def _clear_out(folder: str, target: int, least: int) -> int:
-    """Returns the bytes that are left. What killed writers left goes first, and what live ones write stays."""
+def _evict(folder: str, target: int, least: int) -> int:
+    """Evicts down to `target` and returns the bytes left. Abandoned partial files go first, and live ones stay."""
     entries = {}  # By inode, since one that is finished meanwhile shows under two names, or under only its old one.
     for _ in range(2):
         for entry in os.scandir(folder):
@@ -121,8 +121,8 @@ def _remove_abandoned(path: str) -> bool:
 
 @cache
 def _default(folder: str) -> int:
-    held = 0
+    used = 0
     with suppress(FileNotFoundError), open(os.path.join(folder, _LEDGER), "rb") as ledger:
-        held = int.from_bytes(ledger.read(8), "little")
+        used = int.from_bytes(ledger.read(8), "little")
     free = shutil.disk_usage(folder if os.path.isdir(folder) else os.path.dirname(folder)).free
-    return min((free + held) // 2, _LARGEST_DEFAULT)
+    return min((free + used) // 2, _LARGEST_DEFAULT)

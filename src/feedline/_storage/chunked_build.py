@@ -1,6 +1,6 @@
-"""Large things built in pieces by every process that needs them, with no barrier.
+"""Builds a large result in chunks, on every process that needs it, with no barrier.
 
-A piece is a pure function of its number, and appears by atomic rename. Locks only keep two processes from doing the
+A chunk is a pure function of its number, and appears by atomic rename. Locks only keep two processes from doing the
 same work, so a file system on which they do not reach other machines costs time, never correctness.
 """
 
@@ -24,12 +24,12 @@ Start = Callable[[int], Callable[[], Iterable[Any]]]
 
 PROGRESS_IS_KEPT = "The finished pieces are kept."
 
-_PATIENCE = 600.0  # Seconds in which no piece appears, after which those that others hold are made again.
+_STALL_SECONDS = 600.0  # Seconds in which no chunk appears, after which other processes' locks are ignored.
 _POLL_SECONDS = 0.05
 
 
 class ChunkedBuild:
-    """The numbered files of one folder, whose name must stand for all that they depend on."""
+    """The numbered chunk files of one folder, whose name must be a key of everything that they depend on."""
 
     def __init__(self, folder: Path, count: int, suffix: str) -> None:
         self.folder = folder
@@ -40,7 +40,7 @@ class ChunkedBuild:
         return self.folder / f"{number:06}{self._suffix}"
 
     def build(self, start: Callable[[int], Finish], *, at_once: int, task: str) -> None:
-        """Returns when all exist, having made those that nobody else did. `task` is for people: "indexing x"."""
+        """Makes the chunks that no other process makes, and returns when all exist. `task` is for messages."""
         self.folder.mkdir(parents=True, exist_ok=True)
         present = set(os.listdir(self.folder))
         missing = deque(number for number in range(self.count) if self.path(number).name not in present)
@@ -53,7 +53,7 @@ class ChunkedBuild:
                         break
                     number = missing.popleft()
                     with ExitStack() as claim:
-                        is_ours = self._claim(number, claim) or time.monotonic() - since > _PATIENCE
+                        is_ours = self._claim(number, claim) or time.monotonic() - since > _STALL_SECONDS
                         if self.path(number).exists():
                             continue
                         if is_ours:
@@ -71,14 +71,14 @@ class ChunkedBuild:
                 if len(missing) + len(running) < left:
                     left, since = len(missing) + len(running), time.monotonic()
                 progress.update(self.count - left)
-        self._tidy()
+        self._remove_leftovers()
 
     def _claim(self, number: int, claim: ExitStack) -> bool:
         if self.path(number).exists():
             return False
         return claim.enter_context(flock(self.path(number).with_suffix(".lock"), optional=True)) is not None
 
-    def _tidy(self) -> None:
+    def _remove_leftovers(self) -> None:
         for name in os.listdir(self.folder):
             if name[0].isdigit() and name.endswith((".lock", ".partial")):
                 with suppress(OSError):

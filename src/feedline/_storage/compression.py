@@ -1,4 +1,4 @@
-"""gzip and zstd, told by their first bytes and unpacked in bounded memory."""
+"""gzip and zstd, recognised by their first bytes and unpacked in bounded memory."""
 
 import re
 from collections.abc import Iterator
@@ -18,12 +18,12 @@ _MAGIC = re.compile(
     rb"|(?P<bzip2>BZh\d1AY&SY)|(?P<xz>\xfd7zXZ\0)|(?P<zip>PK\x03\x04)|(?P<lz4>\x04\x22\x4d\x18)"
     rb"|(?P<lfs>version https://git-lfs)"
 )
-_ZSTD_BITE = 1 << 11  # Its output cannot be capped, but is at most 32,768 times its input.
+_ZSTD_READ_BYTES = 1 << 11  # Its output cannot be capped, but is at most 32,768 times its input.
 
 
 @lru_cache(maxsize=1 << 14)
 def compression_of(file: DataFile) -> str | None:
-    """Either "gzip", "zstd" or None. Raises for the kinds of packing that are not read."""
+    """Either "gzip", "zstd" or None. Raises for the kinds of compression that are not read."""
     match = _MAGIC.match(file.read(0, 32))
     kind = match and match.lastgroup
     if kind == "lfs":
@@ -32,12 +32,12 @@ def compression_of(file: DataFile) -> str | None:
         raise DataError(f"{file}: a spreadsheet's workbook, which is not read.\nSave the sheet as CSV.")
     if kind not in (None, "gzip", "zstd"):
         raise DataError(f"{file}: packed with {kind}, which is not read.\nUnpack it, or pack it with gzip or zstd.")
-    if file.size < 4 and is_named_packed(file):
+    if file.size < 4 and has_compressed_suffix(file):
         raise _damaged(file, "it is too short to be compressed")
     return kind
 
 
-def is_named_packed(file: DataFile) -> bool:
+def has_compressed_suffix(file: DataFile) -> bool:
     return file.path.lower().endswith(SUFFIXES)
 
 
@@ -47,26 +47,26 @@ def unpack(file: DataFile) -> Iterator[bytes]:
     if kind is None:
         yield from file.chunks()
         return
-    packed, size = file.open(), 0
-    for chunk in (_gzip if kind == "gzip" else _zstd)(file, packed):
+    compressed, size = file.open(), 0
+    for chunk in (_gzip if kind == "gzip" else _zstd)(file, compressed):
         size += len(chunk)
-        refuse_bomb(file, packed.tell(), size)
+        refuse_bomb(file, compressed.tell(), size)
         yield chunk
 
 
-def refuse_bomb(file: DataFile, packed: int, unpacked: int) -> None:
-    if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * packed):
+def refuse_bomb(file: DataFile, compressed: int, unpacked: int) -> None:
+    if unpacked > max(ANY_RATIO_BYTES, MAX_RATIO * compressed):
         raise DataError(
             f"{file}: unpacks to more than {MAX_RATIO} times its size, as a decompression bomb does.\n"
             "If you trust it, store it uncompressed."
         )
 
 
-def _gzip(file: DataFile, packed: BinaryIO) -> Iterator[bytes]:
+def _gzip(file: DataFile, compressed: BinaryIO) -> Iterator[bytes]:
     from isal import igzip, isal_zlib
 
     try:
-        with igzip.open(packed) as stream:  # type: ignore[no-untyped-call]
+        with igzip.open(compressed) as stream:  # type: ignore[no-untyped-call]
             yield from iter(partial(stream.read, CHUNK_BYTES), b"")
     except EOFError:
         raise _damaged(file, "the gzip data is cut short") from None
@@ -74,17 +74,17 @@ def _gzip(file: DataFile, packed: BinaryIO) -> Iterator[bytes]:
         raise _damaged(file, f"the gzip data is damaged ({error})") from None
 
 
-def _zstd(file: DataFile, packed: BinaryIO) -> Iterator[bytes]:
+def _zstd(file: DataFile, compressed: BinaryIO) -> Iterator[bytes]:
     import zstandard
 
     # The library's stream reader takes a truncated file for a whole one, so frames are followed here.
     decompressor = zstandard.ZstdDecompressor(max_window_size=1 << 31)
     frame, rest, chunk = decompressor.decompressobj(), b"", bytearray()
-    while bite := rest or packed.read(_ZSTD_BITE):
+    while data := rest or compressed.read(_ZSTD_READ_BYTES):
         if frame.eof:
             frame = decompressor.decompressobj()
         try:
-            chunk += frame.decompress(bite)
+            chunk += frame.decompress(data)
         except zstandard.ZstdError as error:
             raise _damaged(file, f"the zstd data is damaged ({error})") from None
         rest = frame.unused_data

@@ -1,4 +1,4 @@
-"""The one way to a user's data file. Formats know nothing else of where the bytes lie."""
+"""A user's data file, local or remote. Formats read only through `DataFile`."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from feedline._storage.stamp import settled_stamp, stamp
 
 
 class DataChangedError(DataError, OSError):
-    """Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
+    """A file changed. Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
 
     errno = errno.ESTALE
 
@@ -49,27 +49,27 @@ class DataFile(Ranges):
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Stands for these bytes in a cache's keys."""
+        """This version of the file and its sidecars, for cache keys."""
         return self.path, self.stamp, *(sidecar.identity for sidecar in self.sidecars)
 
     @property
     def version(self) -> str:
-        """What every machine knows these bytes by, if there is such a thing: an ETag."""
+        """A version that is the same on every machine, such as an ETag. Empty if there is none."""
         return ""
 
     def within(self, *extents: Range) -> Self:
-        """The same file, for reading mostly these ranges. Only of a remote file does that change what is fetched."""
+        """The same file, with a hint that mostly these ranges will be read. It decides what a remote file fetches."""
         return self
 
     def whole(self) -> Self:
-        """The same file, for reading all of it."""
+        """The same file, with a hint that all of it will be read."""
         return self
 
     def prefetch(self) -> None:
-        """Starts fetching what is to be read of a remote file, and does not wait."""
+        """Starts fetching a remote file's hinted ranges, and does not wait."""
 
     def current_stamp(self) -> tuple[int | str, ...]:
-        """Empty if the file is gone."""
+        """The file's stamp now. Empty if it is gone."""
         return tuple(stamp(self.path) or ())
 
     def require_unchanged(self) -> None:

@@ -1,4 +1,4 @@
-"""Signs of life from a long fetch, so that its worker is not taken for a stuck one."""
+"""Heartbeats from a long fetch, so that its worker does not time out."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -11,7 +11,7 @@ _listener: ContextVar[Callable[[], object] | None] = ContextVar("listener", defa
 
 
 def while_calling(listener: Callable[[], object], read: Callable[[A], T], argument: A) -> T:
-    """`read(argument)`, during which `listener` is called whenever storage gets somewhere."""
+    """`read(argument)`, during which `listener` is called whenever storage makes progress."""
     token = _listener.set(listener)
     try:
         return read(argument)

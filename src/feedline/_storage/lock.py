@@ -11,7 +11,7 @@ from pathlib import Path
 from feedline._log import announce, report
 
 _REPORT_EVERY = 60.0
-_USUAL_WAIT = 300.0  # Past this, a rank speaks up: the builder may be stuck on its machine alone.
+_USUAL_WAIT = 300.0  # Past this, every rank logs its wait: the builder may be stuck on its machine alone.
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What a process has parsed or mapped lately, kept for its next reads within one budget of memory."""
+"""A process's cache of parsed footers, mapped blocks and the like, within one memory budget."""
 
 import os
 import threading
@@ -13,22 +13,22 @@ from feedline._storage.cache_folder import mark_used
 
 MEMORY_BYTES = 256 << 20
 
-_LARGEST_SHARE = 1 / 4  # Or an item larger than the budget would be made again for every batch.
+_LARGEST_SHARE = 1 / 4  # Or an entry larger than the budget would be made again for every batch.
 _SMALLEST_SHARE = 1 / 8192
 _SWEEP_EVERY = 1.0
 
 
-class Held(NamedTuple):
-    """Something on the shelf, and what it costs."""
+class CacheEntry(NamedTuple):
+    """A cached value and its cost in memory."""
 
     value: Any
     memory_bytes: int = 0
     mapped: tuple[str, os.stat_result] | None = None
-    """The entry of the block cache that it lies in."""
+    """The path and status of the block cache's file that the value maps."""
 
     @property
     def is_stale(self) -> bool:
-        """Whether that entry is gone, so that only this map keeps its room on the disk taken, or is cut short."""
+        """Whether the mapped file is truncated, or evicted, so that only this map keeps its disk space in use."""
         if self.mapped is None:
             return False
         path, before = self.mapped
@@ -40,13 +40,13 @@ class Held(NamedTuple):
 
 @dataclass
 class _Slot:
-    held: Held | None = None
+    entry: CacheEntry | None = None
     share: float = 0.0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class Shelf:
-    """Drops the items that were used longest ago. An item frees what it holds with its last reference."""
+class MemoryCache:
+    """An LRU cache. An evicted value is freed with its last reference."""
 
     def __init__(self) -> None:
         self.clear()
@@ -57,45 +57,45 @@ class Shelf:
         self._total = self._swept = 0.0
 
     @contextmanager
-    def use(self, key: Hashable, make: Callable[[], Held]) -> Iterator[Held]:
-        """The item for `key`, to one thread at a time."""
+    def use(self, key: Hashable, make: Callable[[], CacheEntry]) -> Iterator[CacheEntry]:
+        """Lends the entry for `key` to one thread at a time, first making it if it is missing or stale."""
         with self._lock:
             slot = self._slots.get(key) or self._slots.setdefault(key, _Slot())
             self._slots.move_to_end(key)
         with slot.lock:
             try:
-                if slot.held is None or slot.held.is_stale:
+                if slot.entry is None or slot.entry.is_stale:
                     self._sweep()
-                    slot.held = make()
-                elif slot.held.mapped:
-                    mark_used(slot.held.mapped[0])
-                yield slot.held
+                    slot.entry = make()
+                elif slot.entry.mapped:
+                    mark_used(slot.entry.mapped[0])
+                yield slot.entry
             except BaseException:
-                slot.held = None  # It may have stopped halfway.
+                slot.entry = None  # It may have stopped halfway.
                 raise
             finally:
-                self._weigh(key, slot)
+                self._account(key, slot)
 
-    def get(self, key: Hashable, make: Callable[[], Held]) -> Held:
+    def get(self, key: Hashable, make: Callable[[], CacheEntry]) -> CacheEntry:
         """Like `use`, for a value that threads may share."""
-        with self.use(key, make) as held:
-            return held
+        with self.use(key, make) as entry:
+            return entry
 
     def discard(self, key: Hashable, value: object) -> None:
         """Drops the entry, unless another thread has replaced `value` already."""
         with self._lock:
-            if (slot := self._slots.get(key)) and (held := slot.held) and held.value is value:
+            if (slot := self._slots.get(key)) and (entry := slot.entry) and entry.value is value:
                 self._total -= self._slots.pop(key).share
 
     def _sweep(self) -> None:
         with self._lock:
             if time.monotonic() - self._swept > _SWEEP_EVERY:
                 self._swept = time.monotonic()
-                for key in [key for key, slot in self._slots.items() if (held := slot.held) and held.is_stale]:
+                for key in [key for key, slot in self._slots.items() if (entry := slot.entry) and entry.is_stale]:
                     self._total -= self._slots.pop(key).share
 
-    def _weigh(self, key: Hashable, slot: _Slot) -> None:
-        share = min(max(slot.held.memory_bytes / MEMORY_BYTES if slot.held else 0, _SMALLEST_SHARE), _LARGEST_SHARE)
+    def _account(self, key: Hashable, slot: _Slot) -> None:
+        share = min(max(slot.entry.memory_bytes / MEMORY_BYTES if slot.entry else 0, _SMALLEST_SHARE), _LARGEST_SHARE)
         with self._lock:
             if self._slots.get(key) is slot:
                 self._total += share - slot.share
@@ -104,5 +104,5 @@ class Shelf:
                 self._total -= self._slots.popitem(last=False)[1].share
 
 
-memory_cache = Shelf()
+memory_cache = MemoryCache()
 os.register_at_fork(after_in_child=memory_cache.clear)  # A child must share neither locks nor half-read files.

@@ -13,7 +13,7 @@ _NEAR = 1 << 12  # Reading a gap of this size is cheaper than a second call.
 
 
 class Ranges(ABC):
-    """A file's bytes, as they lie or unpacked."""
+    """Random access to a file's stored or unpacked bytes."""
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
@@ -37,18 +37,19 @@ class Ranges(ABC):
 
 
 def read_together(source: Ranges, ranges: Sequence[Range]) -> list[bytes]:
-    """Like `read_ranges`, with one read for each run of neighbours."""
-    runs: list[Range] = []
+    """Like `read_ranges`, with nearby ranges merged into one read."""
+    merged: list[Range] = []
     owners = []
     for start, stop in ranges:
-        if runs and start - runs[-1][1] <= _NEAR and stop - runs[-1][0] <= CHUNK_BYTES:
-            runs[-1] = runs[-1][0], stop
+        if merged and start - merged[-1][1] <= _NEAR and stop - merged[-1][0] <= CHUNK_BYTES:
+            merged[-1] = merged[-1][0], stop
         else:
-            runs.append((start, stop))
-        owners.append(len(runs) - 1)
-    data = source.read_ranges(runs)
+            merged.append((start, stop))
+        owners.append(len(merged) - 1)
+    data = source.read_ranges(merged)
     return [
-        data[run][start - runs[run][0] : stop - runs[run][0]] for run, (start, stop) in zip(owners, ranges, strict=True)
+        data[owner][start - merged[owner][0] : stop - merged[owner][0]]
+        for owner, (start, stop) in zip(owners, ranges, strict=True)
     ]
 
 

@@ -1,4 +1,4 @@
-"""Where a source's files are: all on disks, or all behind URLs."""
+"""Resolves a source's paths, which are all local or all URLs."""
 
 import os
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ AnyWalk = Walk | RemoteWalk
 
 
 def stores_of(paths: Iterable[PathLike], options: Options) -> Stores | None:
-    """None if the paths are local."""
+    """The stores behind these URLs, or None if the paths are local."""
     listed = list(paths)
     urls = [str(path) for path in listed if is_url(path)]
     if urls and len(urls) < len(listed):
@@ -35,7 +35,7 @@ def explore(paths: Paths, options: Options) -> tuple[tuple[Pattern, ...], AnyWal
 
 
 def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
-    """Its name, fit to print, and the file if there is one."""
+    """The path's name without credentials, and its file if that is a regular one."""
     if stores := stores_of([path], options):
         return stores.urls[0], stores.file(stores.urls[0])
     name = absolute(path)

@@ -11,7 +11,7 @@ _COARSE_TICK = 2 * _SECOND  # FAT, HFS+ and some network file systems keep whole
 
 
 def stamp(path: str) -> Stamp | None:
-    """Size and times, or None if `path` is gone. The change time gives away tools that restore the other one."""
+    """Size and times, or None if `path` is gone. The change time exposes tools that restore the mtime."""
     try:
         return _stamp_of(os.stat(path))
     except OSError:

@@ -34,23 +34,25 @@ codecs.register_error(_MARK, lambda error: ("\udcff", error.end))
 
 @dataclass(frozen=True)
 class TextFile:
+    """A file's text as UTF-8."""
+
     content: Ranges
     start: int
     """Where the text starts in `content`, after any byte-order mark."""
     codec: str
     """The file's own encoding."""
     obstacle: str | None
-    """Why `content` is not the file itself."""
+    """Why `content` is a converted copy, which is expensive to read at random. None if it is the file itself."""
 
     def head(self) -> bytes:
-        """The start of the text, from which a format tells its layout."""
+        """The start of the text, from which a format detects its layout."""
         return _head(self.content)[self.start :]
 
 
 def text_file(file: DataFile, encoding: str | None) -> TextFile:
-    """Reads the first 64 kB, or 1 MB of long lines, once in a process."""
+    """Detects the encoding from the first 64 kB, or 1 MB if lines are long, once in a process."""
     text = _text_file(file, encoding)
-    return replace(text, content=file) if file.is_remote and not text.obstacle else text  # With these extents.
+    return replace(text, content=file) if file.is_remote and not text.obstacle else text  # Keeps its extents.
 
 
 def line_chunks(file: DataFile, encoding: str | None, max_line: int) -> Iterator[tuple[int, bytes]]:
@@ -75,8 +77,8 @@ def line_chunks(file: DataFile, encoding: str | None, max_line: int) -> Iterator
 
 @lru_cache(maxsize=1 << 14)
 def _text_file(file: DataFile, encoding: str | None) -> TextFile:
-    is_packed, unpacked = compression_of(file) is not None, Unpacked(file)
-    head = _head(file if not is_packed else unpacked if unpacked.is_cached else Unpacker(lambda: unpack(file)))
+    is_compressed, unpacked = compression_of(file) is not None, Unpacked(file)
+    head = _head(file if not is_compressed else unpacked if unpacked.is_cached else Unpacker(lambda: unpack(file)))
     codec = codecs.lookup(_detect_encoding(head[:4096], encoding)).name.removesuffix("-sig")
     text = head.decode(codec, "replace")
     if _BINARY.match(text):
@@ -86,7 +88,9 @@ def _text_file(file: DataFile, encoding: str | None) -> TextFile:
     ends_in_returns = "\n" not in text and "\r" in text[: CHUNK_BYTES // 8]
     start = len(codecs.BOM_UTF8) if text.startswith("\ufeff") else 0
     if codec == "utf-8" and not ends_in_returns:
-        return TextFile(unpacked, start, codec, "is compressed") if is_packed else TextFile(file, start, codec, None)
+        return (
+            TextFile(unpacked, start, codec, "is compressed") if is_compressed else TextFile(file, start, codec, None)
+        )
     obstacle = "has carriage returns for line ends" if ends_in_returns else f"is in {codec.upper()}, not UTF-8"
     return TextFile(Unpacked(file, _recode, (codec, ends_in_returns), tag="_recode"), start, codec, obstacle)
 

@@ -1,4 +1,4 @@
-"""Reading by position from bytes that can only be made from their start."""
+"""Random access to bytes that can only be produced in order, such as a gzip file's contents."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from feedline._storage import block_cache
 from feedline._storage.cache_quota import NoRoomError
 from feedline._storage.compression import unpack
 from feedline._storage.data_file import DataFile
-from feedline._storage.memory_cache import Held, memory_cache
+from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.ranges import Range, Ranges
 
 WINDOW_BYTES = 16 << 20
@@ -16,7 +16,7 @@ _too_large: set[tuple[block_cache.Key, int]] = set()
 
 
 class Unpacker(Ranges):
-    """Unpacks as far as it is asked, for one thread, and keeps the latest bytes. A read behind those starts again."""
+    """Unpacks as far as it is asked, for one thread, and keeps the latest bytes. An earlier read starts again."""
 
     def __init__(self, unpack: Callable[[], Iterator[bytes]]) -> None:
         self._unpack = unpack
@@ -43,7 +43,7 @@ class Unpacker(Ranges):
 class Unpacked(Ranges):
     """`unpack(file, *options)`, made once a machine, in the block cache.
 
-    What is larger than the whole cache is unpacked by each process as it reads, which suits only reading in order.
+    A result larger than the whole cache is unpacked by each process as it reads, which suits only reading in order.
     """
 
     file: DataFile
@@ -70,8 +70,8 @@ class Unpacked(Ranges):
         if entry := self._entry_if_it_fits():
             with entry:
                 return entry.read_ranges(ranges)
-        with memory_cache.use(self, lambda: Held(Unpacker(self._chunks), WINDOW_BYTES)) as held:
-            unpacker: Unpacker = held.value
+        with memory_cache.use(self, lambda: CacheEntry(Unpacker(self._chunks), WINDOW_BYTES)) as cached:
+            unpacker: Unpacker = cached.value
             return unpacker.read_ranges(ranges)
 
     @property

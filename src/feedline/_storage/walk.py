@@ -93,7 +93,7 @@ def size_of(path: str) -> int:
     try:
         return os.stat(path).st_size
     except OSError:
-        return -1  # A broken link keeps its place in the order, and is reported when it is read.
+        return -1  # A broken link keeps its position in the order, and is reported when it is read.
 
 
 def is_match(relative: str, parts: tuple[str, ...]) -> bool:

@@ -11,14 +11,14 @@ from feedline._sources.formats.format import Block, Found
 from feedline._sources.formats.table import Batches, TableFormat, buffer_of
 from feedline._storage.compression import compression_of, refuse_bomb
 from feedline._storage.data_file import DataFile
-from feedline._storage.memory_cache import Held
+from feedline._storage.memory_cache import CacheEntry
 
 _STREAM = -1  # The start of the block that is a whole stream.
 
 
 @dataclass(frozen=True)
 class Arrow(TableFormat):
-    """Uncompressed batches are used where they lie, in the page cache."""
+    """Uncompressed batches are mapped from the file, with no copy."""
 
     tag = "Arrow"
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
@@ -27,10 +27,10 @@ class Arrow(TableFormat):
     def obstacle(self, file: DataFile) -> str | None:
         if compression_of(file):
             return "is compressed"
-        return "has compressed record batches" if self._has_packed_batches(file) else None
+        return "has compressed record batches" if self._has_compressed_batches(file) else None
 
     def unpacked_bytes(self, file: DataFile) -> int:
-        if self._has_packed_batches(file):
+        if self._has_compressed_batches(file):
             return super().unpacked_bytes(file)
         return int(buffer_of(file).value.size) if compression_of(file) else 0
 
@@ -51,14 +51,14 @@ class Arrow(TableFormat):
                 refuse_bomb(block.file, buffer.size, size)
         yield Found(rows, rows)
 
-    def _decode(self, block: Block) -> Held:
+    def _decode(self, block: Block) -> CacheEntry:
         whole = buffer_of(block.file)
         if (first := self._first(block, whole.value)) is None or not _lies_in(whole.value, first):
             return self._stored(block, lambda: self._batches(block, whole.value))
         batches = Batches(self._batches(block, whole.value))
-        return Held(batches, batches.overhead, whole.mapped)
+        return CacheEntry(batches, batches.overhead, whole.mapped)
 
-    def _has_packed_batches(self, file: DataFile) -> bool:
+    def _has_compressed_batches(self, file: DataFile) -> bool:
         with self._parsing(file):
             blocks, buffer = self.blocks(file), buffer_of(file).value
             first = self._first(blocks[0], buffer) if blocks else None

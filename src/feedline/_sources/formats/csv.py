@@ -66,12 +66,12 @@ class Csv(TextFormat):
             except csv.Error:
                 raise MalformedError(
                     "a quote is not closed, or a quote or a carriage return stands where it cannot.\n"
-                    f"Mend the line, pass quote=None if quotes are plain text in this file, {SKIP}"
+                    f"Fix the line, pass quote=None if quotes are plain text in this file, {SKIP}"
                 ) from None
             if not fits(cells, len(names)):
                 raise MalformedError(
                     f"has {len(cells)} cells between {delimiter!r}, for {len(names)} columns.\n"
-                    f"Mend the line, pass delimiter= or skip_lines= if the header was misread, {SKIP}"
+                    f"Fix the line, pass delimiter= or skip_lines= if the header was misread, {SKIP}"
                 )
             row: dict[str, Any] = dict(zip(names, cells, strict=False))
             for name, kind in self.types:
@@ -168,5 +168,5 @@ def _convert(name: str, cell: str, kind: type) -> Any:
             return None
     raise MalformedError(
         f"{cell[:80]!r} in column {name!r} is not a valid {kind.__name__}.\n"
-        f"Mend the cell, leave the column out of types= and convert it with map(), {SKIP}"
+        f"Fix the cell, leave the column out of types= and convert it with map(), {SKIP}"
     )

@@ -1,4 +1,4 @@
-"""Telling a CSV file's delimiter and header from its first lines, or saying why that cannot be done."""
+"""Detecting a CSV file's delimiter and header from its first lines, or saying why that cannot be done."""
 
 import csv
 import io
@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     """One character, and a space if those after it are padding."""
     names: tuple[str, ...]
     lines: int
-    """How many come before the first record."""
+    """The number of lines before the first record."""
 
 
 class _Row(NamedTuple):
@@ -37,12 +37,12 @@ class _Row(NamedTuple):
 
     @property
     def width(self) -> int:
-        """Less the empty cells that spreadsheets add at the end."""
-        return next((place for place in range(len(self.cells), 0, -1) if self.cells[place - 1].strip()), 0)
+        """The number of cells, without the empty ones that spreadsheets add at the end."""
+        return next((end for end in range(len(self.cells), 0, -1) if self.cells[end - 1].strip()), 0)
 
 
-class _Reading(NamedTuple):
-    """The first rows under one delimiter."""
+class _Guess(NamedTuple):
+    """The first rows as one candidate delimiter splits them."""
 
     delimiter: str
     rows: list[_Row]
@@ -91,12 +91,12 @@ def find_layout(
     if first > len(lines):
         raise DataError(f"{file}: skip_lines={first} is past its end, or its first 64 kB.\nSkip fewer lines.")
     may_have_title = skip_lines is None and names is None
-    readings = [
-        _try(*_rows(lines, first, candidate, quote, _SAMPLED_ROWS), candidate, may_have_title, names)
+    guesses = [
+        _score(*_rows(lines, first, candidate, quote, _SAMPLED_ROWS), candidate, may_have_title, names)
         for candidate in delimiter
         or [_with_padding(lines, first, each, quote) for each in _DELIMITERS if each != quote]
     ]
-    best = _choose(file, readings)
+    best = _choose(file, guesses)
     if names is not None:
         return Layout(best.delimiter, names, first)
     if not best.rows:
@@ -126,45 +126,45 @@ def _rows(lines: list[str], first: int, delimiter: str, quote: str | None, most:
 
 
 def _with_padding(lines: list[str], first: int, delimiter: str, quote: str | None) -> str:
-    """Tells a table that was typed as `a, b, c` from its first row."""
+    """The delimiter, and a space after it if the first row was typed as `a, b, c`."""
     rest = [cell for top in _rows(lines, first, delimiter, quote, 1)[0] for cell in top.cells[1 : top.width]]
     return delimiter + " " * (bool(rest) and all(cell.startswith(" ") for cell in rest))
 
 
-def _try(
+def _score(
     rows: list[_Row], is_sound: bool, delimiter: str, may_have_title: bool, names: tuple[str, ...] | None
-) -> _Reading:
-    """The header is the first row of several cells that half of the rows below it fit."""
+) -> _Guess:
+    """Scores a delimiter. The header is the first row of several cells that half of the rows below it fit."""
 
-    def reading(header: int) -> _Reading:
+    def guess(header: int) -> _Guess:
         width = len(names) if names else rows[header].width if rows else 0
         fitting = sum(width > 1 and fits(row.cells, width) for row in rows[header:])
-        return _Reading(delimiter, rows, header, fitting, is_sound and 0 < fitting == len(rows))
+        return _Guess(delimiter, rows, header, fitting, is_sound and 0 < fitting == len(rows))
 
-    for found in map(reading, range(min(len(rows), _TITLE_ROWS) if may_have_title else 0)):
+    for found in map(guess, range(min(len(rows), _TITLE_ROWS) if may_have_title else 0)):
         if found.fitting > (len(rows) - found.header) / 2:
             return found
-    return reading(0)
+    return guess(0)
 
 
-def _choose(file: DataFile, readings: list[_Reading]) -> _Reading:
+def _choose(file: DataFile, guesses: list[_Guess]) -> _Guess:
     # A wrong delimiter can find more rows than the right one, in the lines of a long quoted cell.
-    readings = [reading for reading in readings if reading.is_flawless] or readings
-    most = max(reading.fitting for reading in readings)
-    best = [reading for reading in readings if reading.fitting == most]
+    guesses = [guess for guess in guesses if guess.is_flawless] or guesses
+    most = max(guess.fitting for guess in guesses)
+    best = [guess for guess in guesses if guess.fitting == most]
     if re.search(r"\.(tsv|tab)\b[^/]*$", file.path.lower()):
-        best = [reading for reading in best if reading.delimiter[0] == "\t"] or best
+        best = [guess for guess in best if guess.delimiter[0] == "\t"] or best
     if most and len(best) > 1:
         one, other = best[0].delimiter[0], best[1].delimiter[0]
         raise DataError(f"{file}: both {one!r} and {other!r} could be the delimiter.\nSay which with delimiter=.")
     return best[0]
 
 
-def _require_plain_header(file: DataFile, reading: _Reading) -> None:
+def _require_plain_header(file: DataFile, guess: _Guess) -> None:
     """Refuses to guess where a title could be the header of one column, or the header could be a record."""
-    header, above = reading.rows[reading.header], reading.rows[: reading.header]
+    header, above = guess.rows[guess.header], guess.rows[: guess.header]
     cells = header.cells[: header.width]
-    below = [cell.strip() for row in reading.rows[reading.header + 1 :][:1] for cell in row.cells]
+    below = [cell.strip() for row in guess.rows[guess.header + 1 :][:1] for cell in row.cells]
     numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell.strip())]
     if above:
         is_set_apart = header.line > above[-1].end
@@ -198,16 +198,16 @@ def _could_be_names(numbers: list[str], cells: list[str]) -> bool:
 
 
 def _names(file: DataFile, header: _Row) -> tuple[str, ...]:
-    place = f"{file}, line {header.line + 1}"
+    where = f"{file}, line {header.line + 1}"
     try:
         decode(",".join(header.cells).encode(errors="surrogateescape"))
     except MalformedError as error:
-        raise DataError(f"{place}: {error}") from None
+        raise DataError(f"{where}: {error}") from None
     names = tuple(cell.strip() for cell in header.cells[: header.width])
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise DataError(
-            f"{place}: the header has {count} columns named {printable(repr(name[:80]))}.\n"
+            f"{where}: the header has {count} columns named {printable(repr(name[:80]))}.\n"
             f"Rename them, or pass names=[...] and skip_lines={header.end}."
         )
     return names

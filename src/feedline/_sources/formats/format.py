@@ -1,4 +1,4 @@
-"""What a file format must say about itself."""
+"""The interface that each file format implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -15,13 +15,13 @@ VERSION = 3  # Raise it when an index's layout changes, or what any format takes
 
 SPAN = np.dtype([("start", "<i8"), ("size", "<u4"), ("line", "<u4")])
 Span = tuple[int, int, int]
-"""A record's place in its file's unpacked bytes, and the number of lines before it in its block."""
+"""A record's start and size in its file's unpacked bytes, and the number of lines before it in its block."""
 
 SKIP = "or add .skip_errors() to train past it."
 
 
 class MalformedError(Exception):
-    """What is wrong with a record, and the remedy. The source adds where it lies."""
+    """What is wrong with a record, and the remedy. The source adds the file and line."""
 
 
 class Block(NamedTuple):
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The next stretch of a block. A table's lines are its rows, and it has no spans."""
+    """The records that a scan found next in a block. A table's lines are its rows, and it has no spans."""
 
     records: int
     lines: int
@@ -54,7 +54,7 @@ class Format(ABC):
     """The format's name in stored keys. It must never change, and neither must the names of the options."""
 
     suffixes: ClassVar[tuple[str, ...]] = ()
-    """How its files are usually named, before any `.gz` or `.zst`."""
+    """The usual endings of its files' names, before any `.gz` or `.zst`."""
 
     reads_by_span: ClassVar[bool] = False
     """Whether `read` needs only the file and the spans, so that one call can serve all of a file's blocks."""
@@ -82,12 +82,12 @@ class Format(ABC):
         return file.size
 
     def blocks(self, file: DataFile) -> list[Block]:
-        """From the size, and at most the first bytes or a footer."""
+        """The file's blocks, found from its size and at most its first bytes or a footer."""
         return [Block(file, 0, file.size)]
 
     @abstractmethod
     def obstacle(self, file: DataFile) -> str | None:
-        """Why single records are dear to read, to follow the file's name: "is compressed"."""
+        """Why single records are expensive to read, worded to follow the file's name: "is compressed"."""
 
     @abstractmethod
     def scan(self, block: Block) -> Iterator[Found]:
@@ -104,14 +104,14 @@ class Format(ABC):
 
     @abstractmethod
     def unpacked_bytes(self, file: DataFile) -> int:
-        """About what its blocks take in the block cache once unpacked, or 0 if they are read as they lie."""
+        """Estimates the file's unpacked bytes in the block cache, or 0 if it is read directly."""
 
-    def place(self, file: DataFile, line: int, span: Span | None) -> str:
-        """Where the record lies that has `line` lines before it in its file."""
+    def locate(self, file: DataFile, line: int, span: Span | None) -> str:
+        """Names the position of the record that has `line` lines before it, for errors."""
         return f"line {line + 1}"
 
     def _narrowed(self, block: Block) -> DataFile:
-        """The block's file, for reading the block."""
+        """The block's file, with a hint of the ranges that the block needs."""
         return block.file
 
 

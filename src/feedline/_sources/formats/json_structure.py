@@ -19,14 +19,14 @@ _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 class Marks(NamedTuple):
     """A chunk's bytes that are neither white space nor inside a string, with the depth before and after each."""
 
-    places: NDArray[np.intp]
+    offsets: NDArray[np.intp]
     values: NDArray[np.uint8]
     before: NDArray[np.int64]
     after: NDArray[np.int64]
 
 
 class Structure:
-    """Takes a text chunk by chunk."""
+    """Tracks the depth of brackets and the quotes of a text, chunk by chunk."""
 
     def __init__(self) -> None:
         self.depth = 0
@@ -45,12 +45,12 @@ class Structure:
         plain = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         data = np.frombuffer(plain, np.uint8)
         is_quoted = np.logical_xor.accumulate(data == ord('"')) ^ self._is_quoted
-        places = np.flatnonzero((data > ord(" ")) & (~is_quoted | (data == ord('"'))))
-        values = data[places]
+        offsets = np.flatnonzero((data > ord(" ")) & (~is_quoted | (data == ord('"'))))
+        values = data[offsets]
         after = self.depth + np.cumsum(_STEP[values], dtype=np.int64)
         self._is_escaped, self._is_quoted = plain.endswith(b"\\"), bool(is_quoted[-1])
         self.depth = int(after[-1]) if len(after) else self.depth
-        return Marks(places, values, after - _STEP[values], after)
+        return Marks(offsets, values, after - _STEP[values], after)
 
 
 def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
@@ -59,14 +59,14 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
     starts = lines = np.empty(0, np.int64)  # They keep a record that has begun for the chunk in which it ends.
     outer = np.empty(0, np.int64)  # The lines of the first three brackets that lie inside no other.
     for chunk in text.content.chunks(text.start):
-        places, values, before, after = structure.follow(chunk)
+        offsets, values, before, after = structure.follow(chunk)
         line_ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
         is_comma = values == ord(",")
         if (is_stray := (before == 0) & (values != ord(opener)) & ~is_comma).any():
-            number = line + line_ends.searchsorted(places[is_stray.argmax()]) + 1
+            number = line + line_ends.searchsorted(offsets[is_stray.argmax()]) + 1
             raise _unbalanced(f"{file}, line {number}", "text outside the brackets that hold the records")
         if opener == "[":
-            brackets = places[(before == 0) != (after == 0)][: 3 - len(outer)]
+            brackets = offsets[(before == 0) != (after == 0)][: 3 - len(outer)]
             outer = np.concatenate([outer, line + line_ends.searchsorted(brackets)])
             if len(outer) == 3 and outer[0] == outer[1] < outer[2]:
                 raise DataError(
@@ -74,10 +74,10 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
                     "arrays or their items could be the records.\nWrite one object a line, or join the arrays."
                 )
             is_between = np.concatenate([was_between, (before == 0) | (after == 0) | (is_comma & (before == 1))])
-            begun, ended = places[is_between[:-1] & ~is_between[1:]], places[~is_between[:-1] & is_between[1:]]
+            begun, ended = offsets[is_between[:-1] & ~is_between[1:]], offsets[~is_between[:-1] & is_between[1:]]
             was_between = is_between[-1:]
         else:
-            begun, ended = places[(before == 0) & (after == 1)], places[(before == 1) & (after == 0)] + 1
+            begun, ended = offsets[(before == 0) & (after == 1)], offsets[(before == 1) & (after == 0)] + 1
         starts = np.concatenate([starts, position + begun])
         lines = np.concatenate([lines, line + line_ends.searchsorted(begun)])
         yield Found.at(starts[: len(ended)], position + ended, lines[: len(ended)], lines=len(line_ends))
@@ -88,5 +88,5 @@ def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
         raise _unbalanced(f"{file}, line {number}", "the JSON is cut short, or a bracket or a quote is not closed")
 
 
-def _unbalanced(place: str, problem: str) -> DataError:
-    return DataError(f"{place}: {problem}.\nMend the file, or write it with one record a line.")
+def _unbalanced(where: str, problem: str) -> DataError:
+    return DataError(f"{where}: {problem}.\nFix the file, or write it with one record a line.")

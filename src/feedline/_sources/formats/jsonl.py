@@ -66,7 +66,7 @@ def _parse(record: bytes) -> Any:
         problem = f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at').removesuffix(' starting')} at {where}"
     except ValueError:
         problem = "a number has more digits than Python reads"
-    raise MalformedError(f"not valid JSON ({problem}).\nMend the line, {SKIP}")
+    raise MalformedError(f"not valid JSON ({problem}).\nFix the line, {SKIP}")
 
 
 def _refuse_depth(record: bytes) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline._sources.formats.format import Block, Found, Span
 from feedline._sources.formats.text import TextFormat, decode, head_of
-from feedline._storage.compression import is_named_packed
+from feedline._storage.compression import has_compressed_suffix
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import CHUNK_BYTES, Ranges
 from feedline._storage.text import USUAL_HEAD_BYTES
@@ -17,7 +17,7 @@ from feedline._storage.text import USUAL_HEAD_BYTES
 BLOCK_BYTES = 8 << 20
 
 _OVERRUN = 1 << 14  # Most often enough to reach the end of a block's last line.
-_MARGIN = 1 << 16  # What is fetched with a remote block, of the next one.
+_MARGIN = 1 << 16  # The bytes of the next block that are fetched with a remote block.
 _BLANK = b" \t\r\n\x1a\xef\xbb\xbf"  # With DOS's end of file, and the bytes of a byte-order mark.
 _IS_BLANK = np.isin(np.arange(256), list(_BLANK))
 
@@ -30,7 +30,7 @@ class Lines(TextFormat):
     reads_by_span = True
 
     def may_divide(self, file: DataFile) -> bool:
-        return file.size > BLOCK_BYTES and not is_named_packed(file)
+        return file.size > BLOCK_BYTES and not has_compressed_suffix(file)
 
     def slice_size(self, file: DataFile) -> int:
         return BLOCK_BYTES if self.may_divide(file) else file.size

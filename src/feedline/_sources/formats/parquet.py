@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from feedline._sources.formats.format import Block, Found
 from feedline._sources.formats.table import TableFormat, buffer_of
 from feedline._storage import block_cache
-from feedline._storage.compression import compression_of, is_named_packed, refuse_bomb
+from feedline._storage.compression import compression_of, has_compressed_suffix, refuse_bomb
 from feedline._storage.data_file import DataFile
-from feedline._storage.memory_cache import Held, memory_cache
+from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.ranges import CHUNK_BYTES, Range
 
 SLICE_BYTES = 64 << 20
@@ -34,7 +34,7 @@ class Parquet(TableFormat):
         return "is Parquet, which is decoded a row group at a time"
 
     def slice_size(self, file: DataFile) -> int:
-        return file.size if is_named_packed(file) else SLICE_BYTES
+        return file.size if has_compressed_suffix(file) else SLICE_BYTES
 
     def blocks(self, file: DataFile) -> list[Block]:
         with self._parsing(file):
@@ -52,7 +52,7 @@ class Parquet(TableFormat):
             super().fetch(block)
 
     def _narrowed(self, block: Block) -> DataFile:
-        """To the chunks of the columns asked for, with neighbours joined."""
+        """The file, with a hint of the chosen columns' byte ranges. Nearby ones are merged."""
         if not block.file.is_remote or compression_of(_ends(block.file)):
             return block.file
         prefixes, extents = tuple(f"{name}." for name in self.columns or ()) or "", list[Range]()
@@ -63,7 +63,7 @@ class Parquet(TableFormat):
             extents.append((extents.pop()[0] if extents and start - extents[-1][1] <= _NEAR else start, stop))
         return block.file.within(*extents) if block.file.size > _TAIL_BYTES else _ends(block.file)
 
-    def _decode(self, block: Block) -> Held:
+    def _decode(self, block: Block) -> CacheEntry:
         return self._stored(block, lambda: self._batches(block))
 
     def _batches(self, block: Block) -> Iterator[pa.RecordBatch]:
@@ -89,7 +89,7 @@ def _extent(chunk: Any) -> Range:
 
 
 def _ends(file: DataFile) -> DataFile:
-    """The file, for reading its magic and its footer."""
+    """The file, with a hint of the ranges of its magic and its footer."""
     return file.within((file.size - _TAIL_BYTES, file.size), (0, 32))
 
 
@@ -98,8 +98,8 @@ def _open(file: DataFile) -> Any:
 
 
 def _footer(file: DataFile) -> Any:
-    def make() -> Held:
+    def make() -> CacheEntry:
         footer = pq.read_metadata(_open(_ends(file)))
-        return Held(footer, footer.serialized_size * _FOOTER_GROWTH)
+        return CacheEntry(footer, footer.serialized_size * _FOOTER_GROWTH)
 
     return memory_cache.get((_footer, file), make).value

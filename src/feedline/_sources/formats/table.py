@@ -18,7 +18,7 @@ from feedline._sources.formats.format import SKIP, Block, Format, MalformedError
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
-from feedline._storage.memory_cache import Held, memory_cache
+from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.unpacked import Unpacked
 
 _SINK_BYTES = 1 << 20
@@ -38,11 +38,11 @@ class TableFormat(Format):
         return self.tag
 
     @abstractmethod
-    def _decode(self, block: Block) -> Held:
+    def _decode(self, block: Block) -> CacheEntry:
         """The block's `Batches`, with only the columns asked for."""
 
     def unpacked_bytes(self, file: DataFile) -> int:
-        """Judged by the first block. The last is taken for half full."""
+        """Estimated from the first block, with the last counted as half full."""
         blocks = self.blocks(file)
         with self._parsing(file):
             mapped = self._decode(blocks[0]).mapped if blocks else None
@@ -55,13 +55,13 @@ class TableFormat(Format):
         yield from batches.rows(rows)
         block.file.require_unchanged()
 
-    def place(self, file: DataFile, line: int, span: Span | None) -> str:
+    def locate(self, file: DataFile, line: int, span: Span | None) -> str:
         return f"row {line}"
 
     def _decoded_key(self, block: Block) -> block_cache.Key:
         return "decoded", self.key, block.file.identity, block.start, block.stop
 
-    def _stored(self, block: Block, decode: Callable[[], Iterator[pa.RecordBatch]]) -> Held:
+    def _stored(self, block: Block, decode: Callable[[], Iterator[pa.RecordBatch]]) -> CacheEntry:
         """The batches, which one process of the machine decodes into the block cache and all map."""
 
         def fill(sink: block_cache.Sink) -> None:
@@ -71,9 +71,9 @@ class TableFormat(Format):
                 for batch in chain([first], batches):
                     writer.write_batch(batch)
 
-        held = _mapped(block_cache.entry(self._decoded_key(block), fill))
-        batches = Batches(pa.ipc.open_stream(held.value))
-        return Held(batches, batches.overhead, held.mapped)
+        cached = _mapped(block_cache.entry(self._decoded_key(block), fill))
+        batches = Batches(pa.ipc.open_stream(cached.value))
+        return CacheEntry(batches, batches.overhead, cached.mapped)
 
     def _require_columns(self, file: DataFile, names: list[str]) -> None:
         if missing := [name for name in self.columns or () if name not in names]:
@@ -83,7 +83,7 @@ class TableFormat(Format):
 
     @contextmanager
     def _parsing(self, file: DataFile, is_open: bool = False) -> Iterator[None]:
-        """Words PyArrow's complaints. If the file `is_open`, the fault is that of the rows that were asked for."""
+        """Rewords PyArrow's errors. If the file `is_open`, they are blamed on the rows being read, not on the file."""
         try:
             yield
         except (DataError, MemoryError):
@@ -107,33 +107,33 @@ class Batches:
         self.overhead = _COLUMN_BYTES * sum(batch.num_columns + 1 for batch in self._batches)
 
     def rows(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
-        """Converts each run of neighbours at once. Slices, unlike `take`, work for every type."""
+        """The rows as dicts, converting consecutive ones together. Slices, unlike `take`, work for every type."""
         first = 0
         while first < len(numbers):
             if numbers[first] >= self._starts[-1]:
                 raise MalformedError(f"its block has fewer rows than the file states.\nCopy the file again, {SKIP}")
-            place, count = bisect_right(self._starts, numbers[first]) - 1, 1
-            room = min(len(numbers) - first, self._starts[place + 1] - numbers[first])
-            while count < room and numbers[first + count] == numbers[first] + count:
+            batch, count = bisect_right(self._starts, numbers[first]) - 1, 1
+            most = min(len(numbers) - first, self._starts[batch + 1] - numbers[first])
+            while count < most and numbers[first + count] == numbers[first] + count:
                 count += 1
-            yield from _to_python(self._batches[place].slice(numbers[first] - self._starts[place], count))
+            yield from _to_python(self._batches[batch].slice(numbers[first] - self._starts[batch], count))
             first += count
 
 
-def buffer_of(file: DataFile) -> Held:
+def buffer_of(file: DataFile) -> CacheEntry:
     """The whole file as a mapped buffer: from the block cache if it is remote, or inside gzip or zstd."""
 
-    def make() -> Held:
-        return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else Held(file.map())
+    def make() -> CacheEntry:
+        return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else CacheEntry(file.map())
 
     file.require_unchanged()
     return memory_cache.get((buffer_of, file), make)
 
 
-def _mapped(entry: block_cache.Entry) -> Held:
+def _mapped(entry: block_cache.Entry) -> CacheEntry:
     # By its descriptor, since its name may be gone already. Unlike Python's, PyArrow's map keeps no file open.
     with entry, pa.memory_map(f"/dev/fd/{entry.descriptor}") as file:
-        return Held(file.read_buffer(entry.size), mapped=(entry.path, os.fstat(entry.descriptor)))
+        return CacheEntry(file.read_buffer(entry.size), mapped=(entry.path, os.fstat(entry.descriptor)))
 
 
 def _to_python(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:

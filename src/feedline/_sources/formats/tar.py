@@ -58,8 +58,8 @@ class Tar(Format):
                 record[extension] = data[member.offset_data : member.offset_data + member.size]
             yield record
 
-    def place(self, file: DataFile, line: int, span: Span | None) -> str:
-        """Reads the record's first header."""
+    def locate(self, file: DataFile, line: int, span: Span | None) -> str:
+        """Names the record's first member, whose header it reads."""
         assert span is not None
         stream = _content(file).open()
         stream.seek(span[0])
@@ -119,7 +119,7 @@ class _OrderWatch:
 
 
 class _Headers:
-    """A stream for `tarfile`, which would read a header of any size that a file states, and follow one backwards."""
+    """A guarded stream, since `tarfile` would read a header of any stated size, and follow one backwards."""
 
     def __init__(self, content: Ranges) -> None:
         self._stream = content.open()
@@ -138,7 +138,7 @@ class _Headers:
 
 
 class _Strict(tarfile.TarInfo):
-    """By itself, `tarfile` takes a damaged or missing header for the end of the archive."""
+    """Raises for a damaged or missing header, which `tarfile` would take for the end of the archive."""
 
     @classmethod
     def fromtarfile(cls, archive: Any) -> Self:

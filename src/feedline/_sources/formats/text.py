@@ -1,4 +1,4 @@
-"""What the formats of text share."""
+"""The base of the text formats."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def head_of(file: DataFile) -> DataFile:
 
 
 def decode(record: bytes) -> str:
-    """Less a byte-order mark, which files that were joined with `cat` have in their middle."""
+    """The record's text without a byte-order mark, which files that were joined with `cat` have in their middle."""
     try:
         return record.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:

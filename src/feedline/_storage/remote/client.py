@@ -1,4 +1,4 @@
-"""What a store needs of the library that speaks to it."""
+"""The interface between a `Store` and a client library."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ class Object(NamedTuple):
 
 
 class RequestError(Exception):
-    """A failure, in words of our own: a library's may hold a signed URL or a token."""
+    """A failed request, with our own message: a library's may hold a signed URL or a token."""
 
     def __init__(self, status: int | None, reason: str) -> None:
         """`status` is HTTP's, or the nearest to it. It is None where no answer came."""
@@ -24,11 +24,11 @@ class RequestError(Exception):
 
 
 class Client(ABC):
-    """Each call is one attempt. Keys are relative to the bucket or the host."""
+    """A bucket's or host's client. Each call is one attempt. Keys are relative to the bucket or the host."""
 
     @abstractmethod
     def stat(self, key: str) -> Object | None:
-        """None if it is a folder."""
+        """The object's size and version, or None if it is a folder."""
 
     @abstractmethod
     def below(self, folder: str, after: str | None) -> Iterator[Object]:
@@ -40,7 +40,7 @@ class Client(ABC):
 
     @abstractmethod
     def get(self, key: str, part: Range | None) -> tuple[memoryview, Object]:
-        """The bytes, and what they came from."""
+        """The bytes, and the size and version of the object that they came from."""
 
     @abstractmethod
     def put(self, key: str, data: bytes) -> None: ...

@@ -16,31 +16,31 @@ from feedline._storage.ranges import Range
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.store import Store
 
-PIECE_BYTES = 8 << 20
+SEGMENT_BYTES = 8 << 20
 
-_STRAY_BYTES = 256 << 10
-_PIECES_AHEAD = 4
-_LARGE_BYTES, _LARGE_AT_ONCE = 1 << 20, 16  # A piece is in memory until it is checked.
+_SMALL_SEGMENT_BYTES = 256 << 10
+_SEGMENTS_AHEAD = 4
+_LARGE_BYTES, _LARGE_AT_ONCE = 1 << 20, 16  # A segment is in memory until it is checked.
 _UNKNOWN = "unknown-"
 
 
 @dataclass(frozen=True)
 class RemoteFile(DataFile):
-    """Its path is its URL less any credentials, and its stamp is its size and version.
+    """An object in a store. Its path is its URL without credentials, and its stamp is its size and version.
 
-    It is fetched in pieces, each one request and one entry of the cache. Its `extents` are cut into pieces of about
+    It is fetched in segments, each one request and one entry of the cache. Its `extents` are cut into segments of about
     8 MiB, and what lies outside them into small ones. They change what a read costs and never what it gives.
     """
 
     store: Store = field(repr=False)
     extents: tuple[Range, ...] | None = field(default=None, compare=False)
-    """By default, the whole file."""
+    """The ranges that will be read. None means the whole file."""
 
     is_remote = True
 
     @classmethod
     def of(cls, store: Store, found: Object) -> Self:
-        # Nothing would tell that the cached pieces of an object with no version are stale, so no later run uses them.
+        # Nothing would tell that the cached segments of an object with no version are stale, so no later run uses them.
         return cls(
             store.url(found.key), found.size, (found.size, found.version or _UNKNOWN + os.urandom(8).hex()), store
         )
@@ -50,7 +50,7 @@ class RemoteFile(DataFile):
         return "" if (version := str(self.stamp[1])).startswith(_UNKNOWN) else version
 
     def current_stamp(self) -> tuple[int | str, ...]:
-        """As listed. Every fetch checks it, and what is in the cache is of that version."""
+        """The stamp from the listing. Every fetch checks it, so cached segments are of that version."""
         return self.stamp
 
     def within(self, *extents: Range) -> Self:
@@ -61,8 +61,8 @@ class RemoteFile(DataFile):
 
     def prefetch(self) -> None:
         for start, stop in self._extents:
-            for piece in self._pieces(start, stop):
-                self._start(piece)
+            for segment in self._segments(start, stop):
+                self._start(segment)
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         found: list[list[bytes]] = [[] for _ in ranges]
@@ -70,13 +70,13 @@ class RemoteFile(DataFile):
         for number, (start, stop) in enumerate(ranges):
             stop = min(stop, self.size)
             while start < stop:
-                low, high = piece = self._piece_at(start)
-                wanted.setdefault(piece, []).append((number, (start - low, min(stop, high) - low)))
+                low, high = segment = self._segment_at(start)
+                wanted.setdefault(segment, []).append((number, (start - low, min(stop, high) - low)))
                 start = high
-        for piece, parts in sorted(wanted.items()):
-            if parts[0][1][0] == 0:  # A read that passes the start of a piece is most likely one of many in order.
-                self._read_ahead(piece)
-            with block_cache.entry(self._key(piece), partial(self._fill, piece)) as entry:
+        for segment, parts in sorted(wanted.items()):
+            if parts[0][1][0] == 0:  # A read that passes the start of a segment is most likely one of many in order.
+                self._read_ahead(segment)
+            with block_cache.entry(self._key(segment), partial(self._fill, segment)) as entry:
                 for (number, _), data in zip(parts, entry.read_ranges([part for _, part in parts]), strict=True):
                     found[number].append(data)
         return [b"".join(parts) for parts in found]
@@ -85,38 +85,38 @@ class RemoteFile(DataFile):
     def _extents(self) -> tuple[Range, ...]:
         return ((0, self.size),) if self.extents is None else self.extents
 
-    def _piece_at(self, position: int) -> Range:
+    def _segment_at(self, position: int) -> Range:
         for start, stop in self._extents:
             if start <= position < stop:
-                size = -(-(stop - start) // max(round((stop - start) / PIECE_BYTES), 1))
+                size = -(-(stop - start) // max(round((stop - start) / SEGMENT_BYTES), 1))
                 low = position - (position - start) % size
                 return low, min(low + size, stop)
-        low = position - position % _STRAY_BYTES
-        return low, min(low + _STRAY_BYTES, self.size)
+        low = position - position % _SMALL_SEGMENT_BYTES
+        return low, min(low + _SMALL_SEGMENT_BYTES, self.size)
 
-    def _pieces(self, start: int, stop: int) -> Iterator[Range]:
+    def _segments(self, start: int, stop: int) -> Iterator[Range]:
         while start < stop:
-            yield (piece := self._piece_at(start))
-            start = piece[1]
+            yield (segment := self._segment_at(start))
+            start = segment[1]
 
-    def _key(self, piece: Range) -> block_cache.Key:
-        return "piece", self.identity, piece
+    def _key(self, segment: Range) -> block_cache.Key:
+        return "piece", self.identity, segment  # The tag is part of stored keys.
 
-    def _start(self, piece: Range) -> None:
-        background.hint(self._key(piece), partial(self._provide, piece))
+    def _start(self, segment: Range) -> None:
+        background.hint(self._key(segment), partial(self._provide, segment))
 
-    def _provide(self, piece: Range) -> None:
-        with _large if piece[1] - piece[0] > _LARGE_BYTES else nullcontext():
-            block_cache.provide(self._key(piece), partial(self._fill, piece))
+    def _provide(self, segment: Range) -> None:
+        with _large if segment[1] - segment[0] > _LARGE_BYTES else nullcontext():
+            block_cache.provide(self._key(segment), partial(self._fill, segment))
 
-    def _read_ahead(self, piece: Range) -> None:
-        end = next((stop for start, stop in self._extents if start <= piece[0] < stop), 0)
-        for following in islice(self._pieces(piece[1], end), _PIECES_AHEAD):
+    def _read_ahead(self, segment: Range) -> None:
+        end = next((stop for start, stop in self._extents if start <= segment[0] < stop), 0)
+        for following in islice(self._segments(segment[1], end), _SEGMENTS_AHEAD):
             self._start(following)
 
-    def _fill(self, piece: Range, sink: block_cache.Sink) -> None:
+    def _fill(self, segment: Range, sink: block_cache.Sink) -> None:
         key = self.path.removeprefix(f"{self.store.origin}/")
-        sink.write(self.store.get(key, piece, Object(key, self.size, self.version)))
+        sink.write(self.store.get(key, segment, Object(key, self.size, self.version)))
 
 
 _large = threading.Semaphore(_LARGE_AT_ONCE)

@@ -102,4 +102,4 @@ def _object(meta: Mapping[str, Any]) -> Object:
 
 
 LOADED_IN = os.getpid()
-"""obstore's threads do not survive a fork, and a request in the child would wait for them for ever."""
+"""The importing process. obstore's threads do not survive a fork, so a request in a child would hang."""

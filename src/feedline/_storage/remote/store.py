@@ -1,4 +1,4 @@
-"""One bucket or host: requests that are tried again, checked, and fail in words that hold no credential."""
+"""One bucket or host: retries and checks requests, and keeps credentials out of errors."""
 
 import errno
 import logging
@@ -17,7 +17,7 @@ from feedline._log import report
 from feedline._storage import heartbeat
 from feedline._storage.background import is_in_background
 from feedline._storage.data_file import changed
-from feedline._storage.memory_cache import MEMORY_BYTES, Held, Shelf
+from feedline._storage.memory_cache import MEMORY_BYTES, CacheEntry, MemoryCache
 from feedline._storage.ranges import Range
 from feedline._storage.remote.client import Client, Object, RequestError
 from feedline._storage.remote.urls import HTTP, Url, parse_url, scheme_of
@@ -38,7 +38,7 @@ _jitter = random.SystemRandom()  # Users' functions draw from the global generat
 
 
 class StorageError(DataError, OSError):
-    """Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
+    """A request failed. Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
 
     errno = errno.EIO
 
@@ -48,7 +48,7 @@ class MissingError(StorageError):
 
 
 class Store:
-    """It pickles with its credentials, for workers. Each process makes its own client."""
+    """A bucket or host. It pickles with its credentials, for workers. Each process makes its own client."""
 
     def __init__(self, url: Url, options: Mapping[str, Any]) -> None:
         self.origin = url.origin
@@ -59,7 +59,7 @@ class Store:
         self.endpoint = next((str(parse_url(each)) for each in named if isinstance(each, str) and "://" in each), "")
 
     def __eq__(self, other: object) -> bool:
-        """Only its copies are equal, so that nothing remembered of one source lends its credentials to another."""
+        """Only copies are equal, so that a cache never hands one source's credentials to another."""
         return isinstance(other, Store) and other._token == self._token
 
     def __hash__(self) -> int:
@@ -69,21 +69,21 @@ class Store:
         return f"{self.origin}/{key}" if key else self.origin
 
     def stat(self, key: str) -> Object | None:
-        """None if there is no such object."""
+        """The object's size and version, or None if there is no such object."""
         with suppress(MissingError):
-            return self._attempts(key, lambda client: client.stat(key)) if key else None
+            return self._with_retries(key, lambda client: client.stat(key)) if key else None
         return None
 
     def below(self, folder: str) -> list[Object]:
-        """The objects at any depth. A listing that breaks off goes on where it was."""
+        """The objects at any depth. A listing that breaks off resumes where it was."""
         found: dict[str, Object] = {}
 
-        def go_on(client: Client) -> None:
+        def resume(client: Client) -> None:
             for each in client.below(folder, next(reversed(found), None)):
                 found[each.key] = each
 
         try:
-            self._attempts(folder, go_on, lambda: len(found))
+            self._with_retries(folder, resume, lambda: len(found))
         except MissingError:
             if found:
                 raise
@@ -91,7 +91,7 @@ class Store:
 
     def directly_in(self, folder: str) -> tuple[list[Object], list[str]]:
         with suppress(MissingError):
-            return self._attempts(folder, lambda client: client.directly_in(folder))
+            return self._with_retries(folder, lambda client: client.directly_in(folder))
         return [], []
 
     def get(self, key: str, part: Range | None = None, expected: Object | None = None) -> memoryview:
@@ -106,17 +106,17 @@ class Store:
             return data
 
         try:
-            return self._attempts(key, get)
+            return self._with_retries(key, get)
         except MissingError:
             if expected is None:
                 raise
         raise changed(self.url(key))
 
     def put(self, key: str, data: bytes) -> None:
-        self._attempts(key, lambda client: client.put(key, data))
+        self._with_retries(key, lambda client: client.put(key, data))
 
-    def _attempts(self, key: str, request: Callable[[Client], T], progress: Callable[[], int] = int) -> T:
-        """Backs off, and starts counting again whenever `progress` has grown. A refusal gets new credentials once."""
+    def _with_retries(self, key: str, request: Callable[[Client], T], progress: Callable[[], int] = int) -> T:
+        """Retries with backoff, which restarts whenever `progress` has grown. A refusal renews credentials once."""
         allowed = PAUSES[: _PAUSES_IN_BACKGROUND if is_in_background() else None]
         pauses, reached, has_renewed = iter(allowed), 0, False
         for attempt in count(1):
@@ -149,7 +149,7 @@ class Store:
                 'Use feedline\'s Loader, or start workers with multiprocessing_context="spawn".'
             )
         try:
-            return cast(Client, _clients.get(self._token, lambda: Held(self._connect(), _CLIENT_BYTES)).value)
+            return cast(Client, _clients.get(self._token, lambda: CacheEntry(self._connect(), _CLIENT_BYTES)).value)
         except RequestError as error:
             failure = _error(self.origin, error.status, error.reason, 1)
         except ImportError:
@@ -199,5 +199,5 @@ def _error(url: str, status: int | None, reason: str, attempts: int) -> DataErro
     return StorageError(f"{where}: still failing after {attempts} attempts ({reason}).\n{remedy}")
 
 
-_clients = Shelf()  # This process's latest clients, with their open connections.
+_clients = MemoryCache()  # This process's latest clients, with their open connections.
 os.register_at_fork(after_in_child=_clients.clear)

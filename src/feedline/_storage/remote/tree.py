@@ -41,7 +41,7 @@ class Stores:
             self._stores.setdefault(url.origin, made[access])
             self.urls.append(str(url))
         self.endpoints = sorted({store.endpoint for store in made.values()})
-        """Buckets of one name may lie behind several."""
+        """Part of keys, since different endpoints may have buckets of the same name."""
 
     def find(self, url: str) -> tuple[Store, str]:
         """The store and the key of one of `urls`, or of anything else at their origins."""
@@ -54,7 +54,7 @@ class Stores:
 
 
 class RemoteWalk:
-    """Like `Walk`. It keeps what its listings said, so `file` costs no request."""
+    """A `Walk` over buckets. It keeps the objects that it lists, so `file` costs no request."""
 
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
@@ -63,7 +63,7 @@ class RemoteWalk:
         """Stays empty: a bucket's folders have no times."""
 
     def patterns(self) -> tuple[Pattern, ...]:
-        """One for each URL. Where many names lie in one folder, a listing tells which are objects."""
+        """A pattern for each URL. Where many names share a folder, one listing shows which are objects."""
         names = defaultdict(list)
         for url in self._stores.urls:
             if not _glob(url):
@@ -75,7 +75,7 @@ class RemoteWalk:
                 except StorageError:  # Reading may be allowed where listing is not.
                     continue
         unknown = [url for urls in names.values() for url in urls if url not in self.objects]
-        _together(self._stat, unknown)
+        _in_parallel(self._stat, unknown)
         return tuple(_glob(url) or Pattern(url, () if url in self.objects else EVERYTHING) for url in self._stores.urls)
 
     def matches(self, base: str, parts: tuple[str, ...]) -> Iterator[str]:
@@ -85,7 +85,7 @@ class RemoteWalk:
         return iter(sorted(url for url in urls if is_match(url[len(base) + 1 :], parts)))
 
     def below_each(self, folders: list[str]) -> Iterator[Iterator[str]]:
-        return iter(_together(lambda folder: self.matches(folder, EVERYTHING), folders))
+        return iter(_in_parallel(lambda folder: self.matches(folder, EVERYTHING), folders))
 
     def subfolders(self, folder: str) -> list[str]:
         store, key = self._listable(folder)
@@ -119,7 +119,7 @@ class RemoteWalk:
         store, key = self._listable(folder)
         listed = store.below(key) if is_deep else store.directly_in(key)[0]
         listed = [each for each in listed if each.key.startswith(f"{key}/" if key else "")]
-        found = {store.url(each.key): each for each in (_less_markers(store, listed) if is_deep else listed)}
+        found = {store.url(each.key): each for each in (_without_markers(store, listed) if is_deep else listed)}
         self.objects |= found
         return list(found)
 
@@ -129,7 +129,7 @@ class RemoteWalk:
         return self._stores.find(folder)
 
 
-def _together(request: Callable[[str], T], urls: list[str]) -> list[T]:
+def _in_parallel(request: Callable[[str], T], urls: list[str]) -> list[T]:
     with DaemonPool(_THREADS, "feedline-list") as pool:
         return list(pool.map(request, urls))
 
@@ -137,14 +137,14 @@ def _together(request: Callable[[str], T], urls: list[str]) -> list[T]:
 def _glob(url: str) -> Pattern | None:
     origin, key = split(url)
     parts = key.split("/")
-    first = next((place for place, part in enumerate(parts) if any(mark in part for mark in "*?[")), None)
+    first = next((index for index, part in enumerate(parts) if any(mark in part for mark in "*?[")), None)
     if first is None or scheme_of(url) in HTTP:
         return None
     return Pattern("/".join([origin, *parts[:first]]), (*parts[first:], *["*"] * (parts[-1] == "**")))
 
 
-def _less_markers(store: Store, listed: list[Object]) -> list[Object]:
-    """Consoles make a folder as an empty object whose key ends in a slash, and obstore drops that slash."""
+def _without_markers(store: Store, listed: list[Object]) -> list[Object]:
+    """Drops folder markers: empty objects whose keys end in a slash, which obstore removes."""
     doubtful = {each.key for each in listed if not each.size}
     folders = set()
     for folder in {posixpath.dirname(each.key) for each in listed} if doubtful else ():
