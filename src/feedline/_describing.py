@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar, cast
 
 from feedline._errors import DataError, printable
-from feedline._storage.remote.urls import is_url, parse_url
+from feedline._storage.urls import is_url, parse_url
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

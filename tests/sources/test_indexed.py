@@ -53,7 +53,7 @@ def chunks(folder, count, size):
 def test_a_folder_of_gzipped_chunks_has_a_true_length_and_is_left_as_it_was(tmp_path, cache):
     before = sorted(chunks(tmp_path, 5, 7).iterdir())
     source = fl.lines(tmp_path).source
-    assert source.obstacle == "000.txt.gz is compressed"
+    assert source.random_access_cost == "000.txt.gz is compressed"
     assert source.stamp()
     assert not list(cache.iterdir())
     assert source.block_starts().tolist() == [0, 7, 14, 21, 28, 35]

@@ -52,7 +52,11 @@ def test_rows_equal_to_pylist(tmp_path, monkeypatch, form):
     monkeypatch.setattr(parquet, "_BATCH_ROWS", 3)
     source, data, obstacle = FORMS[form]
     dataset = source(path := written(tmp_path, data))
-    assert dataset.source.obstacle.startswith(f"data {obstacle}") if obstacle else dataset.source.obstacle is None
+    assert (
+        dataset.source.random_access_cost.startswith(f"data {obstacle}")
+        if obstacle
+        else dataset.source.random_access_cost is None
+    )
     assert_reads(dataset, TABLE.to_pylist())
     assert_reads(source(path, columns=["kind", "id"]), TABLE.select(["kind", "id"]).to_pylist())
     assert dataset.source.locate(21) == f"{path}, row 21"

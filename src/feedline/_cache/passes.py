@@ -158,7 +158,7 @@ class Pass:
     def _spread(self, count: int) -> Picks:
         """Fixed records from all over the data, or the first ones where random access is expensive."""
         source, count = self.reader.source, min(count, self.length)
-        is_expensive = isinstance(source, BlockSource) and source.obstacle is not None
+        is_expensive = isinstance(source, BlockSource) and source.random_access_cost is not None
         return self._picks(np.arange(count) * (1 if is_expensive else self.length // max(1, count)))
 
     def _picks(self, positions: Ids) -> Picks:

@@ -85,7 +85,7 @@ def _pipeline(data: Dataset, decode: Decode, tokenize: Tokenize | None, batch: i
     record = next((record for record in found if not isinstance(record, Fault)), None)
     if record is None:
         raise DataError(f"{found[0]}\n{found[0].remedy}" if found else "There are no records.\nCheck the path.")
-    is_expensive = getattr(data.source, "obstacle", None) is not None
+    is_expensive = getattr(data.source, "random_access_cost", None) is not None
     data = (data.shuffle(window=_WINDOW, lanes=_LANES) if is_expensive else data.shuffle()).repeat()
     if tokenize is not None:
         return data.map(tokenize).select("input_ids").batch(batch, collate=Pad(0))

@@ -8,7 +8,7 @@ from feedline._cli.output import Report, counted
 from feedline._sources.indexed import IndexedSource
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import absolute
-from feedline._storage.remote.urls import is_url, parse_url
+from feedline._storage.urls import is_url, parse_url
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ def inspect(
         bytes=size,
         bytes_are_estimated=is_estimated,
         classes=len(getattr(source, "classes", ())) or None,
-        obstacle=getattr(source, "obstacle", None),
+        obstacle=getattr(source, "random_access_cost", None),
         fields=found.fields(),
         examples=found.examples,
         bad=found.bad,

@@ -62,7 +62,7 @@ def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = 
 
 def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> Iterator[Any]:
     """Like `read_past_faults`, for evenly spread records, or for the first ones if random access is expensive."""
-    if not (isinstance(source, IndexedSource) and source.obstacle):
+    if not (isinstance(source, IndexedSource) and source.random_access_cost):
         ids = np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64))
         yield from read_past_faults(source, ids, check)
         return

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from time import perf_counter
 
 from feedline._engine.feed import Feed, ReadAhead, Wait
-from feedline._engine.open_windows import require_room
+from feedline._engine.open_windows import require_quota
 from feedline._engine.program import Runtime
 from feedline._engine.workers import Workers
 from feedline._indexed.remote_prefetch import prefetched
@@ -28,7 +28,7 @@ class DatasetFeed(Feed):
         self.work, self._schedule, self._runtime = work, schedule, runtime
         config = runtime.config
         if config.is_local:
-            require_room(work.reader.records.windows(work.order), schedule)
+            require_quota(work.reader.records.windows(work.order), schedule)
         self._is_quick = work.only_copies and (config.workers, config.executor, config.prefetch) == (None, None, None)
         self._copies: Iterator[Result] = iter(())
         self._due: deque[Position] = deque()

@@ -131,7 +131,7 @@ class SourceRecords(Records):
         while order is not None and not isinstance(order, Windowed):
             order = getattr(order, "parent", None)
         if order is not None and isinstance(self._source, BlockSource):
-            yield Windows(order.count, order.window, self._source.room_for)
+            yield Windows(order.count, order.window, self._source.cache_bytes)
 
     def stamp(self) -> str:
         return self._source.stamp() if isinstance(self._source, VersionedSource) else self._source.fingerprint()

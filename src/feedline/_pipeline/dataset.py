@@ -175,9 +175,9 @@ class Dataset(Pipeline):
         return self._order.length if self._batching is None else self._program().schedule().steps_per_epoch
 
     def _warn_of_random_reads(self, what: str, remedy: str, level: int = 4) -> None:
-        if isinstance(self.source, BlockSource) and self.source.obstacle:
+        if isinstance(self.source, BlockSource) and self.source.random_access_cost:
             warn(
-                f"{self.source.obstacle}, so {what} reads much of the data for each record.\n"
+                f"{self.source.random_access_cost}, so {what} reads much of the data for each record.\n"
                 f"Add .cache() to store the records for random access, or {remedy}.",
                 stacklevel=level,
             )

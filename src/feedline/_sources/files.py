@@ -10,8 +10,8 @@ from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.paths import EVERYTHING, Paths, Pattern, common_folder
 from feedline._storage.remote.tree import Options, RemoteWalk
-from feedline._storage.remote.urls import split
 from feedline._storage.resolve import AnyWalk, explore, new_walk
+from feedline._storage.urls import split
 
 
 class Files(ListedSource):

@@ -74,17 +74,17 @@ class IndexedSource(BlockSource):
         return digest([VERSION, self.file_set.format.key, list(files), stamps], size=16)
 
     @cached_property
-    def obstacle(self) -> str | None:
+    def random_access_cost(self) -> str | None:
         """Why random access is expensive, judged by a few evenly spaced files."""
         for file in self.file_set.files[:: -(-len(self.file_set.files) // _SAMPLED_FILES)]:
-            if obstacle := "is remote" if file.is_remote else self.file_set.format.obstacle(file):
-                return f"{printable(file.path.removeprefix(self.file_set.root))} {obstacle}"
+            if random_access_cost := "is remote" if file.is_remote else self.file_set.format.random_access_cost(file):
+                return f"{printable(file.path.removeprefix(self.file_set.root))} {random_access_cost}"
         return None
 
     def block_starts(self) -> Ids:
         return self._index.block_starts
 
-    def room_for(self, blocks: int) -> int:
+    def cache_bytes(self, blocks: int) -> int:
         return self.file_set.cache_bytes(blocks / max(len(self.block_starts()) - 1, 1))
 
     def unindexed(self) -> Unindexed:

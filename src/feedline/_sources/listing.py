@@ -19,9 +19,9 @@ from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once, digest
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.tree import Stores
-from feedline._storage.remote.urls import split
 from feedline._storage.stamp import stamp
 from feedline._storage.strings import read_strings
+from feedline._storage.urls import split
 
 _VERSION = 2  # Raise it when the layout changes, or the rules for what is listed.
 _STAMPED_AT_ONCE = 1 << 16

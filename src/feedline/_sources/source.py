@@ -57,11 +57,11 @@ class BlockSource(VersionedSource, InBlocks):
 
     @property
     @abstractmethod
-    def obstacle(self) -> str | None:
+    def random_access_cost(self) -> str | None:
         """Why single records are dear to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
 
     @abstractmethod
-    def room_for(self, blocks: int) -> int:
+    def cache_bytes(self, blocks: int) -> int:
         """About how many bytes of the block cache this many open blocks take."""
 
     @abstractmethod
@@ -86,7 +86,7 @@ class Unindexed(Source):
         """Its file, ready to print."""
 
     @abstractmethod
-    def room_for(self, blocks: int) -> int:
+    def cache_bytes(self, blocks: int) -> int:
         """About how many bytes of the block cache this many open blocks take."""
 
     def prefetch(self, ids: Ids) -> None:

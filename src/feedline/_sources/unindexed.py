@@ -52,7 +52,7 @@ class Slices(Unindexed):
             for number in dict.fromkeys((ids >> ROW_BITS).tolist()):
                 self._set.prefetch(("slice", number), partial(self._block, number))
 
-    def room_for(self, blocks: int) -> int:
+    def cache_bytes(self, blocks: int) -> int:
         return self._set.cache_bytes(blocks / max(len(self.sizes), 1))
 
     def read(self, ids: Ids) -> list[Any]:

@@ -21,7 +21,7 @@ _LEDGER = "ledger"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
-class NoRoomError(DataError, OSError):
+class QuotaError(DataError, OSError):
     """The quota is too small or invalid. Also an I/O error, because no record is at fault."""
 
     errno = errno.ENOSPC
@@ -33,7 +33,7 @@ def capacity(folder: str) -> int:
         return _default(folder)
     if not (match := _SIZE.fullmatch(chosen)):
         problem = f"FEEDLINE_CACHE_SIZE is {chosen!r}, which is not a size."
-        raise NoRoomError(f'{problem}\nSet it to bytes, or as in "500GB" or "2TiB".')
+        raise QuotaError(f'{problem}\nSet it to bytes, or as in "500GB" or "2TiB".')
     number, prefix, is_binary = match.groups()
     return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
 
@@ -64,7 +64,7 @@ def grow(folder: str, descriptor: int, size: int) -> None:
     """
     quota, least = capacity(folder), capacity(folder) // _MOST_ENTRIES
     if size > quota:
-        raise NoRoomError(
+        raise QuotaError(
             f"{printable(folder)}: one block takes more than the {in_units(quota)} that the block cache may hold.\n"
             "Raise FEEDLINE_CACHE_SIZE, or store the data in smaller files or row groups."
         )

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from feedline._errors import DataError, printable
-from feedline._storage.remote.urls import is_url, parse_url
+from feedline._storage.urls import is_url, parse_url
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]

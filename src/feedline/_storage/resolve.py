@@ -8,7 +8,7 @@ from feedline._storage.cache_folder import cache_folder
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import PathLike, Paths, Pattern, absolute, parse_patterns
 from feedline._storage.remote.tree import Options, RemoteWalk, Stores
-from feedline._storage.remote.urls import is_url
+from feedline._storage.urls import is_url
 from feedline._storage.walk import Walk
 
 AnyWalk = Walk | RemoteWalk

@@ -41,7 +41,7 @@ class TextFile:
     """Where the text starts in `content`, after any byte-order mark."""
     codec: str
     """The file's own encoding."""
-    obstacle: str | None
+    random_access_cost: str | None
     """Why `content` is a converted copy, which is expensive to read at random. None if it is the file itself."""
 
     def head(self) -> bytes:
@@ -52,7 +52,7 @@ class TextFile:
 def text_file(file: DataFile, encoding: str | None) -> TextFile:
     """Detects the encoding from the first 64 kB, or 1 MB if lines are long, once in a process."""
     text = _text_file(file, encoding)
-    return replace(text, content=file) if file.is_remote and not text.obstacle else text  # Keeps its extents.
+    return replace(text, content=file) if file.is_remote and not text.random_access_cost else text  # Keeps its extents.
 
 
 def line_chunks(file: DataFile, encoding: str | None, max_line: int) -> Iterator[tuple[int, bytes]]:
@@ -91,8 +91,10 @@ def _text_file(file: DataFile, encoding: str | None) -> TextFile:
         return (
             TextFile(unpacked, start, codec, "is compressed") if is_compressed else TextFile(file, start, codec, None)
         )
-    obstacle = "has carriage returns for line ends" if ends_in_returns else f"is in {codec.upper()}, not UTF-8"
-    return TextFile(Unpacked(file, _recode, (codec, ends_in_returns), tag="_recode"), start, codec, obstacle)
+    random_access_cost = (
+        "has carriage returns for line ends" if ends_in_returns else f"is in {codec.upper()}, not UTF-8"
+    )
+    return TextFile(Unpacked(file, _recode, (codec, ends_in_returns), tag="_recode"), start, codec, random_access_cost)
 
 
 def _head(content: Ranges) -> bytes:

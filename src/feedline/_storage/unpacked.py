@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from feedline._storage import block_cache
-from feedline._storage.cache_quota import NoRoomError
+from feedline._storage.cache_quota import QuotaError
 from feedline._storage.compression import unpack
 from feedline._storage.data_file import DataFile
 from feedline._storage.memory_cache import CacheEntry, memory_cache
@@ -86,6 +86,6 @@ class Unpacked(Ranges):
         if self.file.size <= capacity and (self._key, capacity) not in _too_large:
             try:
                 return self.entry()
-            except NoRoomError:
+            except QuotaError:
                 _too_large.add((self._key, capacity))
         return None

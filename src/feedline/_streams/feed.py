@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline._engine.batching import Batching
 from feedline._engine.feed import Feed, ReadAhead, Wait
-from feedline._engine.open_windows import require_room
+from feedline._engine.open_windows import require_quota
 from feedline._engine.program import Runtime
 from feedline._engine.workers import Workers
 from feedline._ops.context import Cursors, Result, Skip
@@ -38,7 +38,7 @@ class StreamFeed(Feed):
         self._known_cursors, config = runtime.cursors, runtime.config
         stages = tuple(dict.fromkeys(stage for stage in root.walk() if isinstance(stage, Working)))
         if config.is_local:
-            require_room((windows for stage in stages for windows in stage.windows()), schedule)
+            require_quota((windows for stage in stages for windows in stage.windows()), schedule)
         # On threads a collator's draws could not be seeded, so there it runs alone, as one that does not pickle must.
         self._is_sent = bool(
             batching.runs_user_code and config.workers != 0 and not config.is_threads and is_picklable(batching)

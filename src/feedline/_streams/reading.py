@@ -118,7 +118,7 @@ class FromBlocks(Reading):
         return _WindowPlan(self, lane, *(cursor or (0, 0)))
 
     def windows(self) -> Iterator[Windows]:
-        yield Windows(self.lanes, self.window, self.blocks.room_for)
+        yield Windows(self.lanes, self.window, self.blocks.cache_bytes)
 
     __getstate__ = without_cached
 

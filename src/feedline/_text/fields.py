@@ -114,7 +114,7 @@ def require_aligned(name: str, rows: Sequence[Any], tokens: Ragged, locate: Loca
         if Ragged.of([row]) is None or len(row) != length:
             raise DataError(
                 f"{locate(index)}: {name!r} is not one integer for each of the {length} tokens.\n"
-                "Mend it, or drop it with select()."
+                "Fix it, or drop it with select()."
             )
 
 

@@ -115,5 +115,5 @@ def _require_unicode(texts: list[str], context: Context) -> None:
         except UnicodeEncodeError as error:
             raise DataError(
                 f"{context.locate(index)}: the text has half a surrogate pair at character {error.start}.\n"
-                "Mend it, or add .skip_errors() to train past it."
+                "Fix it, or add .skip_errors() to train past it."
             ) from None

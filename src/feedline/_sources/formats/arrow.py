@@ -24,7 +24,7 @@ class Arrow(TableFormat):
     suffixes = (".arrow", ".arrows", ".feather", ".ipc")
     title = "an Arrow"
 
-    def obstacle(self, file: DataFile) -> str | None:
+    def random_access_cost(self, file: DataFile) -> str | None:
         if compression_of(file):
             return "is compressed"
         return "has compressed record batches" if self._has_compressed_batches(file) else None

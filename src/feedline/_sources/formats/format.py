@@ -86,7 +86,7 @@ class Format(ABC):
         return [Block(file, 0, file.size)]
 
     @abstractmethod
-    def obstacle(self, file: DataFile) -> str | None:
+    def random_access_cost(self, file: DataFile) -> str | None:
         """Why single records are expensive to read, worded to follow the file's name: "is compressed"."""
 
     @abstractmethod

@@ -48,7 +48,7 @@ class Lines(TextFormat):
             yield {"text": decode(line).removesuffix("\r")}
 
     def _is_in_plain_lines(self, file: DataFile) -> bool:
-        return self._text(file).obstacle is None
+        return self._text(file).random_access_cost is None
 
     def _narrowed(self, block: Block) -> DataFile:
         if (block.start, block.stop) == (0, block.file.size):

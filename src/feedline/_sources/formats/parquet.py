@@ -30,7 +30,7 @@ class Parquet(TableFormat):
     suffixes = (".parquet", ".parq", ".pq")
     title = "a Parquet"
 
-    def obstacle(self, file: DataFile) -> str | None:
+    def random_access_cost(self, file: DataFile) -> str | None:
         return "is Parquet, which is decoded a row group at a time"
 
     def slice_size(self, file: DataFile) -> int:

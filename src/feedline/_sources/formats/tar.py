@@ -32,7 +32,7 @@ class Tar(Format):
     tag = "Tar"
     suffixes = (".tar", ".tgz", ".tzst")
 
-    def obstacle(self, file: DataFile) -> str | None:
+    def random_access_cost(self, file: DataFile) -> str | None:
         return compression_of(file) and "is compressed"
 
     def unpacked_bytes(self, file: DataFile) -> int:

@@ -18,8 +18,8 @@ class TextFormat(Format):
     def __post_init__(self) -> None:
         require_encoding(self.encoding)
 
-    def obstacle(self, file: DataFile) -> str | None:
-        return self._text(file).obstacle
+    def random_access_cost(self, file: DataFile) -> str | None:
+        return self._text(file).random_access_cost
 
     def unpacked_bytes(self, file: DataFile) -> int:
         content = self._text(head_of(file) if self.may_divide(file) else file).content

@@ -13,7 +13,7 @@ import obstore.store
 from feedline._storage.ranges import CHUNK_BYTES, Range
 from feedline._storage.remote.aws import with_profile
 from feedline._storage.remote.client import Client, Object, RequestError
-from feedline._storage.remote.urls import HTTP, parse_url, scheme_of
+from feedline._storage.urls import HTTP, parse_url, scheme_of
 
 _TIMEOUTS = {"connect_timeout": "10s", "read_timeout": "20s", "timeout": "1h"}
 _STATUSES = {"FileNotFoundError": 404, "PermissionDeniedError": 403, "UnauthenticatedError": 401, "ValueError": 400}

@@ -20,7 +20,7 @@ from feedline._storage.data_file import changed
 from feedline._storage.memory_cache import MEMORY_BYTES, CacheEntry, MemoryCache
 from feedline._storage.ranges import Range
 from feedline._storage.remote.client import Client, Object, RequestError
-from feedline._storage.remote.urls import HTTP, Url, parse_url, scheme_of
+from feedline._storage.urls import HTTP, Url, parse_url, scheme_of
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from feedline._storage.paths import EVERYTHING, Pattern
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.file import RemoteFile
 from feedline._storage.remote.store import StorageError, Store
-from feedline._storage.remote.urls import HTTP, parse_url, scheme_of, split
 from feedline._storage.stamp import Stamp
+from feedline._storage.urls import HTTP, parse_url, scheme_of, split
 from feedline._storage.walk import is_junk, is_match
 
 T = TypeVar("T")

@@ -109,7 +109,7 @@ class Processes(Pool):
         if starting and (loss.stalled or self._failed_starts > _FAILED_STARTS * len(self._workers)):
             raise RuntimeError(
                 f"Worker processes fail to start: the last one {loss.how} while loading the pipeline.\n{loss.stack}"
-                'Mend what unpickling or importing it does, or pass executor="thread".'
+                'Fix what unpickling or importing it does, or pass executor="thread".'
             )
         time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or one passing cause could use up every attempt.
         self.losses.append(loss)
