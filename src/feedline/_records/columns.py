@@ -53,6 +53,16 @@ class Columns(View[dict[str, Any]]):
         return {name: cell(column, index) for name, column in self.columns.items()}
 
 
+def as_columns(records: Sequence[Any], kinds: type | tuple[type, ...] | None = None) -> Columns | None:
+    """None unless all are dicts with the same fields in the same order. `kinds` admits other mappings."""
+    if isinstance(records, Columns):
+        return records
+    is_mapping = all(isinstance(record, kinds) for record in records) if kinds else set(map(type, records)) == {dict}
+    if not is_mapping or len(fields := set(map(tuple, records))) != 1:
+        return None
+    return Columns({name: [record[name] for record in records] for name in fields.pop()}, len(records))
+
+
 def cell(column: Column, index: int) -> Any:
     """The value as a record has it: a number in an array becomes a Python number."""
     return column.item(index) if isinstance(column, np.ndarray) and column.ndim == 1 else column[index]

@@ -64,18 +64,17 @@ class Ragged(View[Any]):
             return rows
         rows = list(rows)
         if (kinds := set(map(type, rows))) == {list}:
-            lengths = np.array([len(row) for row in rows])
+            lengths = np.fromiter(map(len, rows), np.int64)
             values = np.empty(lengths.sum(), np.int64)
-            return cls.flat(values, lengths) if _flatten(rows, values) else None
+            return cls.flat(narrowest(values), lengths) if _flatten(rows, values) else None
         if kinds == {np.ndarray} and {(row.ndim, row.dtype) for row in rows} == {(1, dtype := rows[0].dtype)}:
-            lengths = np.array([len(row) for row in rows])
+            lengths = np.fromiter(map(len, rows), np.int64)
             return cls.flat(np.concatenate(rows), lengths, dtype.str) if dtype.kind in "iu" else None
         return None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Only its own rows travel, and lists in the smallest type that holds them."""
-        values = self.joined()
-        return Ragged.flat, (narrowest(values) if self.form == "list" else values, self.lengths, self.form)
+        """Only its own rows travel."""
+        return _flat, (self.joined(), self.lengths, self.form)
 
     @property
     def nbytes(self) -> int:
@@ -107,6 +106,10 @@ class Ragged(View[Any]):
         arrays, spans = self.arrays, (self.which.tolist(), self.starts.tolist(), (self.starts + self.lengths).tolist())
         rows = [arrays[which][start:stop] for which, start, stop in zip(*spans, strict=True)]
         return np.concatenate(rows) if rows else np.empty(0, np.int64)
+
+
+def _flat(values: NDArray[Any], lengths: Ids, form: str) -> Ragged:
+    return Ragged.flat(values, lengths, form)  # cloudpickle would send the class method itself by value.
 
 
 def narrowest(values: NDArray[Any]) -> NDArray[Any]:

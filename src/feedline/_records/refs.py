@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import count, repeat
 from typing import Any
 
-from feedline._records.columns import Column, Columns, cell
+from feedline._records.columns import Column, Columns, as_columns, cell
 from feedline._records.ragged import Ragged
 
 
@@ -23,16 +24,16 @@ def refs_to(records: Sequence[Any]) -> list[Ref]:
     """Puts the records in tables that hold tokens as arrays and pickle quickly: one table for each set of fields."""
     if type(records) is Columns:
         table = Columns({name: _compact(column) for name, column in records.columns.items()}, len(records))
-        return [(table, row) for row in range(len(records))]
+        return list(zip(repeat(table), range(len(records))))
+    if (columns := as_columns(records)) is not None:
+        return refs_to(columns)
     groups: defaultdict[tuple[Any, ...] | None, list[int]] = defaultdict(list)
     for index, record in enumerate(records):
         groups[tuple(record) if type(record) is dict else None].append(index)
     refs: dict[int, Ref] = {}
     for names, indexes in groups.items():
-        rows: Any = [records[index] for index in indexes]
-        if names is not None:
-            rows = Columns({name: _compact([row[name] for row in rows]) for name in names}, len(rows))
-        refs.update((index, (rows, row)) for row, index in enumerate(indexes))
+        rows = [records[index] for index in indexes]
+        refs.update(zip(indexes, refs_to(rows) if names is not None else zip(repeat(rows), count()), strict=False))
     return [refs[index] for index in range(len(records))]
 
 

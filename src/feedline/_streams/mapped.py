@@ -2,9 +2,9 @@
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import compress, islice
 from time import perf_counter
 from typing import Any, NamedTuple, Self
 
@@ -58,8 +58,8 @@ class Planned(NamedTuple):
     """A chunk, with the cursor after each of its records and their origins."""
 
     chunk: Chunk
-    cursors: Sequence[Cursor]
-    origins: Sequence[Origin]
+    cursors: Iterable[Cursor]
+    origins: Iterable[Origin]
 
 
 Plan = Callable[[int], Planned | None]
@@ -102,7 +102,7 @@ class Mapped(Chunked, Derived):
             refs, cursors, origins = zip(*some, strict=True)
             picks = Picks.at(np.arange(first, taken) * lane.lanes + lane.number, lane.lap)
             chunk = Chunk(lane.shared.number(self), picks, gather(refs), origins)
-            return Planned(chunk, list(enumerate(cursors, first + 1)), origins)
+            return Planned(chunk, enumerate(cursors, first + 1), origins)
 
         return plan
 
@@ -129,7 +129,7 @@ class _LaneReader:
     def __init__(self, stage: Chunked, lane: Lane, plan: Plan) -> None:
         self._stage, self._lane, self._shared, self._plan = stage, lane, lane.shared, plan
         self._history: _History = lane.shared.notes.setdefault(stage, _History())
-        self._ahead: deque[tuple[Pending, Sequence[Cursor], Sequence[Origin], float]] = deque()
+        self._ahead: deque[tuple[Pending, Planned, float]] = deque()
         self._dropped = 0
 
     def items(self) -> Iterator[Item]:
@@ -139,12 +139,12 @@ class _LaneReader:
             if not self._ahead:
                 return
             indexes, items, skips = self._finish_next()
-            for index in indexes:
-                # A skip counts once the lane has come to it, so that it counts the same after a resume.
-                while skips and skips[0].record <= index:
-                    self._shared.skipped.append(skips.popleft())
+            for skip in skips:  # Each counts once the lane has come to it, so that it counts the same after a resume.
+                while items and indexes[-len(items)] < skip.record:
+                    yield items.popleft()
+                self._shared.skipped.append(skip)
+            while items:
                 yield items.popleft()
-            self._shared.skipped += skips
 
     def _wants_more(self) -> bool:
         workers, prefetch, ahead = self._shared.workers, self._shared.config.prefetch, len(self._ahead)
@@ -162,17 +162,19 @@ class _LaneReader:
         pending = self._shared.workers.submit(
             Task(chunk, len(chunk.picks), self._stage.chain.skip_limit or 0), self._stage
         )
-        self._ahead.append((pending, planned.cursors, planned.origins, seconds))
+        self._ahead.append((pending, planned, seconds))
         return True
 
-    def _finish_next(self) -> tuple[Sequence[int], deque[Item], deque[Skip]]:
-        pending, cursors, origins, seconds = self._ahead.popleft()
-        result = self._shared.result(pending)
-        self._resize(len(cursors), seconds + sum(result.seconds.values()), result.nbytes)
+    def _finish_next(self) -> tuple[Sequence[int], deque[Item], list[Skip]]:
+        pending, (chunk, cursors, origins), seconds = self._ahead.popleft()
+        result, size = self._shared.result(pending), len(chunk.picks)
         refs, indexes = result.value
-        self._count_dropped(len(refs), len(cursors))
-        items = deque([(ref, cursors[index], origins[index]) for ref, index in zip(refs, indexes, strict=True)])
-        return indexes, items, deque(sorted(result.skipped))
+        self._resize(size, seconds + sum(result.seconds.values()), result.nbytes)
+        self._count_dropped(len(refs), size)
+        if len(refs) < size:
+            is_left = np.isin(np.arange(size), indexes).tolist()
+            cursors, origins = compress(cursors, is_left), compress(origins, is_left)
+        return indexes, deque(zip(refs, cursors, origins, strict=True)), sorted(result.skipped)
 
     def _resize(self, records: int, seconds: float, nbytes: int) -> None:
         """Long chunks cost least, but the first batch waits for one of every lane. So they start short, and grow."""

@@ -1,6 +1,6 @@
 """The stages that read a dataset's records: by its plan, or by blocks with no index."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
@@ -38,11 +38,9 @@ class Reading(Chunked):
     def locate(self, number: int, epoch: int) -> str:
         return self.reader.locate(Picks.at(np.array([number]), epoch), 0)
 
-    def planned(self, picks: Picks, cursors: Sequence[Cursor], lane: Lane) -> Planned:
+    def planned(self, picks: Picks, cursors: Iterable[Cursor], lane: Lane) -> Planned:
         stage = lane.shared.number(self)
-        return Planned(
-            Chunk(stage, picks), cursors, list(zip(repeat(stage), picks.ids.tolist(), picks.epochs.tolist()))
-        )
+        return Planned(Chunk(stage, picks), cursors, zip(repeat(stage), picks.ids.tolist(), picks.epochs.tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +148,7 @@ class _WindowPlan:
                 rows = self._stage.layout.within(self._lane.number, self._lane.lap, self._window, places, total)
                 parts = bounds.searchsorted(rows, "right") - 1
                 picks = Picks.at(firsts[parts] + rows - bounds[parts], self._lane.lap)
-                return self._stage.planned(picks, list(zip(repeat(self._window), (places + 1).tolist())), self._lane)
+                return self._stage.planned(picks, zip(repeat(self._window), (places + 1).tolist()), self._lane)
             self._window, self._taken, self._open = self._window + 1, 0, None
         return None
 

@@ -13,7 +13,7 @@ from feedline._describing import Described, call
 from feedline._errors import DataError
 from feedline._extras import require
 from feedline._ops.operation import BuiltIn, BuiltInOperation, Context
-from feedline._records.columns import Columns
+from feedline._records.columns import Columns, as_columns
 from feedline._records.ragged import Ragged
 from feedline._text.fields import DICTS, field_of
 from feedline._text.tokenizer import Encoder, encoder_for, end_token, is_tokenizer, load
@@ -77,12 +77,10 @@ class _Tokenizing(BuiltInOperation):
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         tokens = self._tokens(list(field_of(records, self.key, context.locate, _REMEDY)), context)
-        if isinstance(records, Columns):
-            return Columns(self._replaced(records.columns, tokens), len(records))
-        records = [record if isinstance(record, DICTS) else {self.key: record} for record in records]
-        if records and all(list(record) == list(records[0]) for record in records):
-            columns = {name: [record[name] for record in records] for name in records[0]}
-            return Columns(self._replaced(columns, tokens), len(records))
+        if not isinstance(records, Columns):
+            records = [record if isinstance(record, DICTS) else {self.key: record} for record in records]
+        if table := as_columns(records, DICTS):
+            return Columns(self._replaced(table.columns, tokens), len(records))
         return [self._replaced(record, row) for record, row in zip(records, tokens, strict=True)]
 
     def _replaced(self, fields: Mapping[str, Any], tokens: Any) -> dict[str, Any]:

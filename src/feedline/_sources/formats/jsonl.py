@@ -35,7 +35,8 @@ class Jsonl(Lines):
         from msgspec.json import decode as parse_quickly
 
         for record in self._bytes(block, spans):
-            if len(record) > MAX_DEPTH and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
+            is_flat = b"[" not in record and record.find(b"{", 1) < 0  # Far quicker than counting.
+            if not is_flat and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
                 _refuse_depth(record)
             try:
                 value = parse_quickly(record)
