@@ -129,14 +129,13 @@ def test_a_run_that_max_steps_ended_midway_goes_on(jobs, tmp_path, plain, name):
 class Unsized(Loader):
     """Ends with no length to say when, as one pass over a stream does."""
 
-    _steps_per_epoch = None
-
     def __len__(self):
         raise TypeError
 
 
 def test_a_loader_that_ends_with_no_length_is_validated_and_resumed(jobs, tmp_path, plain, monkeypatch):
     monkeypatch.setattr(jobs, "Loader", Unsized)
+    monkeypatch.setattr("feedline.torch._lightning.loops.Training._steps", None)
     model = jobs.fit(save=tmp_path, max_epochs=2, num_sanity_val_steps=0)
     assert model.validated == [list(range(21))] * 2
     found = jobs.resumed(tmp_path, max_epochs=2) | {"unbroken": weights(model)}

@@ -22,7 +22,7 @@ class Pairs(Format):
     def sidecars(self, path):
         return [path.rpartition(".")[0] + ".idx"]
 
-    def obstacle(self, file):
+    def random_access_cost(self, file):
         return None
 
     def unpacked_bytes(self, file):
