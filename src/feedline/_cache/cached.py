@@ -25,7 +25,7 @@ from feedline._storage.build_once import open_or_build
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.chunked_build import publish
 
-_SHARED_PIECE_BYTES = 16 << 20
+_SHARED_CHUNK_BYTES = 16 << 20
 
 
 class Stored(VersionedSource):
@@ -73,7 +73,7 @@ class Cached(Stored):
 
     @cached_property
     def _fingerprint(self) -> str:
-        """Not the key: a function may be edited, and the files touched, without moving a record."""
+        """Covers only the records' numbering, so that a state still loads after the cache is rebuilt."""
         return f"{self._pass.reader.source.fingerprint()} {self._pass.order} {self.table.digest}"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -85,8 +85,8 @@ class Cached(Stored):
 
     def _build(self, folder: Path) -> ArrayFile:
         about = f"caching {self._pass.description}"
-        pieces = self._pass.build(folder, ".arrow", encode, about)
-        return write_summary(folder, pieces, about, partial(summarise, pieces))
+        chunks = self._pass.build(folder, ".arrow", encode, about)
+        return write_summary(folder, chunks, about, partial(summarise, chunks))
 
 
 class Shared(Stored):
@@ -116,15 +116,15 @@ class Shared(Stored):
     def _write(self, folder: Path) -> ArrayFile:
         rmtree(folder, ignore_errors=True)  # What a killed build left may have come in another order.
         folder.mkdir()
-        pieces: list[Path] = []
+        chunks: list[Path] = []
         for read in self._reads():
-            pieces.append(folder / f"{len(pieces):06}.arrow")
-            publish(pieces[-1], [encode([read])], self._about)
-        return write_summary(folder, pieces, self._about, partial(summarise, pieces))
+            chunks.append(folder / f"{len(chunks):06}.arrow")
+            publish(chunks[-1], [encode([read])], self._about)
+        return write_summary(folder, chunks, self._about, partial(summarise, chunks))
 
     def _reads(self) -> Iterator[Read]:
         records, first = self._records(), 0
-        while batch := _up_to(records, _SHARED_PIECE_BYTES):
+        while batch := _up_to(records, _SHARED_CHUNK_BYTES):
             span = range(first, first + len(batch))
             yield Read(batch, np.array(span), span, partial(self._locate_in, span))
             first = span.stop

@@ -1,4 +1,4 @@
-"""A run of records as an Arrow file that gives them back as they were.
+"""A chunk of records as an Arrow file that gives them back as they were.
 
 Records with the same fields have a column for each; others go whole into the column `WHOLE`. A column's metadata names
 its form. `POSITION` says where each record stood before bad ones were left out.
@@ -20,7 +20,7 @@ from feedline._cache.pass_work import Read
 from feedline._errors import DataError
 from feedline._plan.keys import Ids
 from feedline._records import cells
-from feedline._records.columns import Columns
+from feedline._records.columns import Columns, as_columns
 from feedline._records.ragged import Ragged, narrowest
 
 WHOLE, POSITION = "__record__", "__position__"
@@ -52,7 +52,7 @@ def encode(reads: Iterable[Read]) -> NDArray[np.uint8]:
     return np.frombuffer(sink.getvalue(), np.uint8)
 
 
-class Piece:
+class ChunkFile:
     """A mapped file. It keeps no descriptor open."""
 
     def __init__(self, path: Path) -> None:
@@ -88,12 +88,10 @@ class Piece:
 def _columns(records: Sequence[Any]) -> Mapping[str, Any] | None:
     if isinstance(records, Columns):
         return records.columns
-    names = list(records[0]) if isinstance(records[0], Mapping) else []
-    if not all(isinstance(name, str) and name.isprintable() and name not in (WHOLE, POSITION) for name in names):
-        return None
-    if not all(isinstance(record, Mapping) and list(record) == names for record in records):
-        return None
-    return {name: [record[name] for record in records] for name in names}
+    table = as_columns(records, Mapping)
+    names = table.columns if table else ()
+    is_usual = all(isinstance(name, str) and name.isprintable() and name not in (WHOLE, POSITION) for name in names)
+    return table.columns if table and is_usual else None
 
 
 def _joined(parts: list[Any]) -> Sequence[Any]:

@@ -62,7 +62,7 @@ class _Walk:
         self._seen: dict[tuple[int, frozenset[str]], tuple[int, object]] = {}
 
     def visit(self, value: Any, names: frozenset[str], depth: int) -> None:
-        """Of a module's or an object's attributes, only those count that the code on the way here `names`."""
+        """Adds a value to the digest. Of its attributes, only `names` count: those that the code so far mentions."""
         if issubclass(type(value), BuiltInOperation):
             value = value.public
         kind = type(value)
@@ -122,7 +122,7 @@ def _runs_code(cls: type, names: frozenset[str]) -> bool:
 
 
 def _state(value: Any) -> list[Any] | None:
-    """What an object says that it is made of. That reaches into native code, and leaves out most caches."""
+    """The object's pickled state, which reaches into native code and leaves out most caches."""
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if isinstance(reduced := value.__reduce_ex__(4), tuple):
             state = [without_cached(value, part) if isinstance(part, dict) else part for part in reduced[1:3]]
@@ -193,7 +193,7 @@ def _captured(function: FunctionType) -> dict[str, Any]:
 
 
 def _is_code(value: Any) -> bool:
-    """With the user's own objects, whose `add` or `update` may be anything."""
+    """Whether it is code, or an object of the user's own class, whose `add` or `update` may do anything."""
     return isinstance(value, ModuleType | type | FunctionType) or bool(_methods(type(value)))
 
 
@@ -243,7 +243,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names_in(code: CodeType) -> frozenset[str]:
-    """Strings count too, for `getattr`."""
+    """The names that the code may look up. String constants count too, for `getattr`."""
     return frozenset(
         name for inner in _nested(code) for name in (*inner.co_names, *inner.co_consts) if type(name) is str
     )

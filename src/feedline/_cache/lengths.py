@@ -48,7 +48,7 @@ class Lengths:
 
     @property
     def values(self) -> Ids:
-        """One for each position of the order."""
+        """One length for each position of the order."""
         return self._found[0]
 
     @property
@@ -60,7 +60,7 @@ class Lengths:
         return sum(int(np.maximum(lengths, 0).sum(dtype=np.int64)) for _, lengths in self.runs())
 
     def runs(self) -> Iterator[tuple[int, Ids]]:
-        """The values a few at a time, each run after its first position, so that arithmetic on them stays small."""
+        """Slices of the lengths, each with its first position, so that arithmetic on them takes little memory."""
         return ((first, self.values[first : first + _AT_ONCE]) for first in range(0, len(self.values), _AT_ONCE))
 
     def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
@@ -80,6 +80,5 @@ class Lengths:
             return found
         from xxhash import xxh3_64_hexdigest
 
-        return found[0], xxh3_64_hexdigest(
-            np.ascontiguousarray(found[0], "<i4").data
-        )  # States hold the digest that a pass gives.
+        # States hold the digest, so after any other operation it must be the one that a pass gives.
+        return found[0], xxh3_64_hexdigest(np.ascontiguousarray(found[0], "<i4").data)

@@ -26,7 +26,7 @@ _VERSION = 1
 
 
 class Measure(ABC):
-    """Pickles to workers, so it holds no more than its options."""
+    """What a pass works out for each record. It is sent to workers, so it holds only its options."""
 
     @property
     @abstractmethod
@@ -54,7 +54,7 @@ class IsTrue(Measure):
 
 
 class Measured:
-    """Worked out at first use: once for all ranks where the data has a stamp, else by each process for itself."""
+    """A measure's values, worked out at first use: once for all ranks if the data has a stamp, else by each rank."""
 
     _folder: Path | None = None
 
@@ -71,7 +71,7 @@ class Measured:
         return str(self._file.metadata["digest"])
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy maps what is stored again, and never needs the function."""
+        """A pickled copy maps the stored values again, so it does not need the user's function."""
         if "_file" not in vars(self):
             return vars(self)
         return {"_file": self._file} if self._folder is None else {"_folder": self._folder}

@@ -1,4 +1,4 @@
-"""A finished folder of pieces, read as one."""
+"""A finished folder of chunks, read as one."""
 
 import weakref
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._cache.chunk_file import WHOLE, Piece
+from feedline._cache.chunk_file import WHOLE, ChunkFile
 from feedline._cache.summary import reopen_summary
 from feedline._plan.keys import Ids
 from feedline._records.columns import Columns, View
@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 
 
 class Table:
-    """The summary says where each list of tokens lies, so a read touches no more of a piece than the tokens."""
+    """The summary says where each list of tokens lies, so a read touches no more of a chunk than the tokens."""
 
     def __init__(self, folder: Path, summary: ArrayFile) -> None:
         self.folder = folder
@@ -28,9 +28,9 @@ class Table:
         self._firsts = self._arrays["firsts"]
         sizes = np.diff(self._firsts)
         self._each = int(sizes[0]) if len(sizes) and (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0] else 0
-        """The records in every piece but the last, unless they differ."""
-        self._pieces = _Pieces([folder / name for name in summary.metadata["pieces"]])
-        self._tokens = {name: _Tokens(self._pieces, name) for name in summary.metadata["tokens"]}
+        """The records in every chunk but the last, unless they differ."""
+        self._chunks = _ChunkFiles([folder / name for name in summary.metadata["pieces"]])
+        self._tokens = {name: _Tokens(self._chunks, name) for name in summary.metadata["tokens"]}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.folder,)
@@ -40,43 +40,43 @@ class Table:
 
     @property
     def digest(self) -> str:
-        """Of the records' positions."""
+        """A hash of the positions that the records had before bad ones were left out."""
         return str(self._metadata["digest"])
 
     def position(self, index: int) -> int:
-        piece = int(np.searchsorted(self._firsts, index, "right")) - 1
-        return int(self._pieces[piece].positions[index - self._firsts[piece]])
+        chunk = int(np.searchsorted(self._firsts, index, "right")) - 1
+        return int(self._chunks[chunk].positions[index - self._firsts[chunk]])
 
     def lengths(self, name: str) -> tuple[Ids, str] | None:
-        """Those of a column of tokens, and their digest."""
+        """The lengths of a column of tokens, and their digest."""
         column = self._metadata["tokens"].get(name)
         return column and (self._arrays[f"lengths/{name}"], column["digest"])
 
     def read(self, ids: Ids) -> Sequence[Any]:
-        pieces = ids // self._each if self._each else self._firsts.searchsorted(ids, "right") - 1
+        chunks = ids // self._each if self._each else self._firsts.searchsorted(ids, "right") - 1
         if (names := self._metadata["columns"]) is None:
-            places = zip(pieces.tolist(), (ids - self._firsts[pieces]).tolist(), strict=True)
-            return [self._pieces[piece].record(row) for piece, row in places]
-        columns = {name: self._column(name, pieces, ids) for name in names}
+            places = zip(chunks.tolist(), (ids - self._firsts[chunks]).tolist(), strict=True)
+            return [self._chunks[chunk].record(row) for chunk, row in places]
+        columns = {name: self._column(name, chunks, ids) for name in names}
         return list(columns[WHOLE]) if WHOLE in columns else Columns(columns, len(ids))
 
-    def _column(self, name: str, pieces: Ids, ids: Ids) -> Sequence[Any]:
+    def _column(self, name: str, chunks: Ids, ids: Ids) -> Sequence[Any]:
         if name not in self._tokens:
-            return _Cells(self._pieces, name, pieces, ids - self._firsts[pieces])
+            return _Cells(self._chunks, name, chunks, ids - self._firsts[chunks])
         starts, lengths = self._arrays[f"starts/{name}"][ids], self._arrays[f"lengths/{name}"][ids]
-        return Ragged(self._tokens[name], pieces, starts, lengths, self._metadata["tokens"][name]["form"])
+        return Ragged(self._tokens[name], chunks, starts, lengths, self._metadata["tokens"][name]["form"])
 
 
 def summarise(paths: Sequence[Path], writer: ArrayWriter) -> Metadata:
-    """Reads the pieces' positions and offsets, and none of their values."""
+    """Reads the chunks' positions and offsets, and none of their values."""
     from xxhash import xxh3_64
 
     sizes, forms, positions = [0], [], xxh3_64()
-    for piece in map(Piece, paths):
-        sizes.append(len(piece.positions))
-        positions.update(piece.positions.tobytes())
-        forms += [piece.forms] * (sizes[-1] > 0)
-        for name, (_, offsets) in piece.tokens.items():
+    for chunk in map(ChunkFile, paths):
+        sizes.append(len(chunk.positions))
+        positions.update(chunk.positions.tobytes())
+        forms += [chunk.forms] * (sizes[-1] > 0)
+        for name, (_, offsets) in chunk.tokens.items():
             writer.append(f"starts/{name}", offsets[:-1])
             writer.append(f"lengths/{name}", np.diff(offsets).astype("<i4"))
     writer.append("firsts", np.cumsum(sizes))
@@ -93,43 +93,43 @@ def _reopen(folder: Path) -> Table:
     return Table(folder, reopen_summary(folder))
 
 
-class _Pieces(dict[int, Piece]):
-    """Each is mapped at its first read."""
+class _ChunkFiles(dict[int, ChunkFile]):
+    """The chunks by number. Each is mapped at its first read."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._paths = paths
 
-    def __missing__(self, number: int) -> Piece:
-        return self.setdefault(number, Piece(self._paths[number]))
+    def __missing__(self, number: int) -> ChunkFile:
+        return self.setdefault(number, ChunkFile(self._paths[number]))
 
 
 class _Tokens(dict[int, NDArray[Any]]):
-    def __init__(self, pieces: _Pieces, name: str) -> None:
-        self._pieces, self._name = pieces, name
+    def __init__(self, chunks: _ChunkFiles, name: str) -> None:
+        self._chunks, self._name = chunks, name
         with suppress(ImportError):
             from feedline._records import _rows
 
             self.opened = _rows.Opened(weakref.proxy(self))
 
     def __missing__(self, number: int) -> NDArray[Any]:
-        return self.setdefault(number, self._pieces[number].tokens[self._name][0])
+        return self.setdefault(number, self._chunks[number].tokens[self._name][0])
 
 
 class _Cells(View[Any]):
     """A column that costs nothing unless it is used."""
 
-    def __init__(self, pieces: _Pieces, name: str, numbers: Ids, rows: Ids) -> None:
-        self._pieces, self._name, self._numbers, self._rows = pieces, name, numbers, rows
+    def __init__(self, chunks: _ChunkFiles, name: str, numbers: Ids, rows: Ids) -> None:
+        self._chunks, self._name, self._numbers, self._rows = chunks, name, numbers, rows
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def item(self, index: int) -> Any:
-        return self._pieces[self._numbers.item(index)].cell(self._name, self._rows.item(index))
+        return self._chunks[self._numbers.item(index)].cell(self._name, self._rows.item(index))
 
     def part(self, rows: slice) -> "_Cells":
-        return _Cells(self._pieces, self._name, self._numbers[rows], self._rows[rows])
+        return _Cells(self._chunks, self._name, self._numbers[rows], self._rows[rows])
 
     def to_read(self) -> Iterator[Any]:
         places = zip(self._numbers.tolist(), self._rows.tolist(), strict=True)
-        return (self._pieces[number].cell(self._name, row, copy=False) for number, row in places)
+        return (self._chunks[number].cell(self._name, row, copy=False) for number, row in places)

@@ -93,10 +93,10 @@ class Batching:
 
     grouping: Grouping
     collate: Chain
-    """A user's function. If it is empty, `built_in` collates."""
+    """The user's collator as a chain of one. If the chain is empty, `built_in` collates."""
     built_in: Collation | None = None
     chain: Chain = Chain(scope="batch/")
-    """These take whole micro-batches."""
+    """The operations after `batch`, which take whole micro-batches."""
     laps: int | None = 1
 
     @classmethod
@@ -134,7 +134,7 @@ class Batching:
 
 
 UNBATCHED = Batching(ByCount(1, per_shard=True, last="keep"), Chain())
-"""Stands in the program of data that `batch` has not been called on."""
+"""The batching in the program of data that `batch` has not been called on."""
 
 
 def _through(

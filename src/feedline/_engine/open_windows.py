@@ -10,7 +10,7 @@ from feedline._storage.cache_quota import QuotaError, in_units
 
 
 def require_quota(windows: Iterator[Windows], schedule: Schedule) -> None:
-    """Without room, each batch would push out the blocks that the next one needs."""
+    """Raises if they do not fit, since each batch would then evict the blocks that the next one needs."""
     shards = schedule.shards
     ours = [(-(-each.lanes * min(local_ranks(), shards) // shards), each) for each in windows]
     needed = sum(each.bytes_for(lanes * each.window) for lanes, each in ours)

@@ -44,6 +44,8 @@ class Phase:
 class Mix(Records):
     """One endless sequence, of which each epoch takes the next `size` records. Sources are kept in order of name."""
 
+    variation = "mix(), whose epochs hold different records"
+
     def __init__(
         self,
         parts: Mapping[str, Part],
@@ -85,10 +87,6 @@ class Mix(Records):
     @property
     def skip_limit(self) -> int:
         return max(part.reader.skip_limit for part in self.parts.values())
-
-    @property
-    def variation(self) -> str:
-        return "mix(), whose epochs hold different records"
 
     def epoch_size(self) -> int | None:
         return self.size
@@ -136,10 +134,10 @@ class Mix(Records):
 
     def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
         records: list[Any] = [None] * len(picks)
-        for name, places, inner in self._dealt(picks):
+        for name, indexes, inner in self._dealt(picks):
             reader, order = self.parts[name]
-            for place, record in zip(places, reader.read(inner, context.only(places), order), strict=True):
-                records[place] = record
+            for index, record in zip(indexes, reader.read(inner, context.only(indexes), order), strict=True):
+                records[index] = record
         return records
 
     @property
@@ -158,7 +156,7 @@ class Mix(Records):
         positions, names = picks.ids + picks.epochs * (self.size or 0), list(self.parts)
         for is_current, chosen in by_value((positions >= self.phase.start).astype(np.int64)):
             phase = self.phase if is_current else Phase()
-            for source, places, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
+            for source, indexes, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
                 order = self.parts[names[source]].order
                 if order.length == 0:
                     raise DataError(
@@ -167,8 +165,8 @@ class Mix(Records):
                 nth = nth + phase.given.get(names[source], 0)
                 cycles, nth = _cycled(nth, order)
                 # A slice of a mix holds the same records in each epoch, and they still get new draws.
-                visits = cycles + ((picks.visits - picks.epochs)[chosen[places]] << 32)
-                yield names[source], chosen[places].tolist(), order.resolve(Picks(nth, cycles, visits))
+                visits = cycles + ((picks.visits - picks.epochs)[chosen[indexes]] << 32)
+                yield names[source], chosen[indexes].tolist(), order.resolve(Picks(nth, cycles, visits))
 
 
 def common_lanes(lanes: Mapping[str, int]) -> int:
@@ -179,7 +177,7 @@ def common_lanes(lanes: Mapping[str, int]) -> int:
 
 
 def _cycled(positions: Ids, order: Order) -> tuple[Ids, Ids]:
-    """The epoch and the place in it of each of a source's positions. Each of its lanes starts again by itself."""
+    """The epoch of each of a source's positions, and the position within it. Each lane starts again by itself."""
     if order.length is None:
         return np.zeros_like(positions), positions
     lanes = order.lanes if order.length >= order.lanes else 1

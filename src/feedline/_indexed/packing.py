@@ -34,7 +34,7 @@ class Packed(Records):
 
     @abstractmethod
     def _segments(self, picks: Picks) -> Segments:
-        """Sorted by row. Their `rows` are places in `picks`, and their `documents` positions in the lengths' order."""
+        """The picked rows' segments, sorted by row. `rows` index `picks`, and `documents` index the lengths."""
 
     @property
     def runs_user_code(self) -> bool:

@@ -129,7 +129,7 @@ def difference(key: str, saved: Any, found: Any) -> str:
 
 
 def _require_bounded(state: Mapping[str, Any]) -> None:
-    """Goes level by level, and counts the values of each before it visits them."""
+    """Refuses a state past the limits of size and depth. It counts each level's values before it visits them."""
     level: list[Any] = [state]
     count = 0
     for _ in range(MAX_DEPTH):
@@ -145,7 +145,7 @@ def _require_bounded(state: Mapping[str, Any]) -> None:
 
 
 def _saved_lanes(lanes: Mapping[int, Any]) -> dict[str, Any]:
-    """Only its stage can judge a cursor, and by then it is too late to refuse the state. So they have a checksum."""
+    """The cursors with a checksum: a stage finds a damaged cursor only later, too late to refuse the state."""
     text = json.dumps({str(lane): cursor for lane, cursor in lanes.items()}, sort_keys=True)
     return {"cursors": json.loads(text), "check": f"{derive(text):016x}"}
 

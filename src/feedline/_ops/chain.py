@@ -55,13 +55,13 @@ class Chain:
 
     @cached_property
     def purposes(self) -> list[str]:
-        """Numbered by kind, so that adding a map or a rename leaves the crops of a later Decode as they were."""
+        """What keys each operation's draws. They count by tag, so adding a map leaves a later Decode's crops alone."""
         kinds = [self.scope + operation.tag for operation in self.operations]
         return [f"{kind}/{kinds[:place].count(kind)}" for place, kind in enumerate(kinds)]
 
     @cached_property
     def skip_limit(self) -> int | None:
-        """The highest of its `skip_errors`, if it has one."""
+        """The highest limit of its `skip_errors`, if it has one."""
         return max((each.limit for each in self.operations if isinstance(each, SkipErrors)), default=None)
 
     @property

@@ -53,7 +53,7 @@ class _Merger:
             return {key: self.merge([value[key] for value in values], f"{field}[{key!r}]") for key in first}
         if isinstance(first, tuple):
             self._require_equal(values, field, "length", _length, "Make the tuples alike with map().")
-            parts = [self.merge(part, f"{field}[{place}]") for place, part in enumerate(zip(*values, strict=True))]
+            parts = [self.merge(part, f"{field}[{index}]") for index, part in enumerate(zip(*values, strict=True))]
             return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
         if all(isinstance(value, _NUMBERS) for value in values):
             return self._numbers(values)

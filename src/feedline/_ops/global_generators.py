@@ -90,7 +90,7 @@ class _Borrowed:
 
 
 class _Imports:
-    """A finder that finds nothing. It lets torch be seeded while a function imports it, and so before any draw."""
+    """An import hook that seeds torch while a user's function is importing it, and so before its first draw."""
 
     def __init__(self) -> None:
         self.watchers: set[Callable[[], None]] = set()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,9 +23,12 @@ class UserFunction(Operation):
     function: Callable[..., Any]
     seen_to_draw: Flag = field(default_factory=Flag, init=False, repr=False, compare=False)
 
+    runs_user_code = True
+    verb: ClassVar[str] = "map"
+
     @property
-    def runs_user_code(self) -> bool:
-        return True
+    def name(self) -> str:
+        return f"{self.verb}({getattr(self.function, '__name__', type(self.function).__name__)})"
 
     @property
     def identity(self) -> object:
@@ -33,15 +36,11 @@ class UserFunction(Operation):
 
     @property
     def is_random(self) -> bool:
-        """As far as its calls so far have shown."""
+        """Whether a call has been seen to draw from a global generator."""
         return self.seen_to_draw.is_set
 
-    @property
-    def _function_name(self) -> str:
-        return getattr(self.function, "__name__", type(self.function).__name__)
-
     def _calls(self, call: Callable[[int], Any], count: int, context: Context) -> list[Any]:
-        """`call(index)` for each record, with the worker's progress marked and the record named in any exception."""
+        """`call(index)` for each record, with a heartbeat before each and the record named in any exception."""
         loop = partial(_loop, count, context)
         if not context.workspace.owns_process:
             return loop(call)
@@ -56,17 +55,13 @@ class UserFunction(Operation):
 class Map(UserFunction):
     tag = "Map"
 
-    @property
-    def name(self) -> str:
-        return f"map({self._function_name})"
-
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return self._calls(lambda index: self.function(records[index]), len(records), context)
 
 
 @dataclass(frozen=True)
 class BatchedMap(Map):
-    """One that draws from a global generator gets lists of one record: its draws must not depend on the others."""
+    """Calls the function on a list. If it draws from a global generator, each list has one record, for equal draws."""
 
     tag = "BatchedMap"
 
@@ -101,10 +96,7 @@ class Predicate(Map):
     """A filter's function, which turns each record into True or False. A dataset stores these in a pass."""
 
     tag = "Verdict"
-
-    @property
-    def name(self) -> str:
-        return f"filter({self._function_name})"
+    verb = "filter"
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return self._calls(lambda index: bool(self.function(records[index])), len(records), context)
@@ -120,10 +112,7 @@ class GetItem(Map):
     """A user's `__getitem__` may do anything, so it runs as their functions do."""
 
     tag = "GetItem"
-
-    @property
-    def name(self) -> str:
-        return "__getitem__"
+    name = "__getitem__"
 
 
 @dataclass(frozen=True)
@@ -131,23 +120,14 @@ class Collator(Map):
     """A user's `collate=`, whose one record is a list of records."""
 
     tag = "Collator"
-
-    @property
-    def name(self) -> str:
-        return f"collate({self._function_name})"
+    verb = "collate"
 
 
 @dataclass(frozen=True)
 class RandomMap(UserFunction):
     tag = "RandomMap"
-
-    @property
-    def is_random(self) -> bool:
-        return True
-
-    @property
-    def name(self) -> str:
-        return f"random_map({self._function_name})"
+    is_random = True
+    verb = "random_map"
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         keys = context.keys().tolist()

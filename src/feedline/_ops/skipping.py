@@ -30,14 +30,7 @@ class SkipErrors(Operation):
 
     limit: int
     tag = "SkipErrors"
-
-    @property
-    def name(self) -> str:
-        return "skip_errors"
-
-    @property
-    def identity(self) -> object:
-        return self.name
+    name = identity = "skip_errors"
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         if not isinstance(records, Columns):
@@ -62,13 +55,13 @@ class SkipCount:
         self._scope = scope
 
     def add(self, skipped: Iterable[Skip]) -> None:
-        """Counts all of them or, if it raises, none."""
+        """Counts all of the skips or, if it raises, none."""
         skipped = list(skipped)
         for count, skip in enumerate(skipped, self.count + 1):
             if count > skip.limit:
                 raise DataError(
                     f"{skip.where}: {skip.why}. That makes {count} bad records in {self._scope}, past "
-                    f"skip_errors(limit={skip.limit}).\nMend the records that the log names, or raise the limit."
+                    f"skip_errors(limit={skip.limit}).\nFix the records that the log names, or raise the limit."
                 )
         for skip in skipped:
             report(f"Skipped {skip.where}: {skip.why}.")
@@ -76,7 +69,7 @@ class SkipCount:
 
 
 def is_records_fault(error: Exception) -> bool:
-    """Whether it would recur on every machine. Only then does skipping keep the steps the same everywhere."""
+    """Whether the error would recur on every machine. Only then does skipping keep all ranks in step."""
     if isinstance(error, MemoryError | ImportError):
         return False
     if not isinstance(error, OSError):

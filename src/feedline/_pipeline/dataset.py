@@ -26,7 +26,7 @@ from feedline._ops.context import TaskContext
 from feedline._ops.maps import Predicate
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
-from feedline._ops.skipping import SkipCount, SkipErrors
+from feedline._ops.skipping import SkipCount
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
@@ -226,9 +226,6 @@ class Dataset(Pipeline):
         reader = replace(self._reader, chain=self._reader.chain.then(Predicate(fn)))
         kept = Measured(Pass(reader, self._order.base, "filter()"), IsTrue())
         return changed(self, _order=self._order.over(Filtered(self._order.base, kept)))
-
-    def _guarded(self, guard: SkipErrors) -> Self:
-        return self._on_records(guard)
 
     def _repeated(self, times: int | None) -> Self:
         if self._batching is None:

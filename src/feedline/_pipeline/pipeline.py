@@ -154,8 +154,8 @@ class Pipeline(Described, ABC):
     @abstractmethod
     def _filtered(self, fn: Callable[[Any], object]) -> Self: ...
 
-    @abstractmethod
-    def _guarded(self, guard: SkipErrors) -> Self: ...
+    def _guarded(self, guard: SkipErrors) -> Self:
+        return self._on_records(guard)
 
     @abstractmethod
     def _repeated(self, times: int | None) -> Self: ...

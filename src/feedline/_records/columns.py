@@ -53,7 +53,7 @@ class Columns(View[dict[str, Any]]):
         return {name: cell(column, index) for name, column in self.columns.items()}
 
 
-def as_columns(records: Sequence[Any], kinds: type | tuple[type, ...] | None = None) -> Columns | None:
+def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     """None unless all are dicts with the same fields in the same order. `kinds` admits other mappings."""
     if isinstance(records, Columns):
         return records

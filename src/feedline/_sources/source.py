@@ -58,7 +58,7 @@ class BlockSource(VersionedSource, InBlocks):
     @property
     @abstractmethod
     def random_access_cost(self) -> str | None:
-        """Why single records are dear to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
+        """Why single records are expensive to read at random, as in "a.jsonl.gz is compressed". It needs no index."""
 
     @abstractmethod
     def cache_bytes(self, blocks: int) -> int:

@@ -125,13 +125,9 @@ class OfTokens(Buffered):
 
     key: str
 
-    @property
-    def regroups(self) -> bool:
-        return True
+    regroups = True
 
-    @property
-    def seed(self) -> int:
-        return 0
+    seed = 0
 
     def size(self, item: Item, lane: Lane) -> int:
         return token_count(item[0], item[2], self.key, lane)
@@ -180,9 +176,7 @@ class OnePerPart(PerStep):
     def steps(self, order: Order, parts: int) -> Steps:
         return FixedSteps(None, parts, "keep", parts)
 
-    @property
-    def signature(self) -> str:
-        return "batch_by_tokens(...)"
+    signature = "batch_by_tokens(...)"
 
 
 def token_count(ref: Ref, origin: Origin, key: str, lane: Lane) -> int:

@@ -54,7 +54,7 @@ class _Pull(NamedTuple):
     def run(self, work: StreamWork, context: TaskContext) -> Result:
         """The value is each lane's records with their indexes, and the request that follows unless there is no more."""
         stage: Generated = work.stages[self.stage]
-        iterator = stage.live.take(self.token)
+        iterator = stage.iterators.take(self.token)
         if iterator is None or iterator.count > self.start:
             iterator = _Iterator(stage, self, work.seed)
         lanes: defaultdict[int, dict[int, Any]] = defaultdict(dict)
@@ -68,8 +68,8 @@ class _Pull(NamedTuple):
                     count, size = count + 1, size + size_of(record)
                     if count >= _LARGEST_PULL or size >= self.max_bytes or perf_counter() - begun >= _PULL_SECONDS:
                         following = self._replace(start=iterator.count, saved=iterator.saved())
-                        stage.live.put(self.token, iterator, most=4 * stage.lanes)
-        # A table for each lane, so that one which lags keeps no other's records alive.
+                        stage.iterators.put(self.token, iterator, most=4 * stage.lanes)
+        # A table for each lane, so that a lagging lane keeps no other lane's records alive.
         refs = {lane: zip(records, refs_to(list(records.values())), strict=True) for lane, records in lanes.items()}
         context.charge("stream", begun)
         return Result(({lane: list(each) for lane, each in refs.items()}, following), count, size, context.seconds, ())
@@ -86,21 +86,19 @@ class Generated(Working):
     factory: Callable[..., Iterable[Any]]
     by_lane: bool
     lanes: int
-    live: _Live = field(default_factory=lambda: _Live(), repr=False)
+    iterators: _OpenIterators = field(default_factory=lambda: _OpenIterators(), repr=False)
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         taken, saved = cursor or (0, None)
         first = taken if self.by_lane else taken * self.lanes + lane.number
-        seat = _Seat(lane.number, first, saved and tuple(saved))
+        queue = _LaneQueue(lane.number, first, saved and tuple(saved))
         if self.by_lane:
-            _Dealer(self, lane, [seat]).begin()
+            _Dealer(self, lane, [queue]).begin()
         else:
-            seat = self._seated(lane, seat, is_at_start=not taken)
-        return self._items(lane, seat)
+            queue = self._attach(lane, queue, is_at_start=not taken)
+        return self._items(lane, queue)
 
-    @property
-    def may_be_endless(self) -> bool:
-        return True
+    may_be_endless = True
 
     def locate(self, number: int, epoch: int) -> str:
         nth, lane = divmod(number, self.lanes)
@@ -112,90 +110,90 @@ class Generated(Working):
     def __str__(self) -> str:
         return "stream(by lane)" if self.by_lane else "stream(dealt)"
 
-    def _seated(self, lane: Lane, seat: _Seat, is_at_start: bool) -> _Seat:
+    def _attach(self, lane: Lane, queue: _LaneQueue, is_at_start: bool) -> _LaneQueue:
         """Attaches this lane to a shared iterator, so that the user's generator runs once a pass, not once a lane."""
-        laps: dict[int, _Lap] = lane.shared.notes.setdefault(self, {})
+        laps: dict[int, _Pass] = lane.shared.notes.setdefault(self, {})
         is_late = any(other.dealer.has_begun for other in laps.values())
         if lane.lap not in laps:
-            laps[lane.lap] = _Lap(_Dealer(self, lane), set(), {})
+            laps[lane.lap] = _Pass(_Dealer(self, lane), set(), {})
         lap = laps[lane.lap]
         for old in list(laps)[:-_KEPT_LAPS]:
             del laps[old]
         lap.opened.add(lane.number)
         if is_at_start and lane.number in lap.spare:
-            seat = lap.spare.pop(lane.number)
-            seat.is_spare = False
-            return seat
-        if lap.dealer.has_begun or lane.number in lap.dealer.seats:
+            queue = lap.spare.pop(lane.number)
+            queue.is_spare = False
+            return queue
+        if lap.dealer.has_begun or lane.number in lap.dealer.queues:
             lap.dealer = _Dealer(self, lane)
-        lap.dealer.add(seat)
+        lap.dealer.add(queue)
         if is_at_start and is_late:
             for number in set(range(self.lanes)) - lap.opened - lap.spare.keys():
-                lap.spare[number] = _Seat(number, number, None, is_spare=True)
+                lap.spare[number] = _LaneQueue(number, number, None, is_spare=True)
                 lap.dealer.add(lap.spare[number])
-        return seat
+        return queue
 
-    def _items(self, lane: Lane, seat: _Seat) -> Iterator[Item]:
+    def _items(self, lane: Lane, queue: _LaneQueue) -> Iterator[Item]:
         stage = lane.shared.number(self)
 
         def item(index: int, ref: Ref, saved: Saved) -> Item:
-            seat.first, seat.saved, nth = index + 1, saved, index if self.by_lane else index // self.lanes
+            queue.first, queue.saved, nth = index + 1, saved, index if self.by_lane else index // self.lanes
             return ref, (nth + 1, saved), (stage, nth * self.lanes + lane.number, lane.lap)
 
-        while seat.queue or seat.dealer.deal(seat):
-            while seat.queue:
-                yield item(*seat.queue.popleft())
+        while queue.records or queue.dealer.deal(queue):
+            while queue.records:
+                yield item(*queue.records.popleft())
 
 
 @dataclass(eq=False)
-class _Seat:
-    """One lane's place at a dealer: it is owed its records from index `first` on, and `saved` lies before those."""
+class _LaneQueue:
+    """One lane's records that a dealer has read. The next is at index `first` or later, and `saved` lies before it."""
 
     lane: int
     first: int
     saved: Saved
     is_spare: bool = False
-    """Kept for a lane that has not opened, and may never."""
-    queue: deque[tuple[int, Ref, Saved]] = field(default_factory=deque)
+    """Whether it is kept for a lane that has not opened, and may never."""
+    records: deque[tuple[int, Ref, Saved]] = field(default_factory=deque)
     dealer: _Dealer = field(init=False)
 
 
 @dataclass
-class _Lap:
+class _Pass:
     dealer: _Dealer
-    """The latest, which takes more lanes until it begins."""
+    """The pass's latest dealer, which takes more lanes until it begins."""
     opened: set[int]
-    spare: dict[int, _Seat]
+    spare: dict[int, _LaneQueue]
 
 
 class _Dealer:
-    """Pulls from one iterator, a chunk ahead, into the queues of its seats.
+    """Pulls from one iterator, a chunk ahead, and deals the records to its lanes' queues.
 
-    Seats that fall far behind move to a dealer of their own, which reads their records again when they want them.
+    Lanes that fall far behind move to a dealer of their own, which reads their records again when they want them.
     """
 
-    def __init__(self, stage: Generated, lane: Lane, seats: Iterable[_Seat] = ()) -> None:
+    def __init__(self, stage: Generated, lane: Lane, queues: Iterable[_LaneQueue] = ()) -> None:
         self._stage, self._lane = stage, lane
-        self.seats: dict[int, _Seat] = {}
+        self.queues: dict[int, _LaneQueue] = {}
         self.has_begun = False
         self._pending: Pending | None = None
         self._successor: _Dealer | None = None
-        for seat in seats:
-            self.add(seat)
+        for queue in queues:
+            self.add(queue)
 
-    def add(self, seat: _Seat) -> None:
-        seat.queue.clear()
-        self.seats[seat.lane], seat.dealer = seat, self
+    def add(self, queue: _LaneQueue) -> None:
+        queue.records.clear()
+        self.queues[queue.lane], queue.dealer = queue, self
 
     def begin(self) -> None:
-        shared, seats = self._lane.shared, self.seats.values()
-        lane, start = self._lane.number if self._stage.by_lane else None, min(seat.first for seat in seats)
-        earliest = min((seat.saved for seat in seats), key=lambda saved: saved[0] if saved else 0)
-        size = min(shared.chunk_bytes * len(seats), LARGEST_CHUNK_BYTES)
+        shared, queues = self._lane.shared, self.queues.values()
+        lane, start = self._lane.number if self._stage.by_lane else None, min(queue.first for queue in queues)
+        earliest = min((queue.saved for queue in queues), key=lambda saved: saved[0] if saved else 0)
+        size = min(shared.chunk_bytes * len(queues), LARGEST_CHUNK_BYTES)
         self.has_begun = True
         self._submit(_Pull(shared.number(self._stage), os.urandom(8), lane, self._lane.lap, start, earliest, size))
 
-    def deal(self, asking: _Seat) -> bool:
+    def deal(self, asking: _LaneQueue) -> bool:
         """Waits for the next records, and queues them for their lanes. False once there are no more."""
         if not self.has_begun:
             self.begin()
@@ -204,30 +202,30 @@ class _Dealer:
         result, saved, self._pending = self._lane.shared.result(self._pending), self._pending.task.payload.saved, None
         lanes, following = result.value
         for lane, records in lanes.items():
-            seat = self.seats[lane]
-            seat.queue += [(index, ref, saved) for index, ref in records if index >= seat.first]
+            queue = self.queues[lane]
+            queue.records += [(index, ref, saved) for index, ref in records if index >= queue.first]
         if following is not None:
-            self._shed(asking, result.nbytes // result.records + _RECORD_OVERHEAD)
+            self._detach_lagging(asking, result.nbytes // result.records + _RECORD_OVERHEAD)
             self._submit(following)
         return True
 
-    def _shed(self, asking: _Seat, record_size: int) -> None:
-        seats = [seat for seat in self.seats.values() if seat is not asking]
-        if (held := sum(len(seat.queue) for seat in seats) * record_size) <= min(
+    def _detach_lagging(self, asking: _LaneQueue, record_size: int) -> None:
+        queues = [queue for queue in self.queues.values() if queue is not asking]
+        if (held := sum(len(queue.records) for queue in queues) * record_size) <= min(
             _FREELY_HELD, self._lane.shared.workers.max_bytes
         ):
             return
-        longest = max(len(seat.queue) for seat in seats)
-        # With the furthest go those that would soon follow, so that they share an iterator.
+        longest = max(len(queue.records) for queue in queues)
+        # Lanes that lag nearly as far as the worst move with it, so that they share the new iterator.
         lag = longest // 2 if longest > _LONGEST_LAG or held > _MOST_HELD else longest
-        for seat in seats:
-            if seat.is_spare or len(seat.queue) > lag:
+        for queue in queues:
+            if queue.is_spare or len(queue.records) > lag:
                 if self._successor is None or self._successor.has_begun:
                     self._successor = _Dealer(self._stage, self._lane)
-                self._successor.add(self.seats.pop(seat.lane))
+                self._successor.add(self.queues.pop(queue.lane))
 
     def _submit(self, pull: _Pull) -> None:
-        task = Task(pull._replace(wanted=frozenset(self.seats)), affinity=pull.lane or 0)
+        task = Task(pull._replace(wanted=frozenset(self.queues)), affinity=pull.lane or 0)
         self._pending = self._lane.shared.workers.submit(task, self._stage)
 
 
@@ -289,15 +287,15 @@ class _Iterator:
         return self._keys[1][within]
 
 
-class _Live:
-    """The iterators that one process has going. A copy starts with none."""
+class _OpenIterators:
+    """The iterators that one worker keeps between pulls. A pickled copy starts with none."""
 
     def __init__(self) -> None:
         self._running: dict[bytes, _Iterator] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Live, ()
+        return _OpenIterators, ()
 
     def take(self, token: bytes) -> _Iterator | None:
         with self._lock:

@@ -29,9 +29,7 @@ class Mixed(Stage):
     def parents(self) -> tuple[Stage, ...]:
         return tuple(self.parts.values())
 
-    @property
-    def regroups(self) -> bool:
-        return False
+    regroups = False
 
     def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
         return replace(self, parts={name: changed(part) for name, part in self.parts.items()})

@@ -58,9 +58,7 @@ class SplitPacking(Derived):
     length: int
     pad_id: int
 
-    @property
-    def regroups(self) -> bool:
-        return True
+    regroups = True
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         before, used = cursor or (None, 0)
@@ -83,11 +81,11 @@ class SplitPacking(Derived):
                 start += room
                 yield (builder, row), (before, start) if start < size else (after, 0), first
                 row, room, first = [], self.length, origin if start < size else ()
-            if start < size:
+            if start < size or not size:  # An empty document's fields are checked too.
                 row.append((ref, origin, start, size - start))
                 room -= size - start
             before = after
-        if row:
+        if room < self.length:
             yield (builder, row), (before, 0), first
 
 

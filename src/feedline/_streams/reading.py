@@ -30,7 +30,7 @@ _LARGE_BYTES = 1 << 20  # In one lane. Part of the order.
 @dataclass(frozen=True, eq=False)
 class Reading(Chunked):
     reader: Reader
-    """Has no operations: those are in `chain`."""
+    """The source alone. Its operations are in `chain`."""
 
     def input(self, chunk: Chunk, work: StreamWork) -> Records:
         return self.reader.records

@@ -62,7 +62,7 @@ class Stage(ABC):
         return any(parent.is_large for parent in self.parents)
 
     def cycling(self) -> Stage:
-        """The same, starting again whenever it ends."""
+        """The same stage, starting again whenever it ends."""
         return self if self.is_endless else Cycled(self, None)
 
     def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
@@ -98,7 +98,7 @@ class Derived(Stage):
         return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
 
     def _require_progress(self, unused: int, lane: Lane) -> None:
-        """Raises where so many records in a row gave no output that the stage might read on for ever."""
+        """Raises after a long run of records that gave no output, since an endless stream would then hang."""
         if unused >= _MOST_UNUSED and self.may_be_endless:
             raise DataError(
                 f"The last {unused:,} records in lane {lane.number} have no tokens, or were dropped as too long.\n"
