@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from feedline._workers.pool import Function, FutureJob, Job, Pool
-from feedline._workers.serialization import Failure, LoadedFunction, serialize
+from feedline._workers.serialization import Failure, LoadedFunction, load_result, serialize
 from feedline._workers.workspace import Workspace
 
 _KEPT_LOADED = 8
 
-_at_home: dict[tuple[str, int], Function] = {}
+_in_this_process: dict[tuple[str, int], Function] = {}
 _loaded: dict[str, LoadedFunction] = {}
 _one_at_a_time = threading.Lock()
 
@@ -29,7 +29,7 @@ class Borrowed(Pool):
         super().__init__()
         self.executor = executor
         self.token = os.urandom(16).hex()
-        self._function = _at_home[self.token, os.getpid()] = function
+        self._function = _in_this_process[self.token, os.getpid()] = function
 
     @cached_property
     def serialized(self) -> bytes:
@@ -39,7 +39,7 @@ class Borrowed(Pool):
         return _BorrowedJob(self, task)
 
     def close(self) -> None:
-        _at_home.pop((self.token, os.getpid()), None)
+        _in_this_process.pop((self.token, os.getpid()), None)
 
 
 class _BorrowedJob(FutureJob):
@@ -63,16 +63,12 @@ class _BorrowedJob(FutureJob):
         except BrokenExecutor as error:
             error.add_note('This executor cannot replace a dead worker. executor="process" can.')
             raise
-        if isinstance(outcome, bytes):
-            outcome = pickle.loads(outcome)
-        if isinstance(outcome, Failure):
-            raise outcome.exception()
-        return outcome[0]
+        return load_result(outcome) if isinstance(outcome, bytes) else outcome[0]
 
 
 def _run(token: str, serialized: bytes | None, task: Any) -> Any:
-    """The result in a list, pickled if this is another process; or None to ask for the function."""
-    if function := _at_home.get((token, os.getpid())):
+    """The result: in a list in the pool's own process, else pickled. None asks the pool to send the function."""
+    if function := _in_this_process.get((token, os.getpid())):
         return [function(task, Workspace(owns_process=False))]
     with _one_at_a_time:  # Which makes the global generators this task's, even if the worker has several threads.
         if token not in _loaded:
@@ -83,9 +79,9 @@ def _run(token: str, serialized: bytes | None, task: Any) -> Any:
             try:
                 _loaded[token] = LoadedFunction(serialized)
             except Exception as error:
-                return Failure.to_load(error)
+                return pickle.dumps(Failure.to_load(error))
         loaded = _loaded[token]
         try:
-            return loaded.dumps([loaded.function(task, Workspace())])
+            return loaded.dumps(loaded.function(task, Workspace()))
         except Exception as error:
-            return loaded.dumps(loaded.portable(error))
+            return loaded.dumps(Failure.of(error))

@@ -15,7 +15,7 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -44,6 +44,17 @@ class WorkerTraceback(Exception):
     """Shows, as an exception's cause, where in a worker it was raised."""
 
 
+def setting_aside(arrays: list[NDArray[np.uint8]], least: int = 0) -> OutOfBand:
+    """Keeps each array of at least `least` bytes out of a pickle, and appends a view of its bytes to `arrays`."""
+
+    def is_left_in(buffer: pickle.PickleBuffer) -> bool:
+        if (memory := buffer.raw()).nbytes >= least:
+            arrays.append(np.frombuffer(memory, np.uint8))
+        return memory.nbytes < least
+
+    return is_left_in
+
+
 def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Serialized:
     """Lambdas, closures and all that `__main__` defines go by value, so the other side never runs the user's script."""
     file = io.BytesIO()
@@ -64,7 +75,7 @@ def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Seria
 
 def is_picklable(value: Any) -> bool:
     try:
-        serialize(value, lambda buffer: False)
+        serialize(value, setting_aside([]))
     except NotPicklable:
         return False
     return True
@@ -75,6 +86,14 @@ def dumps(value: Any, class_keys: dict[int, int], out_of_band: OutOfBand | None 
     file = io.BytesIO()
     _ResultPickler(file, out_of_band, class_keys).dump(value)
     return file.getvalue()
+
+
+def load_result(data: Any, buffers: Iterable[Any] = ()) -> Any:
+    """Unpickles a worker's reply. Returns the task's result, or raises the task's exception."""
+    result = pickle.loads(data, buffers=buffers)
+    if isinstance(result, Failure):
+        raise result.exception()
+    return result
 
 
 class LoadedFunction:
@@ -93,31 +112,32 @@ class LoadedFunction:
         """Lets this process load tasks that name the function's classes."""
         _sent_classes.update(self._classes)
 
-    def portable(self, error: BaseException) -> Failure:
-        """The exception in a form that is sure to arrive, whatever its constructor takes and its attributes hold."""
-        with suppress(Exception):
-            copy = pickle.loads(cloudpickle.dumps(error))
-            if type(copy) is type(error) and str(copy) == str(error):
-                return Failure(error, _traceback_of(error))
-        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
-        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
-        cls = next(cls for cls in type(error).__mro__ if _pickles(cls))
-        return Failure(_Call(_rebuild_exception, cls, arguments, attributes), _traceback_of(error))
-
 
 class Failure(NamedTuple):
-    error: Any
+    """A worker's exception, or a function that rebuilds it, and the traceback as text."""
+
+    error: BaseException | Callable[[], BaseException]
     traceback: str
 
     @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        """A failure that is sure to unpickle, whatever the exception's constructor takes and its attributes hold."""
+        with suppress(Exception):
+            copy = pickle.loads(cloudpickle.dumps(error))
+            if type(copy) is type(error) and str(copy) == str(error):
+                return cls(error, _traceback_of(error))
+        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
+        kind = next(kind for kind in type(error).__mro__ if _pickles(kind))
+        return cls(partial(_rebuild_exception, kind, arguments, attributes), _traceback_of(error))
+
+    @classmethod
     def to_load(cls, error: BaseException) -> Failure:
-        message = f"A worker could not load the pipeline: {error!r}.\n" + (
-            'Make its modules importable from sys.path, or pass executor="thread".'
-        )
-        return cls(RuntimeError(message), _traceback_of(error))
+        remedy = 'Make its modules importable from sys.path, or pass executor="thread".'
+        return cls(RuntimeError(f"A worker could not load the pipeline: {error!r}.\n{remedy}"), _traceback_of(error))
 
     def exception(self) -> BaseException:
-        error: BaseException = self.error
+        error = self.error if isinstance(self.error, BaseException) else self.error()
         error.__cause__ = WorkerTraceback(f"\n{self.traceback}")
         return error
 
@@ -147,8 +167,8 @@ class _FunctionPickler(_ArrayPickler):
         self._generators = {id(_global_generator(home)): home for home in _GLOBAL_GENERATORS if home in sys.modules}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and (place := _place_in_file(value)):
-            return _map_array, place
+        if isinstance(value, np.ndarray) and (mapping := _mapping_of(value)):
+            return _map_array, mapping
         # `from random import randint` binds a method of the generator, and a copy of that would never be seeded.
         if (home := self._generators.get(id(value))) is not None:
             self.modules.add(home)
@@ -182,22 +202,12 @@ class _ResultPickler(_ArrayPickler):
         return super().reducer_override(value)
 
 
-class _Call:
-    """Unpickles as the result of a call."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
-
-
 @cache
 def _is_importable(package: str, path: tuple[str, ...]) -> bool:
     return any(finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
-def _place_in_file(array: NDArray[Any]) -> tuple[Any, ...] | None:
+def _mapping_of(array: NDArray[Any]) -> tuple[Any, ...] | None:
     """How to map a view of a `numpy.memmap` again, which would otherwise be copied whole."""
     root = array
     while isinstance(root.base, np.ndarray):

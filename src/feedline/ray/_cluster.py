@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 from concurrent import futures
 from itertools import count
 from typing import Any
@@ -16,9 +15,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from feedline._workers.buffers import BufferPool
 from feedline._workers.pool import Function, Heartbeat, Job, Pool, WorkerLost
-from feedline._workers.serialization import Failure, serialize
+from feedline._workers.serialization import load_result, serialize, setting_aside
 from feedline._workers.workspace import NO_RECORD
-from feedline.ray._worker import Board, Reply, Report, call, setting_aside, work
+from feedline.ray._worker import Board, Reply, Report, call, work
 
 _LARGE_IN_A_FUNCTION = 16 << 20  # Shared arrays are read-only, and a smaller one may be a function's scratch space.
 _CLOSE_SECONDS = 1.0
@@ -123,10 +122,7 @@ class _ClusterJob(Job):
         if isinstance(self._outcome, WorkerLost):
             raise self._outcome
         data, arrays = self._outcome
-        outcome = pickle.loads(data, buffers=[self._writable(array) for array in arrays])
-        if isinstance(outcome, Failure):
-            raise outcome.exception()
-        return outcome[0]
+        return load_result(data, [self._writable(array) for array in arrays])
 
     def cancel(self) -> None:
         """It runs in vain. Ray would interrupt it, and leave a lasting worker with half an import or a held lock."""

@@ -14,7 +14,7 @@ import ray
 from numpy.typing import NDArray
 
 from feedline._workers.pool import Heartbeat
-from feedline._workers.serialization import Failure, LoadedFunction, OutOfBand
+from feedline._workers.serialization import Failure, LoadedFunction, setting_aside
 from feedline._workers.threads import stack_of
 from feedline._workers.workspace import Workspace
 
@@ -26,8 +26,8 @@ _LARGE_IN_A_RESULT = 64 << 10
 _KEPT_FUNCTIONS = 4
 _HEARTBEAT_SECONDS = 0.25
 
-_functions: dict[str, LoadedFunction] = {}
-_boards: dict[str, Any] = {}
+_functions: dict[str, tuple[LoadedFunction, Any]] = {}
+"""Each pool's function and board, by the pool's token."""
 
 
 class Report(NamedTuple):
@@ -54,23 +54,22 @@ def work(token: str, serialized: list[Any], number: int, task: Any) -> Reply:
     workspace = Workspace()
     if token not in _functions:
         if len(_functions) >= _KEPT_FUNCTIONS:
-            oldest = next(iter(_functions))
-            del _functions[oldest], _boards[oldest]
+            del _functions[next(iter(_functions))]
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # Ray limits only OpenMP to the task's CPUs.
         board, data, shared = ray.get(serialized[0])
         with _reporting(board, token, number, workspace, starting=True):
             try:
-                _functions[token], _boards[token] = LoadedFunction(data, shared), board
+                _functions[token] = LoadedFunction(data, shared), board
             except Exception as error:
                 return pickle.dumps(Failure.to_load(error)), []
-    loaded = _functions[token]
+    loaded, board = _functions[token]
     arrays: list[NDArray[np.uint8]] = []
-    with _reporting(_boards[token], token, number, workspace, starting=False):
+    with _reporting(board, token, number, workspace, starting=False):
         try:
             result = loaded.function(task, workspace)
-            return loaded.dumps([result], setting_aside(arrays, _LARGE_IN_A_RESULT)), arrays
+            return loaded.dumps(result, setting_aside(arrays, _LARGE_IN_A_RESULT)), arrays
         except Exception as error:
-            return loaded.dumps(loaded.portable(error)), []
+            return loaded.dumps(Failure.of(error)), []
 
 
 @contextmanager
@@ -78,9 +77,8 @@ def _reporting(board: Any, token: str, number: int, workspace: Workspace, starti
     worker, thread, ended = ray.get_runtime_context().get_worker_id(), threading.get_ident(), threading.Event()
 
     def post(stack: str) -> None:
-        board.post.remote(
-            worker, token, Report(number, Heartbeat(workspace.beats[0], workspace.beats[1], starting), stack)
-        )
+        heartbeat = Heartbeat(workspace.beats[0], workspace.beats[1], starting)
+        board.post.remote(worker, token, Report(number, heartbeat, stack))
 
     def keep_posting() -> None:
         while not ended.wait(_HEARTBEAT_SECONDS):
@@ -94,15 +92,6 @@ def _reporting(board: Any, token: str, number: int, workspace: Workspace, starti
     finally:
         ended.set()
         reporter.join(4 * _HEARTBEAT_SECONDS)
-
-
-def setting_aside(arrays: list[NDArray[np.uint8]], least: int) -> OutOfBand:
-    def is_left_in(buffer: pickle.PickleBuffer) -> bool:
-        if (memory := buffer.raw()).nbytes >= least:
-            arrays.append(np.frombuffer(memory, np.uint8))
-        return memory.nbytes < least
-
-    return is_left_in
 
 
 def call(fn: Callable[..., _T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _T:

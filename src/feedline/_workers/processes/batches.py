@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import os
-import pickle
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from feedline._workers.buffers import SMALLEST_POOLED, capacity_for, lend
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
-from feedline._workers.serialization import LoadedFunction
+from feedline._workers.serialization import LoadedFunction, setting_aside
 from feedline._workers.workspace import Workspace
 
 _MOST_BUFFERS = 200  # A caller that holds more gets later batches through the socket.
@@ -65,15 +64,9 @@ class SharedBuffers(Workspace):
 
     def reply(self, result: Any, loaded: LoadedFunction) -> tuple[Reply, list[int]]:
         """The message for a result, and the descriptors to send with it and then close."""
-        views: list[memoryview] = []
-
-        def out_of_band(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < _SMALLEST_OUT_OF_BAND:
-                return True
-            views.append(buffer.raw())
-            return False
-
-        views.insert(0, memoryview(loaded.dumps(result, out_of_band)))
+        views: list[NDArray[np.uint8]] = []
+        data = loaded.dumps(result, setting_aside(views, _SMALLEST_OUT_OF_BAND))
+        views.insert(0, np.frombuffer(data, np.uint8))
         found = [self._find(view) for view in views]
         copies = iter(self._copy_in([view for view, piece in zip(views, found, strict=True) if piece is None]))
         pieces = [piece or next(copies) for piece in found]
@@ -86,20 +79,20 @@ class SharedBuffers(Workspace):
         dropped, self._dropped = self._dropped, []
         return Reply(pieces, list(new), dropped), list(new.values())
 
-    def _find(self, view: memoryview) -> _Piece | None:
-        address = np.frombuffer(view, np.uint8).ctypes.data
+    def _find(self, view: NDArray[np.uint8]) -> _Piece | None:
+        address = view.ctypes.data
         for number, buffer in self._buffers.items():
             if 0 <= (start := address - buffer.address) < len(buffer.memory):
                 return number, slice(start, start + view.nbytes)
         return None
 
-    def _copy_in(self, views: list[memoryview]) -> list[_Piece]:
-        places, size = lay_out(views)
+    def _copy_in(self, views: list[NDArray[np.uint8]]) -> list[_Piece]:
+        spans, size = lay_out(views)
         if (number := self._take(size)) is None:
-            return [bytearray(view) for view in views]
-        for view, place in zip(views, places, strict=True):
-            self._buffers[number].memory[place] = np.frombuffer(view, np.uint8)
-        return [(number, place) for place in places]
+            return [bytearray(view.data) for view in views]
+        for view, span in zip(views, spans, strict=True):
+            self._buffers[number].memory[span] = view
+        return [(number, span) for span in spans]
 
     def _take(self, size: int) -> int | None:
         if size < SMALLEST_POOLED:

@@ -65,10 +65,10 @@ class ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def fork(self, connection: socket.socket, recorder: Recorder, serialized: int, places: Sequence[slice]) -> None:
+    def fork(self, connection: socket.socket, recorder: Recorder, serialized: int, spans: Sequence[slice]) -> None:
         """Asks for a worker. If none comes, `connection` closes, as it does when one dies."""
         try:
-            self._channel.send(places, [connection.fileno(), recorder.descriptor, serialized])
+            self._channel.send(spans, [connection.fileno(), recorder.descriptor, serialized])
         except ConnectionError:  # A killed process closes its socket some time before it counts as ended.
             self.stop()
 
@@ -115,8 +115,8 @@ class _Forker:
                 if self._signals[0].fileno() in ready and signal.SIGTERM in self._signals[0].recv(4096):
                     break
                 self._reap()
-                for places in self._channel.receive() if self._channel.socket.fileno() in ready else ():
-                    self._fork(places)
+                for spans in self._channel.receive() if self._channel.socket.fileno() in ready else ():
+                    self._fork(spans)
         except EOFError:
             pass
         finally:
@@ -125,7 +125,7 @@ class _Forker:
             for pid in self._workers:
                 os.waitpid(pid, 0)
 
-    def _fork(self, places: Sequence[slice]) -> None:
+    def _fork(self, spans: Sequence[slice]) -> None:
         connection, descriptor, serialized = (self._channel.descriptors.popleft() for _ in range(3))
         worker, fork_server = (_blocking(connection), Recorder(descriptor)), os.getpid()
         if pid := os.fork():
@@ -135,7 +135,7 @@ class _Forker:
             return
         try:
             self._become_worker(fork_server)
-            serve(*worker, serialized, places)
+            serve(*worker, serialized, spans)
         except SystemExit as stop:
             os._exit(stop.code if isinstance(stop.code, int) else 1)
         except BaseException:

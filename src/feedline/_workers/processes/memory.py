@@ -45,10 +45,10 @@ def map_file(descriptor: int, *, private: bool = False) -> NDArray[np.uint8]:
     return np.frombuffer(memoryview(memory), np.uint8)
 
 
-def lay_out(pieces: Sequence[memoryview]) -> tuple[list[slice], int]:
-    """An aligned place for each piece, and the size that holds them all."""
-    places, size = [], 0
+def lay_out(pieces: Sequence[NDArray[np.uint8]]) -> tuple[list[slice], int]:
+    """An aligned span of bytes for each piece, and the size that holds them all."""
+    spans, size = [], 0
     for piece in pieces:
-        places.append(slice(size, size + piece.nbytes))
+        spans.append(slice(size, size + piece.nbytes))
         size += -(-piece.nbytes // _ALIGNMENT) * _ALIGNMENT
-    return places, size
+    return spans, size

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import select
 import signal
 import socket
@@ -14,6 +13,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._workers.pool import Function, Heartbeat, Job, Pool, WorkerLost
 from feedline._workers.processes.batches import Loans
@@ -22,7 +22,7 @@ from feedline._workers.processes.forkserver import ForkServer
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
 from feedline._workers.processes.preload import worth_preloading
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
-from feedline._workers.serialization import Failure, Serialized, dumps, serialize
+from feedline._workers.serialization import Failure, Serialized, dumps, load_result, serialize, setting_aside
 from feedline._workers.task import Task
 
 _POLL_SECONDS = 0.1
@@ -35,7 +35,7 @@ class Processes(Pool):
 
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
-        self._serialized, self._places, sent = _share(function)
+        self._serialized, self._spans, sent = _share(function)
         self._preload, self._class_keys = worth_preloading(sent.modules), sent.class_keys
         self._lock = threading.RLock()
         self._closed = False
@@ -141,7 +141,7 @@ class Processes(Pool):
         ours, theirs = socket.socketpair()
         with theirs:
             worker = _Worker(ours)
-            self._fork_server.fork(theirs, worker.recorder, self._serialized, self._places)
+            self._fork_server.fork(theirs, worker.recorder, self._serialized, self._spans)
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
@@ -203,10 +203,7 @@ class _ProcessJob(Job):
         assert self._outcome is not None
         if isinstance(self._outcome, WorkerLost):
             raise self._outcome
-        result = pickle.loads(self._outcome[0], buffers=self._outcome[1:])
-        if isinstance(result, Failure):
-            raise result.exception()
-        return result[0]
+        return load_result(self._outcome[0], self._outcome[1:])
 
     def cancel(self) -> None:
         self.is_wanted = False
@@ -223,18 +220,13 @@ class _ProcessJob(Job):
 
 
 def _share(function: Function) -> tuple[int, list[slice], Serialized]:
-    """A file with the pickled function and its arrays, their places in it, and what was pickled."""
-    arrays: list[memoryview] = []
-
-    def out_of_band(buffer: pickle.PickleBuffer) -> bool:
-        arrays.append(buffer.raw())
-        return False
-
-    serialized = serialize(function, out_of_band)
-    pieces = [memoryview(serialized.data), *arrays]
-    places, size = lay_out(pieces)
+    """A shared file with the pickled function and its arrays, the span of each in the file, and what was pickled."""
+    arrays: list[NDArray[np.uint8]] = []
+    serialized = serialize(function, setting_aside(arrays))
+    pieces = [np.frombuffer(serialized.data, np.uint8), *arrays]
+    spans, size = lay_out(pieces)
     descriptor = unnamed_file(size)
     memory = map_file(descriptor)
-    for piece, place in zip(pieces, places, strict=True):
-        memory[place] = np.frombuffer(piece, np.uint8)
-    return descriptor, places, serialized
+    for piece, span in zip(pieces, spans, strict=True):
+        memory[span] = piece
+    return descriptor, spans, serialized

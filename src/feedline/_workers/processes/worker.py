@@ -15,14 +15,14 @@ from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
 from feedline._workers.serialization import Failure, LoadedFunction
 
 
-def serve(connection: socket.socket, recorder: Recorder, serialized: int, places: Sequence[slice]) -> None:
+def serve(connection: socket.socket, recorder: Recorder, serialized: int, spans: Sequence[slice]) -> None:
     """Answers tasks in order until the other end closes."""
     faulthandler.enable(recorder.descriptor)
     faulthandler.register(STACK_SIGNAL, recorder.descriptor)
     channel = Channel(connection)
     try:
         memory = map_file(serialized, private=True)  # So all workers share one copy of the function's arrays.
-        loaded = LoadedFunction(memory[places[0]].data, [memory[place] for place in places[1:]])
+        loaded = LoadedFunction(memory[spans[0]].data, [memory[span] for span in spans[1:]])
     except Exception as error:
         channel.send(Failure.to_load(error))
         return
@@ -39,9 +39,9 @@ def serve(connection: socket.socket, recorder: Recorder, serialized: int, places
 def _answer(task: bytes, loaded: LoadedFunction, workspace: SharedBuffers, channel: Channel) -> None:
     workspace.beat()
     try:
-        reply, descriptors = workspace.reply([loaded.function(pickle.loads(task), workspace)], loaded)
+        reply, descriptors = workspace.reply(loaded.function(pickle.loads(task), workspace), loaded)
     except Exception as error:
-        reply, descriptors = workspace.reply(loaded.portable(error), loaded)
+        reply, descriptors = workspace.reply(Failure.of(error), loaded)
     workspace.beat()
     for stream in (sys.stdout, sys.stderr):  # A worker ends by a kill, which would lose what a function printed.
         with suppress(OSError, ValueError, AttributeError):
