@@ -36,13 +36,9 @@ def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, trai
     loader = loader_to_prepare(loader, "Pass models, optimisers and other loaders to accelerator.prepare.")
     config = accelerator.parallelism_config
     replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
-    replicas.bind(
-        loader,
-        device=accelerator.device if accelerator.device_placement else None,
-        accumulation=Accumulation(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
-        if training
-        else None,
-    )
+    device = accelerator.device if accelerator.device_placement else None
+    accumulation = Accumulation(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
+    replicas.bind(loader, device=device, accumulation=accumulation if training else None)
     prepared = _Prepared(replicas, loader)
     if training:
         accelerator.register_for_checkpointing(prepared)
@@ -71,7 +67,8 @@ class _Prepared:
 
     def __iter__(self) -> Iterator[Any]:
         accelerator, epoch = self._replicas.accelerator, self._loader.epoch
-        with active(accelerator, self), patch_attribute(accelerator, "gather_for_metrics"):
+        gather = accelerator.gather_for_metrics
+        with active(accelerator, self), patch_attribute(accelerator, "gather_for_metrics", gather):
             for batch in self._loader:
                 self.end_of_dataloader = self._loader.epoch != epoch
                 valid = batch.get("valid") if isinstance(batch, Mapping) else None

@@ -11,6 +11,7 @@ from feedline._loader.runner import Accumulation
 from feedline._log import warn
 from feedline._ops.collate import Collation
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
+from feedline.hf._batches import Batches
 from feedline.hf._inputs import Fields, WithCollator
 from feedline.hf._private import model_inputs
 from feedline.torch import Loader
@@ -24,18 +25,15 @@ def is_ours(data: object) -> bool:
     return isinstance(data, Pipeline | numpy_loader.Loader | ForeignBatches)
 
 
-def replicas_of(trainer: Any) -> Replicas:
+def batches_for(trainer: Any, data: Any, training: bool = False) -> Batches:
+    """This rank's model inputs from a dataset, a stream, a loader or a DALI iterator."""
     if trainer.get_sp_size() > 1:
         raise ValueError("DeepSpeed's sequence parallelism re-shards a DataLoader.\nUse context parallelism instead.")
-    return Replicas(trainer.accelerator, trainer.get_tp_size() * trainer.get_cp_size())
-
-
-def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> tuple[Loader | ForeignBatches, Fields]:
-    """The loader, and what to make of its batches' fields."""
+    replicas = Replicas(trainer.accelerator, trainer.get_tp_size() * trainer.get_cp_size())
     args = trainer.args
     fields = Fields(model_inputs(trainer), args.remove_unused_columns)
     if isinstance(data, ForeignBatches):
-        return data, fields
+        return Batches(data, fields, replicas)
     if isinstance(data, Loader):
         loader = fresh_copy(data)
     elif isinstance(data, numpy_loader.Loader):
@@ -48,7 +46,7 @@ def loader_for(trainer: Any, data: Any, replicas: Replicas, training: bool) -> t
     replicas.bind(loader, device=args.device, accumulation=accumulation if training else None, fill_last=True)
     if training:
         _warn_of_another_size(loader, args)
-    return loader, fields
+    return Batches(loader, fields, replicas)
 
 
 def _batched(trainer: Any, data: Any, fields: Fields, shards: int, training: bool) -> tuple[Pipeline, Fields]:

@@ -5,19 +5,15 @@ take the count and ignore it, which multiplies their gradient by the accumulatio
 own count, both kinds return the same mean.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from feedline.torch._accelerator import patch_attribute
 
 
-@contextmanager
-def unscaled(args: Any) -> Iterator[None]:
+def unscaled(args: Any) -> AbstractContextManager[None]:
     """Keeps `compute_loss` from multiplying by the ranks, which is right only for a count over all of them."""
-    with patch_attribute(args, "average_tokens_across_devices"):
-        args.average_tokens_across_devices = False
-        yield
+    return patch_attribute(args, "average_tokens_across_devices", False)
 
 
 def scales_itself(trainer: Any) -> bool:

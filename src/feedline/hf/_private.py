@@ -2,27 +2,27 @@
 
 from typing import Any
 
+from feedline.hf._batches import Batches
+
 STATE_KEY = "feedline"
 
 
 class CheckpointHooks:
     """Keeps an entry in trainer_state.json. A callback would be rebuilt on loading, and only if the user opts in."""
 
+    args: Any
     state: Any
-
-    def _feedline_state(self) -> dict[str, Any] | None:
-        raise NotImplementedError
-
-    def _feedline_resume(self, saved: dict[str, Any] | None) -> None:
-        raise NotImplementedError
+    _feedline_batches: Batches | None = None
 
     def _save_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
-        if (saved := self._feedline_state()) is not None:
+        if self._feedline_batches is not None and (saved := self._feedline_batches.state()) is not None:
             self.state.stateful_callbacks[STATE_KEY] = saved
         return super()._save_checkpoint(*args, **kwargs)  # type: ignore[misc]
 
     def _load_callback_state(self) -> None:
-        self._feedline_resume(self.state.stateful_callbacks.pop(STATE_KEY, None))
+        saved = self.state.stateful_callbacks.pop(STATE_KEY, None)
+        if self._feedline_batches is not None and not self.args.ignore_data_skip:
+            self._feedline_batches.resume(saved, self.state.global_step)
         super()._load_callback_state()  # type: ignore[misc]
 
 

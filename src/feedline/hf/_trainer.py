@@ -12,7 +12,7 @@ from feedline._loader.loader import runner_of
 from feedline.hf._batches import Batches, Inputs
 from feedline.hf._evaluation import Evaluation
 from feedline.hf._inputs import count_labels, without_labels
-from feedline.hf._loaders import is_ours, loader_for, replicas_of
+from feedline.hf._loaders import batches_for, is_ours
 from feedline.hf._loss import scales_itself, unscaled
 from feedline.hf._private import CheckpointHooks, shifts_labels
 from feedline.torch._accelerator import patch_attribute
@@ -31,7 +31,6 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
     Other data is handled as before.
     """
 
-    _feedline_batches: Batches | None = None
     _feedline_records: Any = 0
     """Trained on in this call of `train`, over all ranks."""
 
@@ -45,15 +44,15 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):
             return super().get_train_dataloader()
-        return self._feedline_open(self.train_dataset, training=True)
+        return batches_for(self, self.train_dataset, training=True)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        return self._feedline_open(data) if is_ours(data) else super().get_eval_dataloader(eval_dataset)
+        return batches_for(self, data) if is_ours(data) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return self._feedline_open(test_dataset) if is_ours(test_dataset) else super().get_test_dataloader(test_dataset)
+        return batches_for(self, test_dataset) if is_ours(test_dataset) else super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, Batches):
@@ -120,10 +119,10 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
         if not isinstance(inputs, Inputs):
             return super().training_step(model, inputs, num_items_in_batch, **kwargs)
-        compute_loss, is_mean = self.compute_loss, inputs.divisor is not None  # type: ignore[has-type]
+        compute_loss, is_mean = self.compute_loss, inputs.divisor is not None
         # Around a subclass's `compute_loss` too, which an override here would not be.
-        with patch_attribute(self, "compute_loss"), unscaled(self.args) if is_mean else nullcontext():
-            self.compute_loss = lambda *args, **kwargs: compute_loss(*args, **kwargs) * inputs.weight
+        weighted = patch_attribute(self, "compute_loss", lambda *args, **kw: compute_loss(*args, **kw) * inputs.weight)
+        with weighted, unscaled(self.args) if is_mean else nullcontext():
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 
     def evaluation_loop(
@@ -141,8 +140,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         with ExitStack() as stack:
             stack.callback(dataloader.close)
             for name, function in evaluation.stand_ins().items():
-                stack.enter_context(patch_attribute(self, name))
-                setattr(self, name, function)
+                stack.enter_context(patch_attribute(self, name, function))
             output = super().evaluation_loop(*arguments)
         self._feedline_evaluated = metric_key_prefix, evaluation.steps
         return evaluation.corrected(output, f"{metric_key_prefix}_loss")
@@ -164,17 +162,6 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if seconds := metrics.get(f"{prefix}_runtime"):
             metrics[f"{prefix}_steps_per_second"] = round(steps / seconds, 3)
             del self._feedline_evaluated
-
-    def _feedline_open(self, data: Any, training: bool = False) -> Batches:
-        replicas = replicas_of(self)
-        return Batches(*loader_for(self, data, replicas, training), replicas)
-
-    def _feedline_state(self) -> dict[str, Any] | None:
-        return None if self._feedline_batches is None else self._feedline_batches.state()
-
-    def _feedline_resume(self, saved: dict[str, Any] | None) -> None:
-        if self._feedline_batches is not None and not self.args.ignore_data_skip:
-            self._feedline_batches.resume(saved, self.state.global_step)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]

@@ -56,9 +56,10 @@ def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
 
 
 @contextmanager
-def patch_attribute(owner: object, name: str) -> Iterator[None]:
-    """Whatever the block sets as this attribute of the one object lasts no longer than the block."""
+def patch_attribute(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets an attribute of one object for the block, then restores it, even if the block has set it again."""
     before = vars(owner).get(name, patch_attribute)
+    setattr(owner, name, value)
     try:
         yield
     finally:
