@@ -75,9 +75,8 @@ def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) ->
 def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[_Step], run: str) -> None:
     """Steps may grow with the shards, so this compares the records that both runs reached."""
     pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
-    if (
-        getattr(program_of(data).schedule().steps, "lanes", 1) > 1
-    ):  # Sorted by lane, steps of other sizes have other orders.
+    # A step is sorted by lane, so steps of different sizes hold their records in different orders.
+    if getattr(program_of(data).schedule().steps, "lanes", 1) > 1:
         pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
     was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
     _compare(was[: len(now)], now[: len(was)], run, "record")
@@ -130,8 +129,8 @@ def _leaves(value: Any, field: str) -> Iterator[tuple[str, object]]:
         for key, item in value.items():
             yield from _leaves(item, f"{field}[{key!r}]")
     elif isinstance(value, list | tuple):
-        for place, item in enumerate(value):
-            yield from _leaves(item, f"{field}[{place}]")
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{field}[{index}]")
     elif hasattr(value, "detach"):
         yield from _leaves(value.detach().cpu().double().numpy(), field)
     elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,7 +108,11 @@ class _Images:
         supply = deque(indices)
 
         def work() -> None:
-            while (index := _take(supply)) is not None:
+            while True:
+                try:
+                    index = supply.popleft()
+                except IndexError:  # Checking for an empty supply first would race with the other threads.
+                    return
                 try:
                     pixels = decoder.decode(self._images[index], self._draws[index].tolist())
                     self._out[index] = settings.format.convert(pixels)
@@ -117,9 +120,3 @@ class _Images:
                     self._faults[index] = fault
 
         self._context.workspace.together(work)
-
-
-def _take(supply: deque[int]) -> int | None:
-    with suppress(IndexError):  # Asking first would race with the other threads.
-        return supply.popleft()
-    return None
