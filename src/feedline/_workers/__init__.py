@@ -1,1 +1,1 @@
-"""Runs callables ahead of the caller. Knows no datasets."""
+"""Pools of workers that run tasks ahead of the caller, and their supervisor. Nothing here knows about datasets."""

@@ -1,4 +1,4 @@
-"""Memory for batches that is used again, but never while anyone holds it."""
+"""Reusable memory for batches. A buffer is never reused while anyone holds a view of it."""
 
 import math
 import threading
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-SMALLEST_POOLED = 64 << 10  # Below this the heap is as fast, and faults no fresh pages.
+SMALLEST_POOLED = 64 << 10  # Bytes. Below this the heap is as fast, and causes no page faults.
 _KEPT_FREE = 16
 
 
@@ -22,14 +22,14 @@ def capacity_for(size: int) -> int:
 
 def lend(buffer: Any, returned: Callable[..., object], *arguments: object) -> NDArray[np.uint8]:
     """An array over `buffer`. `returned(*arguments)` runs once it, its views and tensors made of them are gone."""
-    # Over a memoryview the new array is what views name as their base; over an array they would bypass it.
+    # The memoryview makes the lease the base of its own views. Without it they would not keep the lease alive.
     lease = np.frombuffer(memoryview(buffer), np.uint8)
     weakref.finalize(lease, returned, *arguments).atexit = False
     return lease
 
 
 class BufferPool:
-    """Spares each large batch the page faults of fresh memory. Safe across threads."""
+    """Reuses the buffers of large batches, to avoid the page faults of fresh memory. Thread-safe."""
 
     def __init__(self, allocate: Callable[[int], NDArray[np.uint8]] = lambda size: np.empty(size, np.uint8)) -> None:
         self._allocate = allocate

@@ -13,7 +13,7 @@ ExecutorChoice = Literal["thread", "process"] | Executor
 
 
 class PoolExecutor(Executor, ABC):
-    """An executor that brings its own pool, since it can do more than futures show: replace a worker, say."""
+    """An executor with its own kind of pool, for what futures cannot express, such as replacing a worker."""
 
     @abstractmethod
     def _open_pool(self, function: Function, buffers: BufferPool) -> Pool: ...
@@ -30,7 +30,7 @@ def worker_count(workers: int | None, executor: ExecutorChoice | None) -> int:
 
 
 def open_pool(function: Function, executor: ExecutorChoice, workers: int, buffers: BufferPool) -> Pool:
-    """Imports late, because most programs need only one kind."""
+    """Starts the pool for `executor`. Each kind is imported late, because most programs need only one."""
     if executor == "thread":
         return Threads(function, workers, buffers)
     if executor == "process":

@@ -21,7 +21,7 @@ _one_at_a_time = threading.Lock()
 
 
 class Borrowed(Pool):
-    """Sends the function only to workers that turn out to lack it. The executor stays its owner's to shut down."""
+    """A pool on the user's executor, which it never shuts down. The function is sent only to workers that lack it."""
 
     keeps_affinity = False
 
@@ -70,7 +70,7 @@ def _run(token: str, serialized: bytes | None, task: Any) -> Any:
     """The result: in a list in the pool's own process, else pickled. None asks the pool to send the function."""
     if function := _in_this_process.get((token, os.getpid())):
         return [function(task, Workspace(owns_process=False))]
-    with _one_at_a_time:  # Which makes the global generators this task's, even if the worker has several threads.
+    with _one_at_a_time:  # The task may seed the global generators, and the worker may have several threads.
         if token not in _loaded:
             if serialized is None:
                 return None

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Function = Callable[[Any, Workspace], Any]
-"""Makes a result from a task. Pure, so it may be run early, twice, or in vain."""
+"""Makes a result from a task. It is pure, so it may run early, twice, or for a result that nobody takes."""
 
 
 class Heartbeat(NamedTuple):
-    """A worker's sign of life. It changes for as long as the worker gets anywhere."""
+    """A worker's count of beats and its current record. It changes as long as the worker makes progress."""
 
     beats: int
     record: int = NO_RECORD
@@ -21,7 +21,7 @@ class Heartbeat(NamedTuple):
 
 
 class WorkerLost(Exception):
-    """A task's worker died or was given up on. The task itself may be sound."""
+    """A task's worker died, or stalled and was abandoned. The task itself may be fine."""
 
     def __init__(self, how: str, record: int = NO_RECORD, stack: str = "", stalled: bool = False) -> None:
         super().__init__(how, record, stack, stalled)
@@ -41,7 +41,7 @@ class Job(ABC):
 
     @abstractmethod
     def result(self) -> Any:
-        """What an ended job made. Raises what it raised, or `WorkerLost`."""
+        """The result of a job that has ended. Raises the task's exception, or `WorkerLost`."""
 
     @abstractmethod
     def cancel(self) -> None:
@@ -55,7 +55,7 @@ class Job(ABC):
         return Heartbeat(0)
 
     def stack(self) -> str:
-        """Where the worker is, if that can be seen."""
+        """The worker's current stack as text, or nothing if it cannot be read."""
         return ""
 
 
@@ -63,25 +63,25 @@ class Pool(ABC):
     """Runs one function on many tasks."""
 
     keeps_affinity = True
-    """Whether tasks with the same `affinity`, where they have one, meet the same memory."""
+    """Whether tasks with the same `affinity` run in the same process."""
 
     def __init__(self) -> None:
         self.losses: list[WorkerLost] = []
-        """Workers that were replaced, idle ones too. The owner empties it."""
+        """One entry for each replaced worker, idle ones included. The supervisor empties the list."""
 
     @abstractmethod
     def submit(self, task: Any) -> Job: ...
 
     def poll(self) -> None:  # noqa: B027
-        """Takes in the results that are ready, if the pool has no thread to do so."""
+        """Receives the results that are ready, for a pool that has no thread to do so."""
 
     @abstractmethod
     def close(self) -> None:
-        """Stops the workers within a few seconds, whatever they are doing. Another thread's wait then ends."""
+        """Stops the workers within a few seconds, whatever they are doing. Waits in other threads then end."""
 
 
 class FutureJob(Job):
-    """A job that something else drives."""
+    """A job backed by a future, which a thread or an executor completes."""
 
     def __init__(self, pool: Pool, future: Future[Any]) -> None:
         self.future = future

@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from feedline._workers.pool import Function, NotPicklable
 
 OutOfBand = Callable[[pickle.PickleBuffer], bool]
-"""Takes a large array's memory, or returns True to leave it in the pickle."""
+"""Pickle's `buffer_callback`: keeps an array's memory aside, or returns True to leave it in the pickle."""
 
 _GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
 
@@ -35,9 +35,9 @@ _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDiction
 class Serialized(NamedTuple):
     data: bytes
     modules: frozenset[str]
-    """Those that unpickling imports."""
+    """The modules that unpickling imports."""
     class_keys: dict[int, int]
-    """For `dumps`, so that a task's records name the classes that came with the function."""
+    """The keys of the classes sent with the function. With them, `dumps` refers to a class instead of copying it."""
 
 
 class WorkerTraceback(Exception):
@@ -56,7 +56,7 @@ def setting_aside(arrays: list[NDArray[np.uint8]], least: int = 0) -> OutOfBand:
 
 
 def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Serialized:
-    """Lambdas, closures and all that `__main__` defines go by value, so the other side never runs the user's script."""
+    """Pickles a function. Lambdas, closures and what `__main__` defines go by value, so no worker runs the script."""
     file = io.BytesIO()
     with ExitStack() as by_value:
         pickler = _FunctionPickler(file, out_of_band, by_value)
@@ -82,7 +82,7 @@ def is_picklable(value: Any) -> bool:
 
 
 def dumps(value: Any, class_keys: dict[int, int], out_of_band: OutOfBand | None = None) -> bytes:
-    """A task or a result. `class_keys` maps the `id` of each class that both processes have to its shared key."""
+    """Pickles a task or result. `class_keys` maps the `id` of each class that both processes have to a shared key."""
     file = io.BytesIO()
     _ResultPickler(file, out_of_band, class_keys).dump(value)
     return file.getvalue()
@@ -97,7 +97,7 @@ def load_result(data: Any, buffers: Iterable[Any] = ()) -> Any:
 
 
 class LoadedFunction:
-    """A function on the other side."""
+    """An unpickled function in a worker, with the classes that were sent with it."""
 
     def __init__(self, data: bytes | memoryview, buffers: Iterable[Any] = ()) -> None:
         unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
@@ -143,7 +143,7 @@ class Failure(NamedTuple):
 
 
 class _ArrayPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Gives tensors and bfloat16 arrays the way out of band that NumPy's own arrays have."""
+    """Lets tensors and bfloat16 arrays be pickled out of band, as NumPy's own arrays are."""
 
     def __init__(self, file: io.BytesIO, out_of_band: OutOfBand | None) -> None:
         super().__init__(file, protocol=5, buffer_callback=out_of_band)
@@ -153,7 +153,7 @@ class _ArrayPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return np.ndarray.view, (value.view(np.uint16), value.dtype)
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor:
-            with suppress(TypeError, RuntimeError):  # Those that NumPy cannot view take torch's own way.
+            with suppress(TypeError, RuntimeError):  # torch itself pickles a tensor that NumPy cannot view.
                 return _tensor, (value.numpy(),)
         return super().reducer_override(value)
 
@@ -169,7 +169,7 @@ class _FunctionPickler(_ArrayPickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and (mapping := _mapping_of(value)):
             return _map_array, mapping
-        # `from random import randint` binds a method of the generator, and a copy of that would never be seeded.
+        # `from random import randint` binds a method of the generator, and a copied generator would never be seeded.
         if (home := self._generators.get(id(value))) is not None:
             self.modules.add(home)
             return _global_generator, (home,)
@@ -204,11 +204,12 @@ class _ResultPickler(_ArrayPickler):
 
 @cache
 def _is_importable(package: str, path: tuple[str, ...]) -> bool:
+    """Whether a new process could import the package. `path` is passed only to key the cache."""
     return any(finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
 def _mapping_of(array: NDArray[Any]) -> tuple[Any, ...] | None:
-    """How to map a view of a `numpy.memmap` again, which would otherwise be copied whole."""
+    """`_map_array`'s arguments for a view of a `numpy.memmap`, which pickle would otherwise copy whole."""
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base

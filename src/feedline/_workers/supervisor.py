@@ -11,16 +11,16 @@ from feedline._workers.pool import Job, Pool, WorkerLost
 from feedline._workers.task import Task, Work
 from feedline._workers.workspace import NO_RECORD
 
-DEFAULT_TIMEOUT = 120.0  # Four in a row, about the most that a task waits, stay under a collective's ten minutes.
+DEFAULT_TIMEOUT = 120.0  # A task waits through about four at most, which is under a collective's ten minutes.
 
 _REPORT_AFTER = 30.0
 _TO_START = 300.0  # Imports from a busy network file system can take minutes.
 _MOST_LOSSES = 12
-_DEATHS_ALONE = 4  # In a row. Kills from outside come in bursts, and must not get a sound record blamed or skipped.
+_DEATHS_ALONE = 4  # In a row. Kills from outside come in bursts, and must not get a good record blamed or skipped.
 
 
 class Supervisor:
-    """Runs in the caller while it waits. `timeout` bounds the time in which a worker gets nowhere."""
+    """Watches a pool's jobs from the waiting caller. `timeout` is the longest that a worker may make no progress."""
 
     def __init__(self, work: Work, pool: Pool, timeout: float | None, on_restart: Callable[[], None]) -> None:
         self._restarts = 0
@@ -30,7 +30,7 @@ class Supervisor:
         self._timeout = timeout or float("inf")
 
     def finish(self, task: Task, job: Job) -> Any:
-        """The task's result. Raises what the task raised, or an error that names what keeps costing workers."""
+        """The task's result. Raises the task's exception, or an error naming what kills or stalls its workers."""
         losses: list[WorkerLost] = []
         while True:
             try:
@@ -53,7 +53,7 @@ class Supervisor:
         return job.result()
 
     def _watch(self, task: Task, job: Job) -> None:
-        """Counts its own waits and not the clock's time, since the whole job may have been suspended meanwhile."""
+        """Waits for a slow job. It sums its own waits, not wall time, since all processes may have been suspended."""
         heartbeat, quiet, reported = job.heartbeat(), 0.0, False
         while not job.wait(pause := min(0.25, self._timeout / 4)):
             quiet += pause
@@ -84,16 +84,16 @@ class Supervisor:
                 report(f"A worker {loss.how}, and was replaced ({self._restarts} so far).", logging.INFO)
 
     def _single_out(self, task: Task, losses: list[WorkerLost]) -> tuple[int, WorkerLost] | None:
-        """A record that costs a worker even alone. Kills from outside strike anywhere, so one death proves nothing."""
+        """Finds a record that kills or stalls a worker by itself. One death may be a kill from outside."""
         before, last = losses[-2:]
-        if (marked := last.record) != before.record:
+        if (suspect := last.record) != before.record:
             return None
-        if marked != NO_RECORD and before.stalled and last.stalled:
-            return marked, last
+        if suspect != NO_RECORD and before.stalled and last.stalled:
+            return suspect, last
         trials = {index: task._replace(trial=index) for index in task.indexes}
-        if marked in trials:
-            trials = {marked: trials[marked]}
-        elif len(losses) > 2:  # Then all have been tried already.
+        if suspect in trials:
+            trials = {suspect: trials[suspect]}
+        elif len(losses) > 2:  # Every record has been tried alone already.
             return None
         for index, trial in trials.items():
             deaths = 0

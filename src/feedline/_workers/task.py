@@ -11,13 +11,13 @@ class Task(NamedTuple):
     payload: Any
     """What to do, in a form that only the planner's `Work` understands."""
     size: int = 0
-    """How many records it has. The supervisor tries them one at a time if the task keeps killing workers."""
+    """The number of records. The supervisor tries them one at a time if the task keeps killing workers."""
     skip_limit: int = 0
     """How many of those records may be skipped."""
     affinity: int | None = None
     """Tasks with the same number go to the same worker."""
     crashed: tuple[tuple[int, str], ...] = ()
-    """The index of each record that kills its worker, and how. An index comes twice if its stand-in kills too."""
+    """The index of each record that kills its worker, and why. An index comes twice if its stand-in kills too."""
     trial: int | None = None
     """The index of the only record to work on, to see whether the worker survives it."""
 
@@ -31,7 +31,7 @@ class Task(NamedTuple):
 
 
 class Work(ABC):
-    """What workers run. It is sent to each of them once, and is pure: a task may be run early, twice, or in vain."""
+    """The function that workers run, sent to each once. It is pure: a task may run early, twice, or needlessly."""
 
     @abstractmethod
     def __call__(self, task: Task, workspace: Workspace) -> Any: ...

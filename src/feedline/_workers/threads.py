@@ -21,7 +21,7 @@ _CLOSE_SECONDS = 5.0
 
 
 class Threads(Pool):
-    """A thread that comes free joins a started task before it starts another, so few batches are open at once."""
+    """A pool of threads. A free one helps with a running task before it starts another, so few batches are open."""
 
     def __init__(self, function: Function, workers: int, buffers: BufferPool, owns_process: bool = False) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class Threads(Pool):
             work()
         finally:
             started = [call for call in calls if not call.cancel()]
-            wait(started)  # They write into this task's memory. The caller's timeout bounds the whole task.
+            wait(started)  # The helpers write into this task's memory. The caller's timeout bounds the wait.
         for call in started:
             call.result()
 
@@ -76,12 +76,12 @@ class Threads(Pool):
             return self._queue.popleft()
 
     def hasten(self, future: Future[Any]) -> None:
-        """Puts a call first in the queue. Behind others it would sit out a timeout for each one that stalls."""
+        """Moves a call to the front of the queue, or it would wait one timeout for each stalled call ahead of it."""
         with self._changed:
             self._queue = deque(sorted(self._queue, key=lambda call: call[0] is not future))
 
     def replace(self, worker: _Worker) -> None:
-        """A thread cannot be killed, so it is left to itself, and ends if it ever comes back."""
+        """Starts a new thread in this one's place. A thread cannot be killed, so it ends only if its call returns."""
         worker.retired = True
         self.workers[self.workers.index(worker)] = _Worker(self)
 

@@ -10,17 +10,17 @@ NO_RECORD = -1
 
 
 class Workspace:
-    """Memory for batches, spare threads, and a place to show progress. This plain one has the heap and no threads."""
+    """A task's memory for batches, spare threads and heartbeat. This base class uses the heap and no threads."""
 
     def __init__(self, *, owns_process: bool = True) -> None:
         self.owns_process = owns_process
-        """Whether no other task runs in this process meanwhile, so that global state is this one's to set."""
+        """Whether this task has the process to itself, and so may set global state."""
         self.beats = memoryview(bytearray(16)).cast("q")
-        """How many marks were made, and the last one."""
+        """The heartbeat: the number of beats so far, and the record of the last one."""
         self.beats[1] = NO_RECORD
 
     def beat(self, record: int = NO_RECORD) -> None:
-        """Notes progress, and the record at fault if the worker now dies or stalls."""
+        """Notes progress, and which record to blame if the worker now dies or stalls."""
         self.beats[0] += 1
         self.beats[1] = record
 
@@ -31,6 +31,6 @@ class Workspace:
     def together(self, work: Callable[[], object]) -> None:
         """Calls `work` on this thread and on any that are spare, and returns when every call has.
 
-        Each call must take pieces from a common supply until none is left.
+        Each call must take pieces from a shared queue until none is left.
         """
         work()

@@ -22,7 +22,7 @@ from feedline.ray._worker import Board, Reply, Report, call, work
 _LARGE_IN_A_FUNCTION = 16 << 20  # Shared arrays are read-only, and a smaller one may be a function's scratch space.
 _CLOSE_SECONDS = 1.0
 RESERVED: dict[str, Any] = {"max_retries": 0, "num_returns": 1, "retry_exceptions": False}
-"""Options that are not the user's: the supervisor must see each loss."""
+"""Ray options that the user may not set, because the supervisor must see each lost worker."""
 _LOSSES = {
     exceptions.OutOfMemoryError: "was killed by Ray for want of memory",
     exceptions.WorkerCrashedError: "died on the Ray cluster",
@@ -34,7 +34,7 @@ _WAITING = "The task waits for its resources. Run `ray status` to see what the c
 
 
 class Session:
-    """What an executor has made on one connection."""
+    """An executor's remote functions and board, which last as long as one connection to Ray."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._worker = ray.get_runtime_context().get_worker_id()
@@ -83,7 +83,7 @@ class Cluster(Pool):
         return job
 
     def close(self) -> None:
-        """Lets short tasks end, since stopping one costs Ray a worker."""
+        """Waits briefly for running tasks before it cancels them, since a forced cancel kills the Ray worker."""
         self._serialized, references = None, [job.reference for job in list(self.unfinished.values())]
         self.unfinished.clear()
         if references and self._session.is_live:
@@ -98,7 +98,7 @@ class Cluster(Pool):
             raise RuntimeError("Ray was shut down while a loader was using it.\nClose the loader first.")
 
     def reports(self) -> dict[int, Report]:
-        """Of the running jobs, as of the call before: a batch must never wait for the board."""
+        """The running jobs' reports, as fetched by an earlier call, since a batch must never wait for the board."""
         if self._asked is None or self._asked.done():
             if self._asked is not None and self._asked.exception() is None:
                 self._reports = self._asked.result()
@@ -125,7 +125,7 @@ class _ClusterJob(Job):
         return load_result(data, [self._writable(array) for array in arrays])
 
     def cancel(self) -> None:
-        """It runs in vain. Ray would interrupt it, and leave a lasting worker with half an import or a held lock."""
+        """Lets the task run on. Interrupting it could leave a reused worker with half an import or a held lock."""
 
     def give_up(self) -> None:
         if (report := self._report()) is None:
@@ -145,7 +145,7 @@ class _ClusterJob(Job):
         return _WAITING if (report := self._report()) is None else report.stack
 
     def _report(self) -> Report | None:
-        """Its own or, while it waits for a CPU, that of the oldest job that holds one."""
+        """This job's report or, while it waits for a CPU, the report of the oldest running job."""
         reports = self._pool.reports()
         return reports.get(self._number) or min(reports.values(), default=None)
 
@@ -164,7 +164,7 @@ class _ClusterJob(Job):
         self._pool.losses.append(loss)
 
     def _writable(self, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """The object store's memory is read-only, and a batch that the caller keeps must not fill it."""
+        """Copies an array out of the object store, which is read-only and must not fill up with kept batches."""
         copy = self._pool.buffers.empty(array.shape, array.dtype)
         copy[:] = array
         return copy

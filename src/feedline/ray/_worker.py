@@ -50,7 +50,7 @@ class Board:
 
 
 def work(token: str, serialized: list[Any], number: int, task: Any) -> Reply:
-    """Runs in a Ray worker."""
+    """Runs one task in a Ray worker, after loading the pool's function if the worker lacks it."""
     workspace = Workspace()
     if token not in _functions:
         if len(_functions) >= _KEPT_FUNCTIONS:
@@ -84,7 +84,7 @@ def _reporting(board: Any, token: str, number: int, workspace: Workspace, starti
         while not ended.wait(_HEARTBEAT_SECONDS):
             post(stack_of(thread))
 
-    post("")  # Now, since a function that never lets go of the GIL would keep the thread from it.
+    post("")  # At once, since a function that never releases the GIL would block the reporting thread.
     reporter = threading.Thread(target=keep_posting, name="feedline-heartbeat", daemon=True)
     reporter.start()
     try:

@@ -4,5 +4,5 @@
             └────────────── one socket for each ──────────────┘
 
 The fork server is a fresh interpreter with no threads, so forking it is safe and takes milliseconds. Workers share no
-lock or queue, so a killed one leaves the others sound. All shared memory is unnamed, and goes with its last user.
+lock or queue, so killing one cannot harm the others. Shared memory is unnamed, and freed with its last user.
 """

@@ -1,4 +1,4 @@
-"""Results on their way from a worker: their arrays stay in the worker's shared buffers, on loan."""
+"""Sending results from a worker. Their arrays stay in the worker's shared buffers, which the caller borrows."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _KEPT_FREE = 6
 _SMALLEST_OUT_OF_BAND = 1024
 
 _Piece = tuple[int, slice] | bytearray
-"""Bytes of a numbered buffer, or the bytes themselves."""
+"""A span of a numbered buffer, or the bytes themselves."""
 
 
 class Reply(NamedTuple):
@@ -38,18 +38,18 @@ class _Buffer:
     memory: NDArray[np.uint8]
     address: int
     descriptor: int | None
-    """Kept until the other side has it."""
+    """None once it has been sent to the caller."""
     users: int = 0
 
 
 class SharedBuffers(Workspace):
-    """The worker's side. A buffer is used again only when neither process holds a view of it."""
+    """A worker's shared buffers. A buffer is reused only when neither process holds a view of it."""
 
     def __init__(self, beats: memoryview) -> None:
         super().__init__()
         self.beats = beats
         self.released: deque[int] = deque()
-        """Buffers that one user has let go of."""
+        """A buffer's number, each time that one of its users releases it."""
         self._buffers: dict[int, _Buffer] = {}
         self._numbers = itertools.count()
         self._dropped: list[int] = []
@@ -126,7 +126,7 @@ class Loans:
         self._returned: deque[int] = deque()
 
     def open(self, reply: Reply, descriptors: deque[int]) -> list[Any]:
-        """The reply's pickle and arrays. Their buffers count as returned once these are gone."""
+        """The reply's pickle and arrays. A buffer counts as returned once its arrays are garbage."""
         for number in reply.dropped:
             del self._memory[number]
         for number in reply.new:

@@ -11,17 +11,17 @@ _MOST_DESCRIPTORS = 253  # The kernel's limit for one message.
 
 
 class Channel:
-    """On a non-blocking socket no call blocks, so a peer that stops halfway through a message holds nobody up."""
+    """One end of a socket. If it is non-blocking, no call waits, even for a peer that stops in mid-message."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.descriptors: deque[int] = deque()
-        """Those received so far. They arrive no later than their message."""
+        """The descriptors received so far. They arrive no later than their message."""
         self.unsent = bytearray()
         self._received = bytearray()
 
     def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
-        """Descriptors need a blocking socket. On another kind, call `flush` for as long as `unsent` has bytes."""
+        """Sending descriptors needs a blocking socket. On a non-blocking one, call `flush` until `unsent` is empty."""
         data = pickle.dumps(message, 5)
         self.unsent += len(data).to_bytes(_HEADER, "little") + data
         if descriptors:

@@ -1,4 +1,4 @@
-"""The process that forks workers, and kills them all when the training process is gone."""
+"""The fork server: the process that forks workers, and kills them all when the training process is gone."""
 
 import ctypes
 import importlib
@@ -22,7 +22,7 @@ _STOP_SECONDS = 5.0
 _PR_SET_PDEATHSIG = 1
 _BOOTSTRAP = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {__name__} import main; main()"
 
-# Each worker has one core's share of the machine, whatever the training process was told for itself.
+# Each worker has one core's share of the machine, whatever the training process's own settings are.
 _ONE_THREAD = {"TOKENIZERS_PARALLELISM": "false"} | dict.fromkeys(
     (
         "OMP_NUM_THREADS",
@@ -45,7 +45,7 @@ _ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name
 
 
 class ForkServer:
-    """The training process's handle. `preload` names modules to import once, for all workers to share."""
+    """The training process's handle on the fork server. `preload` names modules to import once for all workers."""
 
     def __init__(self, preload: Sequence[str]) -> None:
         ours, theirs = socket.socketpair()
@@ -66,7 +66,7 @@ class ForkServer:
         return self._process.poll() is None
 
     def fork(self, connection: socket.socket, recorder: Recorder, serialized: int, spans: Sequence[slice]) -> None:
-        """Asks for a worker. If none comes, `connection` closes, as it does when one dies."""
+        """Asks for a worker. If none starts, `connection` closes, as it does when a worker dies."""
         try:
             self._channel.send(spans, [connection.fileno(), recorder.descriptor, serialized])
         except ConnectionError:  # A killed process closes its socket some time before it counts as ended.
@@ -85,7 +85,7 @@ class ForkServer:
 
 def main() -> NoReturn:
     descriptor, parent, *preload = sys.argv[2:]
-    for name in ("numpy.random", *preload):  # NumPy loads it late, which would slow each new worker's first task.
+    for name in ("numpy.random", *preload):  # NumPy imports `random` late, slowing each worker's first task.
         with suppress(ImportError):
             importlib.import_module(name)
     if preload and _has_threads():  # Then forking is unsafe, and each worker must import for itself.
@@ -109,7 +109,7 @@ class _Forker:
         for source in (self._channel.socket, self._signals[0]):
             poll.register(source, select.POLLIN)
         try:
-            # The socket alone would not show the parent's death if a fork of it lived on.
+            # The socket alone would not show the parent's death if a fork of the parent lived on.
             while os.getppid() == parent:
                 ready = dict(poll.poll(500))
                 if self._signals[0].fileno() in ready and signal.SIGTERM in self._signals[0].recv(4096):
@@ -178,7 +178,7 @@ class _Forker:
 
 
 def _blocking(descriptor: int) -> socket.socket:
-    """A `socket.setdefaulttimeout` in the training process makes its new sockets non-blocking, at both ends."""
+    """A blocking socket. `socket.setdefaulttimeout` in the training process would leave both ends non-blocking."""
     connection = socket.socket(fileno=descriptor)
     connection.setblocking(True)
     return connection

@@ -31,7 +31,7 @@ _FAILED_STARTS = 8  # In a row, and for each worker.
 
 
 class Processes(Pool):
-    """Has no thread of its own: tasks are sent at once, and replies are read while the caller waits for one."""
+    """A pool of processes. It has no thread: tasks are sent at once, and replies are read while the caller waits."""
 
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
@@ -64,7 +64,7 @@ class Processes(Pool):
         self.pump(None, 0)
 
     def pump(self, awaited: _ProcessJob | None, seconds: float) -> None:
-        """Reads what has come, or waits up to `seconds` for it."""
+        """Reads the replies that have arrived, waiting up to `seconds` for one."""
         with self._lock:
             self._require_open()
             for worker in self._workers:
@@ -76,7 +76,7 @@ class Processes(Pool):
             for descriptor, worker in workers.items():
                 poll.register(descriptor, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0))
             for descriptor, _ in poll.poll(min(seconds, _POLL_SECONDS) * 1000):
-                self._hear(workers[descriptor])
+                self._receive(workers[descriptor])
 
     def give_up(self, worker: _Worker) -> None:
         with self._lock:
@@ -86,7 +86,7 @@ class Processes(Pool):
                 self._fork_server.stop()
             self._replace(worker, loss)
 
-    def _hear(self, worker: _Worker) -> None:
+    def _receive(self, worker: _Worker) -> None:
         worker.is_out_of_step = True
         worker.channel.flush()
         try:
@@ -111,7 +111,7 @@ class Processes(Pool):
                 f"Worker processes fail to start: the last one {loss.how} while loading the pipeline.\n{loss.stack}"
                 'Fix what unpickling or importing it does, or pass executor="thread".'
             )
-        time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or one passing cause could use up every attempt.
+        time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or a brief fault could use up every attempt.
         self.losses.append(loss)
         if worker.jobs and not starting:
             worker.jobs[0].end(loss)
@@ -127,7 +127,7 @@ class Processes(Pool):
         worker.close()
 
     def _assign_orphans(self, awaited: _ProcessJob | None) -> None:
-        """Late, and the awaited job first: behind the others it would sit out a timeout for each one that stalls."""
+        """Resends lost workers' jobs, the awaited one first, or it would wait a timeout for each stall ahead of it."""
         self._orphans.sort(key=lambda job: job is not awaited)
         while self._orphans:
             if (job := self._orphans[0]).is_wanted and job.worker is None:
@@ -165,9 +165,9 @@ class _Worker:
         self.recorder = Recorder()
         self.loans = Loans()
         self.jobs: deque[_ProcessJob] = deque()
-        """Sent and not answered, in the order that the worker takes them."""
+        """The jobs that were sent and not answered, in the order that the worker takes them."""
         self.is_out_of_step = False
-        """Left set by an exception in mid-message, say from a signal handler. Replies might then meet wrong jobs."""
+        """Stays set if an exception, say from a signal handler, cuts a message. Replies could go to the wrong jobs."""
 
     def stack(self) -> str:
         if self.recorder.signal(STACK_SIGNAL):

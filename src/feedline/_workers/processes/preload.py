@@ -8,9 +8,9 @@ _WITHOUT_TORCH = sys.stdlib_module_names | {"PIL", "cloudpickle", "feedline", "n
 
 
 def worth_preloading(modules: Iterable[str]) -> list[str]:
-    """torch, if importing `modules` leads to it: it takes seconds and 100 MB, which each worker would pay again.
+    """Lists torch if `modules` import it. Importing torch takes seconds and 100 MB, which each worker would pay.
 
-    Imports are traced through the modules' globals. One that this misses costs time, and nothing else.
+    Imports are traced through the modules' globals. A missed import costs only time.
     """
     waiting, seen = (list(modules) if "torch" in sys.modules else []), set()
     while waiting:

@@ -15,7 +15,7 @@ _MOST_STACK_BYTES = 8192
 
 
 class Recorder:
-    """Numbers in front, and behind them the stacks that `faulthandler` writes."""
+    """The file holds the worker's heartbeat, pid and exit code, followed by the stacks that `faulthandler` writes."""
 
     def __init__(self, descriptor: int | None = None) -> None:
         self.descriptor = unnamed_file(_HEADER_BYTES) if descriptor is None else descriptor
@@ -38,7 +38,7 @@ class Recorder:
         return Heartbeat(self.numbers[_BEATS], self.numbers[_RECORD], starting=not self.numbers[_READY])
 
     def signal(self, number: int) -> bool:
-        """Whether there was a worker to send it to."""
+        """Sends the worker a signal. Returns False if the worker is not running."""
         if not self.numbers[_PID] or self.numbers[_ENDED]:
             return False
         try:
@@ -48,7 +48,7 @@ class Recorder:
         return True
 
     def new_text(self) -> str:
-        """What was written since the last call."""
+        """The stacks written since the last call."""
         start, self._read_up_to = self._read_up_to, os.fstat(self.descriptor).st_size
         return os.pread(self.descriptor, min(self._read_up_to - start, _MOST_STACK_BYTES), start).decode(
             errors="replace"
