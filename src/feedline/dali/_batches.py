@@ -16,8 +16,8 @@ from feedline.torch._foreign import ForeignBatches
 class Batches(ForeignBatches):
     """Yields one dict a batch from a `DALIGenericIterator`, for Trainer, Lightning or a loop. It needs no `reset()`.
 
-    Each loop is one epoch of the reader, from its start and less the copies that pad it. DALI cannot rewind, so a loop
-    that was left early costs the next one the reading of the rest. Order and sharding stay the reader's.
+    Each loop is one epoch of the reader, from its start and without the copies that pad it. DALI cannot rewind, so
+    after a loop that ended early, the next first reads through the rest. The reader decides order and sharding.
     """
 
     def __init__(self, iterator: DALIGenericIterator) -> None:
@@ -61,7 +61,7 @@ class Batches(ForeignBatches):
 
 
 class _Reader:
-    """What an iterator knows of its reader. The only use of its private names."""
+    """What a DALI iterator knows of its reader. All uses of the iterator's private names are here."""
 
     def __init__(self, iterator: Any) -> None:
         if len(iterator._pipes) != 1 or not iterator._reader_name:
@@ -88,12 +88,12 @@ class _Reader:
             )
 
     def records_in_shard(self) -> int:
-        """In this epoch: a reader moves on to the next shard after each."""
+        """The size of this epoch's shard. A reader moves on to the next shard after each epoch."""
         return int(self._iterator._shard_sizes_per_gpu_initial[self._iterator._shards_id[0]])
 
 
 def _plain(name: str, values: torch.Tensor) -> torch.Tensor:
-    """DALI's readers give labels as a column of int32, which torch's losses refuse."""
+    """Makes labels a vector of int64. DALI's readers give a column of int32, which torch's losses refuse."""
     if name in ("label", "labels") and values.dtype == torch.int32:
         return values.long().squeeze(1) if values.ndim == 2 else values.long()
     return values

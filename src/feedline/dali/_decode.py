@@ -39,7 +39,7 @@ class DecodeGraph(Graph):
         return [image.to(dtype) for image in pixels] if isinstance(pixels, list) else pixels.to(dtype)
 
     def _repaired(self, images: Sequence[EncodedCrop], seed: int) -> list[EncodedCrop]:
-        """Pillow has the last word on what DALI refuses, as it has on what the native decoder does."""
+        """Decodes with Pillow the images that DALI rejects, as is done for those that the native decoder rejects."""
         repaired = list(images)
         for rejected in self._rejections(_inputs(images), seed):
             if not (image := images[rejected.index]).draws:
@@ -57,9 +57,9 @@ class DecodeGraph(Graph):
             end=sources["last"],
             axis_names="HW",
             device=self._hardware.decoder,
-            adjust_orientation=False,  # The placement has seen to it.
+            adjust_orientation=False,  # The placement includes the orientation.
             jpeg_fancy_upsampling=True,
-            hw_decoder_load=1.0,  # With a share, an image's decoder would depend on the rest of its batch.
+            hw_decoder_load=1.0,  # Below 1, an image's decoder would depend on the rest of its batch.
         )
         images = fn.resize(images, size=sources["size"], roi_start=sources["begin"], roi_end=sources["end"])
         if sources["transposed"]:
@@ -86,7 +86,7 @@ def _inputs(images: Sequence[EncodedCrop]) -> Inputs:
 
 
 def _span(axis: Axis, length: int) -> tuple[float, ...]:
-    """The pixels to decode, with those that the filter reaches; the crop within them, backwards to flip; its size."""
+    """The range to decode, with the filter's margin; the crop within it, reversed for a flip; the output size."""
     reach = max(1, (axis.end - axis.begin) / axis.size)
     first, last = max(0, math.floor(axis.begin - reach)), min(length, math.ceil(axis.end + reach))
     begin, end = (axis.end, axis.begin) if axis.reversed else (axis.begin, axis.end)

@@ -89,6 +89,6 @@ class ThroughDali(OnDevice):
 
 @atexit.register
 def _close_all() -> None:
-    """Runs before DALI's own exit hook, which would destroy a pipeline under the thread that is running it."""
+    """Closes the feeds before DALI's own exit hook, which would destroy a pipeline while a thread is running it."""
     for feed in list(_open):
         feed.close()

@@ -39,7 +39,7 @@ class Hardware:
 
 
 class Graph(ABC):
-    """Serves one thread. DALI holds no batch between calls, so there is nothing to reset, drain or checkpoint."""
+    """A DALI pipeline for one thread. It holds no batch between calls, so there is nothing to reset or checkpoint."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
@@ -48,18 +48,18 @@ class Graph(ABC):
 
     @abstractmethod
     def __call__(self, batch: Any, seed: int) -> Any:
-        """The finished batch. Raises `Rejected` for a bad record. `seed` counts only if a pipeline must be built."""
+        """The finished batch. Raises `Rejected` for a bad record. `seed` is used only to build a pipeline."""
 
     @abstractmethod
     def _define(self, sources: dict[str, Any]) -> Mapping[str, Any]:
         """The output nodes by name. An `if` on a node chooses record by record."""
 
     def _run(self, inputs: Inputs, seed: int) -> dict[str, Any]:
-        """Raises `RuntimeError` if DALI fails."""
+        """The outputs for one batch, by name. Raises `RuntimeError` if DALI fails."""
         rows = len(next(iter(inputs.values())))
         if self._pipeline is None or self._pipeline.max_batch_size < rows:
             self._build(list(inputs), rows + 1, seed)  # A step's cuts differ by one record.
-        pipeline, self._pipeline = self._pipeline, None  # One that has failed cannot run again.
+        pipeline, self._pipeline = self._pipeline, None  # A pipeline that has failed cannot run again.
         for name, values in inputs.items():
             pipeline.feed_input(name, values)
         outputs = pipeline.run()
@@ -67,7 +67,7 @@ class Graph(ABC):
         return dict(zip(self._names, map(_as_torch, outputs), strict=True))
 
     def _rejections(self, inputs: Inputs, seed: int) -> Iterator[Rejected]:
-        """DALI does not say which record it failed on, so this runs each alone."""
+        """The records that DALI fails on. DALI does not name them, so this runs each record alone."""
         for index in range(len(next(iter(inputs.values())))):
             try:
                 self._run({name: values[index : index + 1] for name, values in inputs.items()}, seed)
@@ -87,19 +87,19 @@ class Graph(ABC):
         try:
             pipeline = pipeline_def(graph, enable_conditionals=True, prefetch_queue_depth=1, **options)()
             pipeline.build()
-        except RuntimeError as error:  # Of another kind, so that no record gets the blame.
+        except RuntimeError as error:  # Raised as another type, so that no record is blamed.
             raise ValueError(f"DALI cannot build the graph: {error}") from error
         self._pipeline = pipeline
 
 
 def _as_torch(samples: Any) -> torch.Tensor | list[torch.Tensor]:
-    """With no copy: DALI's dynamic executor gives its outputs away. Samples that differ in shape make a list."""
+    """One tensor, or a list if shapes differ. No copy is needed: DALI's dynamic executor gives its outputs away."""
     if len(set(samples.shape())) == 1:
         return from_dlpack(samples.as_tensor())
     return [from_dlpack(sample) for sample in samples]
 
 
 def _cause(error: RuntimeError) -> str:
-    """DALI's message, less the operator's traceback before it and the C++ context after it."""
+    """DALI's message, without the operator's traceback before it and the C++ context after it."""
     lines = str(error).rpartition("encountered:")[2].strip().splitlines() or [""]
     return re.sub(r"^\[.*?\] | sample #0", "", lines[0]).rstrip(".: ")[:200]

@@ -21,7 +21,7 @@ from feedline.dali._users_graph import Definition, UsersGraph, require_definitio
 from feedline.torch import _loader
 from feedline.torch._runner import TorchRunner
 
-_DEPTH = 2  # As DALI's own queue.
+_DEPTH = 2  # Batches ahead, as in DALI's own queue.
 
 
 class DaliRunner(TorchRunner):
@@ -31,7 +31,7 @@ class DaliRunner(TorchRunner):
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
     def default_gpu(self) -> int:
-        """A current device of 0 may only mean that nobody has set one, which would put every rank on one GPU."""
+        """The current GPU, or the local rank's if that is 0: an unset device would put every rank on GPU 0."""
         return torch.cuda.current_device() or local_rank() % torch.cuda.device_count()
 
     def delivery(self, schedule: Schedule, device: torch.device) -> tuple[Program, Callable[[Feed], Feed]]:
@@ -87,4 +87,4 @@ class Loader(_loader.Loader):
         if pipeline is not None:
             require_definition(pipeline)
         self._runner.pipeline = pipeline
-        self._runner.divided()  # Refuses now what the first batch would.
+        self._runner.divided()  # Raises now, not at the first batch, if DALI cannot take this data.

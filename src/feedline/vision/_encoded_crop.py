@@ -1,6 +1,6 @@
-"""The workers' half of `Decode` under DALI: reading each image and placing its crop, which leaves only the pixels.
+"""The workers' half of `Decode` under DALI: they read each image and choose its crop, and DALI makes the pixels.
 
-It lies here so that a worker process need import neither DALI nor torch.
+This is outside `feedline.dali` so that a worker process imports neither DALI nor torch.
 """
 
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ def _place(settings: Settings, data: bytes, draws: Sequence[float]) -> EncodedCr
 
 
 def _encoded(image: Input, max_pixels: int) -> bytes:
-    """Empty for what is decoded already, and for what cannot be read: feedline's own decoder will say why."""
+    """The image's encoded bytes. Empty if it is decoded already, or unreadable: feedline's decoder then says why."""
     if isinstance(image, str | bytes) or (isinstance(image, np.ndarray) and image.ndim == 1):
         with suppress(BadImage, OSError), open_encoded(image, max_pixels) as file:
             return file.read()

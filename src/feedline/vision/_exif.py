@@ -8,7 +8,7 @@ _ORIENTATION, _LONG, _ENTRY_BYTES = 0x0112, 4, 12
 
 
 def orientation(block: bytes | None) -> int:
-    """From 1 to 8; broken metadata means upright. Pillow would lose it after any broken entry, and warn."""
+    """The orientation, from 1 to 8, or 1 if it is unreadable. Pillow would lose it after any broken entry, and warn."""
     tiff = (block or b"").removeprefix(PREFIX)
     if len(tiff) < 8 or tiff[:2] not in (b"II", b"MM"):
         return 1

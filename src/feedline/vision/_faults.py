@@ -14,9 +14,9 @@ class BadImage(Exception):
     def __init__(self, cause: str, remedy: str = "Replace or remove the image") -> None:
         super().__init__(cause, remedy)
 
-    def at(self, place: str) -> DataError:
+    def at(self, where: str) -> DataError:
         cause, remedy = self.args
-        return DataError(f"{place}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
+        return DataError(f"{where}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
 
 
 def truncated() -> BadImage:
@@ -28,7 +28,7 @@ def oversized(width: int, height: int, limit: int) -> BadImage:
 
 
 def unreadable(code: int, path: str) -> BadImage | OSError:
-    """A name that leads to no file is bad input. Any other failure may pass, so it must not be skipped."""
+    """The error for a file that does not open. Only a missing file may be skipped: other failures can be transient."""
     if code in NO_SUCH_FILE:
         return BadImage(f"cannot open {path} ({os.strerror(code)})", "Restore the file, correct its name")
     return OSError(code, os.strerror(code), path)

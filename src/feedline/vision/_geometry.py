@@ -55,8 +55,8 @@ class Framing:
     def draw(self, keys: Keys) -> NDArray[np.float64]:
         """Each record's random choices, shaped (keys, DRAWS).
 
-        A row is the flip (0 or 1), the crop's left and top as shares of their room, and then for each attempt at a
-        crop its squared width and squared height as shares of the image's area.
+        A row is the flip (0 or 1), the crop's left and top as shares of their possible range, and then for each
+        attempt at a crop its squared width and squared height as shares of the image's area.
         """
         draws = uniform(keys, DRAWS)
         draws[:, 0] = self.flip & (draws[:, 0] < 0.5)
@@ -66,7 +66,7 @@ class Framing:
         return draws
 
     def place(self, draws: Sequence[float], width: int, height: int, orientation: int = 1) -> Placement:
-        """Frames an image stored at this size with this EXIF orientation. The crop is chosen on the upright image."""
+        """The crop of an image stored at this size with this EXIF orientation. It is chosen on the upright image."""
         transposed = orientation >= 5
         if transposed:
             width, height = height, width

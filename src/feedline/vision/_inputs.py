@@ -1,4 +1,4 @@
-"""The many things that a record may hold as its image, brought down to four."""
+"""Converts whatever a record holds as its image to one of the four forms that the back ends take."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ _REMEDY = "Give Decode encoded bytes, a path, an HWC, CHW or HW uint8 array or a
 
 
 def as_input(value: object) -> Input:
-    """Copies only what is not contiguous or not RGB."""
+    """The value as an `Input`. An array is copied only if it is not contiguous or not RGB."""
     if isinstance(value, Mapping) and ("bytes" in value or "path" in value):  # Hugging Face's undecoded images
         value = value.get("path") if value.get("bytes") is None else value["bytes"]
     if isinstance(value, bytes | str):

@@ -1,4 +1,4 @@
-"""A look at a JPEG's markers, before Pillow or DALI may have it."""
+"""Checks of a JPEG's markers, made before the file goes to Pillow or DALI."""
 
 import re
 import struct
@@ -11,11 +11,11 @@ START = b"\xff\xd8"
 MAX_SCANS = 100  # Encoders write about ten. Each is a pass over the image, so a small file of thousands takes minutes.
 
 _END = b"\xff\xd9"
-_SAMSUNG_END = b"SEFT"  # Of a trailer, which in a panorama follows the scan with no _END between.
+_SAMSUNG_END = b"SEFT"  # Ends Samsung's trailer, which in a panorama follows the scan with no _END between.
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN = 0xC0, 0xC1, 0xC2, 0xDA
 _APPLICATIONS, _JFIF, _EXIF, _ADOBE = range(0xE0, 0xF0), 0xE0, 0xE1, 0xEE
 _COLOUR_BYTES = {_JFIF: 14, _ADOBE: 12}  # These segments say how colours are stored. libjpeg ignores shorter ones.
-_MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # The end, and those that have a length.
+_MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # The end marker, and the markers that have a length.
 _ANY_MARKER = re.compile(b"\xff[^\0\xd0-\xd7\xff]")  # Restarts belong to their scan.
 
 
@@ -26,7 +26,7 @@ class Header(NamedTuple):
 
 
 def plain_header(data: bytes) -> Header | None:
-    """The header of a whole, 8-bit, Huffman-coded JPEG in grey or YCbCr. None for all else, sound or not."""
+    """The header of a whole, 8-bit, Huffman-coded JPEG in grey or YCbCr. None for any other file, valid or not."""
     if not (data.startswith(START) and data.endswith(_END)):
         return None
     at, size, exif = len(START), None, None
@@ -49,14 +49,14 @@ def plain_header(data: bytes) -> Header | None:
 
 
 def has_too_many_scans(data: bytes) -> bool:
-    """Reads only the header of an ordinary baseline file."""
+    """Whether the JPEG has over `MAX_SCANS` scans. For an ordinary baseline file, only the header is read."""
     if _only_scan(data):
         return False
     return sum(marker == _SCAN for marker, _, _ in _segments(data)) > MAX_SCANS
 
 
 def for_pillow(data: bytes) -> tuple[bytes, bytes | None]:
-    """The same image, less the metadata and the trailer for which Pillow might refuse it, and its EXIF block."""
+    """The JPEG without the metadata and trailer that Pillow might refuse, and separately its EXIF block."""
     if data.endswith(_SAMSUNG_END) and (scan := _only_scan(data)):
         after = _ANY_MARKER.search(data, scan)
         data = data[: after.start() if after else None] + _END
@@ -74,7 +74,7 @@ def for_pillow(data: bytes) -> tuple[bytes, bytes | None]:
 
 
 def _only_scan(data: bytes) -> int | None:
-    """Where the first scan's data starts, if it holds the whole image, so that decoders take no other."""
+    """Where the first scan's data starts, if that scan holds the whole image, so decoders read no other."""
     components = None
     for marker, start, end in _segments(data):
         if marker in (_BASELINE, _EXTENDED):
@@ -85,7 +85,7 @@ def _only_scan(data: bytes) -> int | None:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The marker, start and end of each, up to the end of the image. Passes over all that lies between."""
+    """Each segment's marker, start and end, up to the end of the image. Bytes between segments are skipped."""
     end = len(START)
     while (found := _MARKER.search(data, end)) and found[0] != _END:
         start = found.start()

@@ -24,7 +24,7 @@ _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
 
 
 def open_encoded(image: str | bytes | NDArray[np.uint8], max_pixels: int) -> IO[bytes]:
-    """Checks the limit on bytes, since most formats are read whole."""
+    """Opens a path or encoded bytes as a file. Its size is limited, since most formats are read whole."""
     if not isinstance(image, str):
         _check_bytes(len(image), max_pixels)
         return io.BytesIO(bytes(image))
@@ -43,7 +43,7 @@ def _check_bytes(size: int, max_pixels: int) -> None:
 
 
 def open_image(file: IO[bytes]) -> Image.Image:
-    """Checks the limit on scans. The caller checks the pixels."""
+    """Opens an image without decoding it. This limits a JPEG's scans, and the caller limits the pixels."""
     prefix = file.read(16)
     if not prefix:
         raise BadImage("the image is empty")
@@ -61,7 +61,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
 
 
 def _identify(file: IO[bytes], prefix: bytes) -> Image.Image:
-    """Like `Image.open`, less its process-wide pixel limit, and less the formats that are programs."""
+    """Like `Image.open`, without its process-wide pixel limit, and without the formats that are programs."""
     # Formats with no signature come last, as they may claim anything.
     for name, (factory, accepts) in sorted(Image.OPEN.items(), key=lambda plugin: plugin[1][1] is None):
         with suppress(SyntaxError, IndexError, TypeError, struct.error):  # How a plugin declines a file.
@@ -74,7 +74,7 @@ def _identify(file: IO[bytes], prefix: bytes) -> Image.Image:
 
 
 def _open_heic(file: IO[bytes]) -> Image.Image:
-    """Needs no `register_heif_opener`, which a worker process would not have seen."""
+    """Opens a HEIC file without `register_heif_opener`, which a worker process would not have called."""
     try:
         plugin = import_module("pillow_heif")
     except ImportError:

@@ -27,7 +27,7 @@ from feedline.vision._opening import open_encoded, open_image
 # Cameras write broken metadata all the time, and it harms no pixel. `catch_warnings` would not be safe in threads.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin", append=True)
 
-# A PIL image reads its file at first use, which two threads must not do at once. Padding and repeats share one.
+# A PIL image reads its file at first use, which two threads must not do at once. Repeated records share an image.
 _IMAGE_LOCKS = [threading.Lock() for _ in range(61)]
 
 
@@ -105,20 +105,22 @@ def _shrink(image: Image.Image, placement: Placement) -> int:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F" or (image.mode == "I" and image.format not in ("PNG", "PPM")):  # Those two hold 16 bits.
+    if image.mode == "F" or (
+        image.mode == "I" and image.format not in ("PNG", "PPM")
+    ):  # Those two formats hold 16 bits.
         raise BadImage(
             "the pixels are floats or signed integers, so nothing says which value is white",
             "Scale the image to a uint8 array with map() first",
         )
     if image.mode.startswith("I"):
         image = _to_8_bits(image)
-    elif image.mode == "P" and "transparency" in image.info:  # Straight to RGB, Pillow warns.
+    elif image.mode == "P" and "transparency" in image.info:  # Pillow warns if this goes straight to RGB.
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _to_8_bits(grey: Image.Image) -> Image.Image:
-    """`convert` would clip. Pillow also leaves a 12-bit TIFF unscaled, and one whose zero is white uninverted."""
+    """Scales deep grey to 8 bits. `convert` would clip, and Pillow neither scales 12 bits nor inverts white-is-zero."""
     tags = grey.tag_v2 if isinstance(grey, TiffImageFile) else {}
     bits = tags.get(BITSPERSAMPLE, (16,))[0]
     pixels = (np.asarray(grey).clip(0, 0xFFFF) >> (bits - 8)).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""One task's images, shared out between the back ends and the threads."""
+"""Decodes one task's images, divided among the back ends and the threads."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -36,7 +36,7 @@ class Settings(NamedTuple):
 
 
 def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> NDArray[Any] | list[NDArray[Any]]:
-    """One array of all the images, or with no crop a list. Of several bad images, it raises for the first."""
+    """The decoded images as one array, or as a list if there is no crop. Raises for the first bad image."""
     return _Images(settings, images, context).run()
 
 
@@ -65,7 +65,7 @@ class _Images:
         return self._out
 
     def _run_native(self) -> list[int]:
-        """Returns the images that are left for Pillow."""
+        """Decodes what the native back end can, and returns the indexes of the images left for Pillow."""
         from feedline.vision._native import Job, Outcome
 
         settings = self._settings

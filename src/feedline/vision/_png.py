@@ -1,16 +1,16 @@
-"""A look at a PNG's chunks, before Pillow may have it."""
+"""Strips a PNG's optional chunks before the file goes to Pillow."""
 
 import struct
 
 START = b"\x89PNG\r\n\x1a\n"
 
-_EXIF = (b"eXIf", b"tEXtexif\0")  # The second is where it lay before it had a chunk.
+_EXIF = (b"eXIf", b"tEXtexif\0")  # Older files keep EXIF in a text chunk.
 
 
 def for_pillow(data: bytes) -> bytes:
-    """Less the optional chunks but EXIF: none changes the first image's stored colours.
+    """The PNG without its optional chunks, except EXIF. None of them changes the first image's stored colours.
 
-    Pillow refuses a file for a broken one, and for a profile or text that expands past 1 MB, as editors' do. For an
+    Pillow refuses a file for a broken chunk, and for a profile or text over 1 MB, which editors write. For an
     animation Pillow 10 fills a whole frame as it opens the file, before the size can be checked.
     """
     parts, at, start = [], 0, len(START)
