@@ -1,9 +1,9 @@
 """Micro-batches under a budget of tokens, whose number is the same in every epoch.
 
 Records fall into fixed buckets of lengths about 5% apart. Laid out from the longest bucket to the shortest they form a
-row of slots, and each micro-batch is a run of slots, as long as its first allows. So a bucket's remainder is topped up
-from the next, and only the very last micro-batch is short. An epoch deals each bucket's records to its slots anew, and
-takes the micro-batches in a new order.
+row of slots, and each micro-batch is a run of slots, as many as its first slot allows. So a bucket's remainder is
+topped up from the next, and only the very last micro-batch is short. An epoch deals each bucket's records to its slots
+anew, and takes the micro-batches in a new order.
 
     slots     |  bucket 9   |      bucket 8       |   bucket 7   |
     batches   | 0 | 1 | 2 | 3 |  4  |  5  |  6  |  7  |   8   | 9|
@@ -63,11 +63,11 @@ class Layout:
                 self.batches += count
                 slot += count * bucket.capacity
 
-    def slots(self, lap: int, place: int) -> range:
-        """Those of the micro-batch at this place in the lap's sequence."""
-        batch = place
+    def slots(self, lap: int, index: int) -> range:
+        """The slots of the micro-batch at this index in the lap's sequence."""
+        batch = index
         if self._seed is not None:
-            chunk, within = divmod(place, _PERMUTED_AT_ONCE)
+            chunk, within = divmod(index, _PERMUTED_AT_ONCE)
             batch = _sequence(self.batches, derive(self._seed, lap, "batches"), chunk)[within]
         first, slot, capacity = self._runs[bisect_right(self._runs, batch, key=lambda run: run[0]) - 1]
         start = slot + (batch - first) * capacity
@@ -78,10 +78,10 @@ class Layout:
         number = bisect_right(self._first_slots, slots.start) - 1
         while (first := self._first_slots[number]) < slots.stop:
             members = self._buckets[number].members
-            places = np.arange(max(slots.start - first, 0), min(slots.stop - first, len(members)))
+            indexes = np.arange(max(slots.start - first, 0), min(slots.stop - first, len(members)))
             if self._seed is not None:
-                places = permute(places, len(members), derive(self._seed, lap, "bucket", number))
-            parts.append(members[places])
+                indexes = permute(indexes, len(members), derive(self._seed, lap, "bucket", number))
+            parts.append(members[indexes])
             number += 1
         return np.concatenate(parts)
 
@@ -90,7 +90,7 @@ class Layout:
 class TokenSteps(Steps):
     """Steps of `parts` micro-batches of a layout. With last="keep", the last ones are split to fill the last step.
 
-    An offset is `place * layout.widest + taken`: a micro-batch's place in the lap, and how many of its records are
+    An offset is `index * layout.widest + taken`: a micro-batch's index in the lap, and how many of its records are
     consumed. So a step can end inside one that was split, and another number of parts can go on from there.
     """
 
@@ -103,14 +103,14 @@ class TokenSteps(Steps):
         return left // self.parts if self.last == "drop" or left < 0 else -(-left // self.parts)
 
     def start(self, lap: int, offset: int, steps: int) -> int:
-        place, taken, _ = self._piece(lap, offset, steps * self.parts)
-        return min(place, self.layout.batches) * self.layout.widest + taken
+        index, taken, _ = self._piece(lap, offset, steps * self.parts)
+        return min(index, self.layout.batches) * self.layout.widest + taken
 
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
-        place, start, stop = self._piece(lap, offset, part)
-        if place >= self.layout.batches:
+        index, start, stop = self._piece(lap, offset, part)
+        if index >= self.layout.batches:
             return self.layout.members(lap, range(self.layout.records)[-1:]), 0  # The shortest is the cheapest filler.
-        members = self.layout.members(lap, self.layout.slots(lap, place)[start:stop])
+        members = self.layout.members(lap, self.layout.slots(lap, index)[start:stop])
         return members, len(members)
 
     @property
@@ -121,12 +121,12 @@ class TokenSteps(Steps):
         return self.layout.records * min(steps * self.parts, self.layout.batches) // max(1, self.layout.batches)
 
     def size_of(self, lap: int, offset: int, part: int) -> int:
-        place, start, stop = self._piece(lap, offset, part)
-        return len(self.layout.slots(lap, place)[start:stop]) if place < self.layout.batches else 0
+        index, start, stop = self._piece(lap, offset, part)
+        return len(self.layout.slots(lap, index)[start:stop]) if index < self.layout.batches else 0
 
     def obstacle(self, lap: int = 0, offset: int = 0) -> str | None:
-        place, taken = divmod(offset, self.layout.widest)
-        if taken and (place >= self.layout.batches or taken >= len(self.layout.slots(lap, place))):
+        index, taken = divmod(offset, self.layout.widest)
+        if taken and (index >= self.layout.batches or taken >= len(self.layout.slots(lap, index))):
             return f"its offset, {offset}, lies in no micro-batch.\nUse another checkpoint."
         if self.last != "keep" or _splits(self, lap, offset) is not None:
             return None
@@ -137,48 +137,48 @@ class TokenSteps(Steps):
         )
 
     def _piece(self, lap: int, offset: int, number: int) -> tuple[int, int, int | None]:
-        """Of the micro-batch that is delivered this many after `offset`: its place, and its records there."""
+        """The micro-batch delivered `number` after `offset`: its index in the lap, and the range of its records."""
         first, taken = divmod(offset, self.layout.widest)
-        for place, pieces, size in (self.last == "keep" and _splits(self, lap, offset)) or ():
-            if first + number < place:
+        for index, pieces, size in (self.last == "keep" and _splits(self, lap, offset)) or ():
+            if first + number < index:
                 break
-            if (piece := first + number - place) < pieces:
-                # The larger pieces come first, so that what is left of a micro-batch splits in the same places.
+            if (piece := first + number - index) < pieces:
+                # The larger pieces come first, so that what is left of a micro-batch splits at the same points.
                 each, larger = divmod(size, pieces)
-                start = taken * (place == first) + piece * each + min(piece, larger)
-                return place, start, start + each + (piece < larger)
+                start = taken * (index == first) + piece * each + min(piece, larger)
+                return index, start, start + each + (piece < larger)
             number -= pieces - 1
         return first + number, taken * (number == 0), None
 
 
 @lru_cache(maxsize=8)
 def _splits(steps: TokenSteps, lap: int, offset: int) -> list[tuple[int, int, int]] | None:
-    """The place, pieces and records of each micro-batch that is split, in order. None if they cannot fill a step."""
+    """The index, pieces and records of each micro-batch that is split, in order. None if they cannot fill a step."""
     first, taken = divmod(offset, steps.layout.widest)
     missing = (first - steps.layout.batches) % steps.parts
     splits = []
-    for place, size in _last_divisible(steps.layout, lap, missing):
-        size -= taken * (place == first)
-        if place >= first and missing:
-            splits.append((place, min(size, missing + 1), size))
+    for index, size in _last_divisible(steps.layout, lap, missing):
+        size -= taken * (index == first)
+        if index >= first and missing:
+            splits.append((index, min(size, missing + 1), size))
             missing -= splits[-1][1] - 1
     return None if missing else splits[::-1]
 
 
 @lru_cache(maxsize=8)
 def _last_divisible(layout: Layout, lap: int, spare: int) -> list[tuple[int, int]]:
-    """Places and sizes of micro-batches of several records, from the end, until they can spare this many."""
+    """The index and size of the last micro-batches of several records, enough to yield `spare` extra pieces."""
     found = []
-    for place in reversed(range(layout.batches if layout.records > layout.batches else 0)):
+    for index in reversed(range(layout.batches if layout.records > layout.batches else 0)):
         if spare <= 0:
             break
-        if (size := len(layout.slots(lap, place))) > 1:
-            found.append((place, size))
+        if (size := len(layout.slots(lap, index))) > 1:
+            found.append((index, size))
             spare -= size - 1
     return found
 
 
 @lru_cache(maxsize=16)
 def _sequence(batches: int, key: int, chunk: int) -> list[int]:
-    places = np.arange(chunk * _PERMUTED_AT_ONCE, min((chunk + 1) * _PERMUTED_AT_ONCE, batches))
-    return list(permute(places, batches, key).tolist())
+    indexes = np.arange(chunk * _PERMUTED_AT_ONCE, min((chunk + 1) * _PERMUTED_AT_ONCE, batches))
+    return list(permute(indexes, batches, key).tolist())

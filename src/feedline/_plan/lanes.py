@@ -36,7 +36,7 @@ class Route(NamedTuple):
 
 
 class Lanes:
-    """`sizes` are the blocks' records or, where those are not known, their bytes. With no seed nothing is shuffled."""
+    """Deals blocks to lanes. `sizes` count their records or, if unknown, their bytes. With no seed, order is kept."""
 
     def __init__(self, sizes: Ids, count: int, window: int, seed: int | None) -> None:
         self.count, self._window, self._seed = count, window, seed
@@ -44,9 +44,9 @@ class Lanes:
         self._bounds = np.concatenate([[0], np.cumsum(sizes[self._blocks])])
         self.route = lru_cache(maxsize=2 * count)(self._route)
 
-    def within(self, lane: int, epoch: int, window: int, places: Ids, size: int) -> Ids:
-        """Which of a window's `size` records stand at these places."""
-        return places if self._seed is None else permute(places, size, derive(self._seed, epoch, lane, window))
+    def within(self, lane: int, epoch: int, window: int, indexes: Ids, size: int) -> Ids:
+        """Which of a window's `size` records stand at these indexes in the shuffled window."""
+        return indexes if self._seed is None else permute(indexes, size, derive(self._seed, epoch, lane, window))
 
     def _route(self, lane: int, epoch: int) -> Route:
         each, longer = divmod(int(self._bounds[-1]), self.count)
@@ -81,9 +81,9 @@ class Windowed(Seeded):
         ids, (nth, lanes) = np.empty_like(picks.ids), np.divmod(picks.ids, self.count)
         for epoch, of_epoch in by_value(picks.epochs):
             for lane, of_lane in by_value(lanes[of_epoch]):
-                places = of_epoch[of_lane]
-                for chosen, found in self._records(lane, epoch, nth[places]):
-                    ids[places[chosen]] = found
+                indexes = of_epoch[of_lane]
+                for chosen, found in self._records(lane, epoch, nth[indexes]):
+                    ids[indexes[chosen]] = found
         return self.parent.resolve(replace(picks, ids=ids))
 
     def __str__(self) -> str:
@@ -97,9 +97,9 @@ class Windowed(Seeded):
         edges = bounds[route.edges]
         for window, chosen in by_value(edges.searchsorted(nth, "right") - 1):
             low, high = edges[window : window + 2].tolist()
-            places = low + self._lanes.within(lane, epoch, window, nth[chosen] - low, high - low)
-            parts = bounds.searchsorted(places, "right") - 1
-            yield chosen, self._starts[route.blocks[parts]] + route.starts[parts] + places - bounds[parts]
+            indexes = low + self._lanes.within(lane, epoch, window, nth[chosen] - low, high - low)
+            parts = bounds.searchsorted(indexes, "right") - 1
+            yield chosen, self._starts[route.blocks[parts]] + route.starts[parts] + indexes - bounds[parts]
 
     @cached_property
     def _starts(self) -> Ids:

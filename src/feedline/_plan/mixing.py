@@ -26,24 +26,24 @@ def whole_weights(weights: Sequence[float]) -> list[int]:
 
 
 def deal(positions: Ids, weights: Sequence[int], lanes: int = 1) -> Iterator[tuple[int, Ids, Ids]]:
-    """For each source: its number, the places in `positions` that are its, and which of its own positions each is.
+    """For each source: its number, the indexes in `positions` that it fills, and its own position for each.
 
-    The heaviest takes its rounded share of all positions, the next its share of the rest, and so on. So every prefix
-    is within about a record of the weights, and any position costs O(sources). With lanes, each lane is dealt by
-    itself and keeps to that lane of each source.
+    The heaviest source takes its rounded share of all positions, the next its share of the rest, and so on. So every
+    prefix is within about a record of the weights, and any position costs O(sources). With lanes, each lane is dealt
+    by itself and keeps to that lane of each source.
     """
-    places, (nth, lane) = np.arange(len(positions)), np.divmod(positions, lanes)
+    indexes, (nth, lane) = np.arange(len(positions)), np.divmod(positions, lanes)
     for source, weight, total in _heaviest_first(weights):
         rounding = _rounding(source, total, lanes)[lane]
         before = _share(nth, weight, total, rounding)
         its = _share(nth + 1, weight, total, rounding) > before
         if its.any():
-            yield source, places[its], before[its] * lanes + lane[its]
-        places, nth, lane = places[~its], (nth - before)[~its], lane[~its]
+            yield source, indexes[its], before[its] * lanes + lane[its]
+        indexes, nth, lane = indexes[~its], (nth - before)[~its], lane[~its]
 
 
 def counts(position: int, weights: Sequence[int], lanes: int = 1) -> list[int]:
-    """Where each source goes on after this many positions. With lanes, that is after the one furthest along."""
+    """Each source's next position after this many of the mix. With lanes, the lane furthest along decides."""
     found, left = [0] * len(weights), -((np.arange(lanes) - position) // lanes)
     for source, weight, total in _heaviest_first(weights):
         given = _share(left, weight, total, _rounding(source, total, lanes))

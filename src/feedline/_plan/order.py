@@ -65,7 +65,7 @@ class Order(ABC):
 
     @property
     def base(self) -> Order:
-        """The order less its last shuffles and repeats: each record at one position, the same in every epoch."""
+        """The order without its last shuffles and repeats: each record at one position, the same in every epoch."""
         return self
 
     @property
@@ -74,7 +74,7 @@ class Order(ABC):
         return 1
 
     def over(self, base: Order) -> Order:
-        """The same shuffles and repeats of other records."""
+        """This order's last shuffles and repeats, applied to `base`."""
         return base
 
     @property
@@ -97,7 +97,7 @@ class InBlocks(ABC):
 @dataclass(frozen=True)
 class AsStored(Order):
     records: Sized | None
-    """None if they have no end."""
+    """None if the records have no end."""
     lane_count: int = 1
 
     @property
@@ -202,7 +202,7 @@ class Arranged(Order):
 
 @dataclass(frozen=True)
 class Seeded(Arranged):
-    """Carries the seed of a shuffle that something else carries out."""
+    """Holds the seed of a shuffle that is done elsewhere, and leaves the parent's order as it is."""
 
     key: int
 
@@ -231,7 +231,7 @@ class Shuffled(Seeded):
 
 @dataclass(frozen=True)
 class Reshuffled(Seeded):
-    """For a slice of shuffled data: as it is in epoch 0, and in a new order in each later one."""
+    """A slice of shuffled data: unchanged in epoch 0, and in a new order in each later epoch."""
 
     def resolve(self, picks: Picks) -> Picks:
         assert self.length is not None
@@ -272,12 +272,12 @@ class Repeated(Arranged):
 
 
 def pass_number(epoch: Any, nth: Any, times: int | None) -> Any:
-    """Numbers the passes of epochs that each have `times` of them, or no end of them."""
+    """A unique number for the `nth` pass of an epoch. Each epoch has `times` passes, or with None no end."""
     return epoch * (times or _ENDLESS_STRIDE) + nth
 
 
 def by_value(values: Ids) -> Iterator[tuple[int, Ids]]:
-    """Each distinct value, and its places."""
+    """Each distinct value, and the indexes at which it occurs."""
     if len(values) and values[0] == values[-1] and (values == values[0]).all():
         yield int(values[0]), np.arange(len(values))
     else:
@@ -287,6 +287,6 @@ def by_value(values: Ids) -> Iterator[tuple[int, Ids]]:
 
 def _permute_by_epoch(picks: Picks, size: int, seed: int, purpose: str) -> Ids:
     ids = np.empty_like(picks.ids)
-    for epoch, places in by_value(picks.epochs):
-        ids[places] = permute(picks.ids[places], size, derive(seed, epoch, purpose))
+    for epoch, indexes in by_value(picks.epochs):
+        ids[indexes] = permute(picks.ids[indexes], size, derive(seed, epoch, purpose))
     return ids

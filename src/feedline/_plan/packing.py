@@ -38,7 +38,7 @@ def token_marks(lengths_at: LengthsAt, documents: int) -> Ids:
 
 
 def split_rows(rows: Ids, length: int, marks: Ids, lengths_at: LengthsAt, documents: int) -> Segments:
-    """The documents end to end, cut every `length` tokens. The segments' `rows` are places in `rows`."""
+    """The documents joined end to end and cut every `length` tokens. A segment's row is an index into `rows`."""
     lows, highs = rows * length, np.minimum((rows + 1) * length, marks[-1])
     chunks = np.unique(ranges(np.searchsorted(marks, lows, "right") - 1, np.searchsorted(marks, highs))[1])
     positions = chunks[:, None] * CHUNK + np.arange(CHUNK)
@@ -52,7 +52,7 @@ def split_rows(rows: Ids, length: int, marks: Ids, lengths_at: LengthsAt, docume
 
 
 def whole_rows(lengths: Ids, length: int) -> Iterator[Segments]:
-    """Rows that cut no document which fits, numbered from 0 in each yield. A longer one fills rows of its own first."""
+    """Rows that cut only documents over `length`, which fill rows of their own first. Each yield numbers from 0."""
     for first in range(0, len(lengths), _PACKED_AT_ONCE):
         window = np.maximum(lengths[first : first + _PACKED_AT_ONCE], 0).astype(np.int64)
         documents, nth = ranges(np.zeros_like(window), -(-window // length))
@@ -68,19 +68,19 @@ def fill_rows(sizes: list[int], room: int) -> list[list[int]]:
 
     Taking the largest that fits throughout would group items by size, and run out of the small ones that close gaps.
     """
-    shelf, rows = _Shelf(sizes), []
-    while shelf.sizes:
+    remaining, rows = _Remaining(sizes), []
+    while remaining.sizes:
         row, left = [], room
-        item = shelf.largest(left)
+        item = remaining.largest(left)
         while item is not None:
-            row.append(shelf.take(item))
+            row.append(remaining.take(item))
             left -= sizes[item]
-            item = shelf.next_for(left)
+            item = remaining.next_for(left)
         rows.append(row)
     return rows
 
 
-class _Shelf:
+class _Remaining:
     """The items that are in no row yet."""
 
     def __init__(self, sizes: list[int]) -> None:
@@ -89,7 +89,7 @@ class _Shelf:
         for item, size in enumerate(sizes):
             self._by_size.setdefault(size, {})[item] = None
         self.sizes = sorted(self._by_size)
-        self._queue: dict[int, None] = dict.fromkeys(reversed(range(len(sizes))))  # A dict is quick at its end alone.
+        self._queue: dict[int, None] = dict.fromkeys(reversed(range(len(sizes))))  # A dict pops fast only at its end.
 
     def take(self, item: int) -> int:
         size = self._size_of[item]
@@ -103,8 +103,8 @@ class _Shelf:
         return item
 
     def largest(self, room: int) -> int | None:
-        place = bisect_right(self.sizes, room)
-        return next(reversed(self._by_size[self.sizes[place - 1]])) if place else None
+        index = bisect_right(self.sizes, room)
+        return next(reversed(self._by_size[self.sizes[index - 1]])) if index else None
 
     def next_for(self, room: int) -> int | None:
         if self.sizes and room >= self.sizes[0] and room not in self._by_size:

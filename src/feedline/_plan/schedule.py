@@ -19,11 +19,11 @@ _ENDLESS_LAPS = 1 << 32
 
 
 class Position(NamedTuple):
-    """The place of a micro-batch, the same on every shard."""
+    """Where a micro-batch is in the run. It is the same on every shard."""
 
     epoch: int
     step: int
-    """Whole steps before it in the epoch."""
+    """The number of whole steps before it in the epoch."""
     lap: int
     """The pass over the data. It equals the epoch, unless `steps=` or a repeat of the batches sets them apart."""
     offset: int
@@ -43,7 +43,7 @@ class MicroBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class Schedule:
-    """Pure arithmetic: any position is reached in constant time."""
+    """One shard's micro-batches in every epoch. It is pure arithmetic, so any position is reached in constant time."""
 
     order: Order
     steps: Steps
@@ -83,7 +83,7 @@ class Schedule:
         return Position(epoch, step + steps, lap + 1 + laps, self.steps.start(lap + 1 + laps, 0, within))
 
     def settled(self, position: Position) -> Position:
-        """The same place, named as the start of the next lap if no step is left in its own."""
+        """The position itself, or the start of the next lap if no step is left in its own."""
         if self.steps.count(position.offset) == 0:
             return position._replace(lap=position.lap + 1, offset=0)
         return position
@@ -103,7 +103,7 @@ class Schedule:
         return next_epoch(position) if self.is_end(position) else position
 
     def positions(self, position: Position) -> Iterator[Position]:
-        """From `position` on, over the ends of epochs."""
+        """Every position from `position` on, across the ends of epochs."""
         while True:
             yield position
             position = self.following(position)
@@ -114,7 +114,7 @@ class Schedule:
         return position.lap >= self._first_lap(position.epoch + 1) or self._is_empty
 
     def batches(self, position: Position) -> Iterator[MicroBatch]:
-        """This shard's micro-batches from `position` on, over the ends of epochs."""
+        """This shard's micro-batches from `position` on, across the ends of epochs."""
         return self._resolved(self._walk(position))
 
     def many_batches(self, position: Position) -> list[MicroBatch]:
@@ -130,17 +130,17 @@ class Schedule:
         return [self.steps.size_of(position.lap, position.offset, part) for part in range(self.steps.parts)]
 
     def records_per_epoch(self) -> int:
-        """Over all shards, in epoch 0, which must have an end."""
+        """The number of records in epoch 0 over all shards. The epoch must have an end."""
         steps, per_lap = self.steps_per_epoch or 0, self.steps.count()
         laps, rest = divmod(steps, per_lap) if per_lap else (0, steps)
         return laps * self.steps.records(per_lap or 0) + self.steps.records(rest)
 
     def delivered(self, position: Position) -> Iterator[Ids]:
-        """To the epoch's end, each real record's place in its laps, in the order of one gather a micro-batch."""
+        """The real records' indexes over all laps to the epoch's end, ordered as if each micro-batch were gathered."""
         while not self.is_end(position):
             for part in range(position.micro, self.steps.parts, self.accumulate):
-                places, real = self.steps.micro_batch(position.lap, position.offset, part)
-                yield places[:real] + position.lap * (self.order.length or 0)
+                indexes, real = self.steps.micro_batch(position.lap, position.offset, part)
+                yield indexes[:real] + position.lap * (self.order.length or 0)
             position = self.after(position)
 
     @cached_property
@@ -157,13 +157,13 @@ class Schedule:
         return chain.from_iterable(self._groups(parts, 1))
 
     def _groups(self, parts: Iterable[tuple[Position, int]], wanted: int) -> Iterator[list[MicroBatch]]:
-        """The first group has about `wanted` records, and later ones more."""
+        """Plans micro-batches in groups. The first group has about `wanted` records, and later ones more."""
         group: list[tuple[Position, Ids, int]] = []
         records = 0
         for position, part in parts:
-            places, real = self.steps.micro_batch(position.lap, position.offset, part)
-            group.append((position, places, real))
-            records += len(places)
+            indexes, real = self.steps.micro_batch(position.lap, position.offset, part)
+            group.append((position, indexes, real))
+            records += len(indexes)
             if records >= wanted:
                 yield self._resolve(group)
                 group, records, wanted = [], 0, min(4 * records, _PLANNED_AT_ONCE)
@@ -171,11 +171,11 @@ class Schedule:
             yield self._resolve(group)
 
     def _resolve(self, group: list[tuple[Position, Ids, int]]) -> list[MicroBatch]:
-        laps = np.repeat([position.lap for position, _, _ in group], [len(places) for _, places, _ in group])
-        picks = self.order.resolve(Picks.at(np.concatenate([places for _, places, _ in group]), laps))
+        laps = np.repeat([position.lap for position, _, _ in group], [len(indexes) for _, indexes, _ in group])
+        picks = self.order.resolve(Picks.at(np.concatenate([indexes for _, indexes, _ in group]), laps))
         stop = 0
         return [
-            MicroBatch(position, picks[stop : (stop := stop + len(places))], real) for position, places, real in group
+            MicroBatch(position, picks[stop : (stop := stop + len(indexes))], real) for position, indexes, real in group
         ]
 
 

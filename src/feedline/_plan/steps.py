@@ -21,7 +21,7 @@ class Steps(ABC):
     """The steps of one pass, each in `parts` micro-batches.
 
     An offset counts what has been consumed of the pass. It does not depend on `parts`, and any offset can start a
-    step, so a job can go on under another split.
+    step, so a job can resume under another split.
     """
 
     parts: int
@@ -49,7 +49,7 @@ class Steps(ABC):
 
     @abstractmethod
     def records(self, steps: int) -> int:
-        """In this many steps from a pass's start, padding aside. An estimate where each pass has its own sizes."""
+        """The real records in a pass's first `steps` steps. It is an estimate if each pass has its own sizes."""
 
     def size_of(self, lap: int, offset: int, part: int) -> int:
         return self.micro_batch(lap, offset, part)[1]
@@ -70,11 +70,11 @@ class FixedSteps(Steps):
     length: int | None
     size: int
     last: LastOrFill
-    """Adapters have "fill": as "keep", but a micro-batch that would be empty gets one copy instead of borrowing."""
+    """Adapters use "fill": like "keep", but an empty micro-batch gets one copy instead of borrowing a record."""
     parts: int
     lanes: int = 1
     period: int | None = None
-    """The positions after which the lanes start again, where one pass follows another."""
+    """The number of positions after which the lanes start again, if one pass follows another."""
 
     def count(self, offset: int = 0) -> int | None:
         if self.length is None:
@@ -95,13 +95,13 @@ class FixedSteps(Steps):
 
     def micro_batch(self, lap: int, offset: int, part: int) -> tuple[Ids, int]:
         real = self.stop(lap, offset) - offset
-        places = cut(max(self.size if self.last == "pad" else real, self.parts), self.parts, part)
+        indexes = cut(max(self.size if self.last == "pad" else real, self.parts), self.parts, part)
         if self.lanes > 1:
-            slots = np.arange(places.start, places.stop) % real
-            return self._by_lane(offset, real, slots), len(places) - len(range(max(real, places.start), places.stop))
-        if places.stop <= real:
-            return np.arange(offset + places.start, offset + places.stop), len(places)
-        return offset + np.arange(places.start, places.stop) % real, max(0, real - places.start)
+            slots = np.arange(indexes.start, indexes.stop) % real
+            return self._by_lane(offset, real, slots), len(indexes) - len(range(max(real, indexes.start), indexes.stop))
+        if indexes.stop <= real:
+            return np.arange(offset + indexes.start, offset + indexes.stop), len(indexes)
+        return offset + np.arange(indexes.start, indexes.stop) % real, max(0, real - indexes.start)
 
     def _by_lane(self, offset: int, size: int, slots: Ids) -> Ids:
         """The positions in these slots of a step that is sorted by lane."""
