@@ -78,7 +78,7 @@ class _Prepared:
 
     def _gather_for_metrics(self, valid: torch.Tensor, input_data: Any, use_gather_object: bool = False) -> Any:
         accelerator = self._replicas.accelerator
-        if accelerator.gradient_state.active_dataloader is not self:  # A loop over Accelerate's own, inside this one.
+        if accelerator.gradient_state.active_dataloader is not self:  # A nested loop over another loader.
             return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
         try:
             recursively_apply(lambda tensor: tensor, input_data, error_on_other_type=True)

@@ -1,4 +1,4 @@
-"""feedline for DeepSpeed's own engine. Under Trainer, `feedline.hf` is all that it takes."""
+"""feedline for DeepSpeed's own engine. Under Trainer, `feedline.hf` is enough."""
 
 from feedline._extras import require
 
@@ -40,7 +40,7 @@ def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
 
 
 def _require_same_size(runner: Runner, theirs: int) -> None:
-    """Of the largest micro-batch, since DeepSpeed has no way to state a step that does not divide evenly."""
+    """Compares DeepSpeed's micro-batch size with the loader's largest, since DeepSpeed cannot state an uneven step."""
     if (size := runner.chosen_step_size) is None:
         return
     parts = runner.schedule().steps.parts

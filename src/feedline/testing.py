@@ -49,7 +49,7 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
         for count in (1, *shards):
             if _can_split(data, count):
                 with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # About speed alone.
+                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # These warn only of speed.
                     _check_split(records, epoch, count, steps)
 
 
@@ -73,7 +73,7 @@ def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) ->
 
 
 def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[_Step], run: str) -> None:
-    """Steps may grow with the shards, so this compares the records that both runs reached."""
+    """Compares the records that both runs reached, since steps may grow with the number of shards."""
     pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
     # A step is sorted by lane, so steps of different sizes hold their records in different orders.
     if getattr(program_of(data).schedule().steps, "lanes", 1) > 1:
@@ -124,7 +124,7 @@ def _compare(expected: list[Any], found: list[Any], run: str, unit: str = "step"
 
 
 def _leaves(value: Any, field: str) -> Iterator[tuple[str, object]]:
-    """Each value inside, in a form that `==` compares exactly, NaN included."""
+    """Each nested value and its path, in a form that `==` compares exactly, NaN included."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, f"{field}[{key!r}]")

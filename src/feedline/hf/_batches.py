@@ -24,13 +24,13 @@ class Inputs(dict[str, Any]):
     """A model's arguments."""
 
     rows = 0
-    """With 0 they are filler."""
+    """The real rows. 0 means that the whole micro-batch is padding."""
     records = 0
-    """More than the rows where records lie end to end."""
+    """The real records. There are more records than rows if a row holds several."""
     divisor: torch.Tensor | None = None
-    """In training, the `num_items_in_batch` that makes their loss a mean over their own labels."""
+    """In training, the `num_items_in_batch` that makes the loss a mean over this micro-batch's labels."""
     weight: torch.Tensor | float = 1.0
-    """What their loss is multiplied by in training."""
+    """In training, the factor for this micro-batch's loss."""
 
 
 class Batches:
@@ -43,7 +43,7 @@ class Batches:
         self.loader, self.fields, self.replicas = loader, fields, replicas
         self.planned = loader if isinstance(loader, Loader) else None
         self.skipped = 0
-        """Batches to read past in the next loop, where there is no plan to seek in."""
+        """How many batches the next loop reads and discards, for foreign batches, which cannot seek."""
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -71,12 +71,12 @@ class Batches:
             self.planned.close()
 
     def records(self) -> int:
-        """In an epoch over all ranks."""
+        """The number of records in an epoch, over all ranks."""
         assert self.planned is not None
         return runner_of(self.planned).schedule().records_per_epoch()
 
     def stored_order(self) -> Ids | None:
-        """What sorts an epoch's gathered results into the order of the records, if they do not come in it."""
+        """The indexes that sort an epoch's gathered results into the records' order, or None if none are needed."""
         if self.planned is None or self._steps is None:
             return None
         schedule = runner_of(self.planned).schedule()
@@ -87,7 +87,7 @@ class Batches:
         return None if self.planned is None else {"loader": self.planned.gather_state(), "steps": self._steps}
 
     def resume(self, saved: Mapping[str, Any] | None, global_step: int) -> None:
-        """Trainer works out its epoch from `global_step`, which is right only while an epoch has as many steps."""
+        """Loads a saved position. Trainer derives its epoch from `global_step`, so epochs must keep their length."""
         if self.planned is None:
             return
         if saved is None:

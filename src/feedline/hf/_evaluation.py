@@ -16,18 +16,18 @@ from feedline.torch._gather import rows_in
 
 
 class Evaluation:
-    """Stands in for four of a trainer's functions during one loop. They are wrapped whole, a subclass's included."""
+    """Wraps four of a trainer's functions for one evaluation loop, a subclass's overrides included."""
 
     def __init__(self, trainer: Any, batches: Batches) -> None:
         self._trainer, self._replicas = trainer, batches.replicas
         self._step, self._loss, self._metrics = trainer.prediction_step, trainer.compute_loss, trainer.compute_metrics
-        # Without concatenation, or metric by batch, results stay in the batches that they came in.
+        # Without concatenation, or with metrics computed batch by batch, results stay in their batches, unsorted.
         is_whole = trainer.args.eval_do_concat_batches and not trainer.args.batch_eval_metrics
         self._order = batches.stored_order() if is_whole else None
         self._valid = torch.ones(0, dtype=torch.bool)
         self._labels = torch.zeros(())
         self._sums = torch.zeros(3, dtype=torch.float64, device=trainer.args.device)
-        """Of the loss, the labels and the records."""
+        """The sum of the loss, the number of labels and the number of records."""
         self.steps = 0
 
     def stand_ins(self) -> dict[str, Callable[..., Any] | None]:
@@ -58,7 +58,7 @@ class Evaluation:
         return loss, *results
 
     def _compute_loss(self, *args: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
-        """The mean over this rank's own labels. Trainer would scale it by all ranks' count."""
+        """The mean loss over this rank's own labels. Trainer would scale it by all ranks' count."""
         trainer = self._trainer
         takes_count = trainer.args.n_gpu <= 1 or trainer.compute_loss_func is not None
         count = self._labels.clamp(min=1) if takes_count and num_items_in_batch is not None else None

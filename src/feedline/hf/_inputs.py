@@ -19,7 +19,7 @@ class Fields(FieldOperation):
     """Gives fields the model's names and, if `drops`, leaves out those that it does not take."""
 
     taken: frozenset[str]
-    """Trainer counts "label" and "label_ids" among these whatever the model, for its collators to rename."""
+    """The model's arguments. Trainer always adds "label" and "label_ids", for its collators to rename."""
     drops: bool
     tag = "Fields"
 
@@ -27,7 +27,7 @@ class Fields(FieldOperation):
         return {new: fields[old] for new, old in self.sources(list(fields)).items()}
 
     def kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The same fields, under their own names."""
+        """The fields that are not dropped, under their original names."""
         return {old: fields[old] for old in self.sources(list(fields)).values()}
 
     def sources(self, names: Sequence[str]) -> dict[str, str]:
@@ -48,7 +48,7 @@ class Fields(FieldOperation):
 
 @dataclass(frozen=True)
 class WithCollator:
-    """A user's `data_collator`, which gets the records less their unused fields, as under Trainer."""
+    """A user's `data_collator`, which gets the records without their unused fields, as under Trainer."""
 
     collator: Callable[[list[Any]], Any]
     fields: Fields
@@ -64,7 +64,7 @@ class WithCollator:
 
 
 def real_inputs(batch: Any, fields: Fields) -> tuple[dict[str, Any], bool]:
-    """The model's arguments less the copies that pad a step, and whether any record is real.
+    """The model's arguments without the copies that pad a step, and whether any record is real.
 
     If none is, the copies stay: every rank must run the model, or the others would wait for it.
     """
@@ -78,7 +78,7 @@ def real_inputs(batch: Any, fields: Fields) -> tuple[dict[str, Any], bool]:
 
 
 def count_labels(inputs: Mapping[str, Any], rows: int, shifted: bool) -> torch.Tensor:
-    """What the model's loss is a mean over: its labels that count, or else its rows."""
+    """The number that the model's mean loss divides by: the labels that are not ignored, or else the rows."""
     labels = inputs.get("shift_labels", inputs.get("labels"))
     if not isinstance(labels, torch.Tensor):
         return torch.tensor(rows)

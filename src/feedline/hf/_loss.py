@@ -1,4 +1,4 @@
-"""Making a micro-batch's loss the mean over its own labels, whoever computes it.
+"""Makes a micro-batch's loss the mean over its own labels, whether the model or a subclass computes it.
 
 Trainer hands the loss a count of the whole step's labels, and trusts it to divide by that. Many models and subclasses
 take the count and ignore it, which multiplies their gradient by the accumulation and the ranks. Given the micro-batch's

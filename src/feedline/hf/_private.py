@@ -8,7 +8,7 @@ STATE_KEY = "feedline"
 
 
 class CheckpointHooks:
-    """Keeps an entry in trainer_state.json. A callback would be rebuilt on loading, and only if the user opts in."""
+    """Saves the loader's state in trainer_state.json. Trainer restores a callback's state only if the user opts in."""
 
     args: Any
     state: Any

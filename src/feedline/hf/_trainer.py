@@ -32,7 +32,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
     """
 
     _feedline_records: Any = 0
-    """Trained on in this call of `train`, over all ranks."""
+    """The records trained on in this call of `train`, over all ranks."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -107,7 +107,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if items is not None and scales_itself(self):
             for inputs in samples:
                 inputs.weight = float(inputs.rows > 0)
-            return samples, items.clamp(min=1)  # A rank that counts alone may have nothing but filler.
+            return samples, items.clamp(min=1)  # A rank that counts alone may have nothing but padding.
         if self.args.n_gpu > 1:  # DataParallel cuts a micro-batch into parts whose counts are unknown.
             items = None
         is_divided = items is None or self.loss_is_scaled_for_ga is not None
@@ -120,7 +120,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if not isinstance(inputs, Inputs):
             return super().training_step(model, inputs, num_items_in_batch, **kwargs)
         compute_loss, is_mean = self.compute_loss, inputs.divisor is not None
-        # Around a subclass's `compute_loss` too, which an override here would not be.
+        # A patch also wraps a subclass's `compute_loss`, which an override here would not.
         weighted = patch_attribute(self, "compute_loss", lambda *args, **kw: compute_loss(*args, **kw) * inputs.weight)
         with weighted, unscaled(self.args) if is_mean else nullcontext():
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
@@ -155,7 +155,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         super().log(logs, *args, **kwargs)
 
     def _feedline_correct_rates(self, metrics: dict[str, float]) -> None:
-        """Trainer's come from its own batch size, and these from what was delivered."""
+        """Recomputes the rates a second from what was delivered. Trainer computes them from its own batch size."""
         if self._feedline_batches is not None and metrics.get("train_runtime"):
             metrics["train_samples_per_second"] = round(int(self._feedline_records) / metrics["train_runtime"], 3)
         prefix, steps = vars(self).get("_feedline_evaluated", ("", 0))

@@ -14,7 +14,7 @@ from feedline.torch._gather import gather_rows
 
 
 class Replicas:
-    """The data-parallel replicas among an accelerator's processes. Each `peers` in a row share their batches."""
+    """The data-parallel replicas among an accelerator's processes. `peers` consecutive processes share batches."""
 
     def __init__(self, accelerator: Accelerator, peers: int) -> None:
         self.accelerator = accelerator
@@ -46,7 +46,7 @@ class Replicas:
 
 @contextmanager
 def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
-    """Has Accelerate read `end_of_dataloader` from this loader. The only use of its private names."""
+    """Has Accelerate read `end_of_dataloader` from this loader. All uses of Accelerate's private names are here."""
     loader.end_of_dataloader = False
     accelerator.gradient_state._add_dataloader(loader)  # noqa: SLF001
     try:

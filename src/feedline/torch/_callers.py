@@ -1,11 +1,11 @@
-"""What a torch dataset cannot be told, and finds out from its caller. Every use of their inner names is here."""
+"""Reads the calling frame for what torch and Accelerate do not tell a dataset. It relies on their private names."""
 
 import sys
 from types import FrameType
 
 
 def callers_batch_size() -> int | None:
-    """The `batch_size` of the `DataLoader` that is asking for an item, if it is one and has one."""
+    """The `batch_size` of the `DataLoader` that is asking for an item. None for another caller, or no batching."""
     caller = _callers_frame("torch.utils.data._utils.fetch")
     indices = caller and caller.f_locals.get("possibly_batched_index")
     return None if indices is None else len(indices)

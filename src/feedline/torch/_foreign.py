@@ -6,7 +6,7 @@ from typing import Any
 
 
 class ForeignBatches(ABC):
-    """Dicts of tensors that are sharded already, as many on each rank and in each epoch. It cannot seek."""
+    """Dicts of tensors, already sharded, with the same number on each rank and in each epoch. It cannot seek."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[dict[str, Any]]: ...

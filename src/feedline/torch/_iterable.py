@@ -64,7 +64,7 @@ class IterableDataset(torch.utils.data.IterableDataset[Any]):
         self._loops += 1
         if worker is None:
             return _Share(self._state, 0, 1, self._loops)
-        # New workers share a new base seed, and persistent ones count their loops alike.
+        # New workers share a new base seed, and persistent workers all count the same loops.
         return _Share(self._state, worker.id, worker.num_workers, derive(worker.seed - worker.id, self._loops))
 
 
@@ -78,14 +78,14 @@ class _State:
         self._loader = Loader(data, shard=shard, steps=steps, workers=0)
         self.epoch = SharedEpoch()
         self._parents_world: Shard | None = None
-        """For a worker that was spawned, and has no process group to ask."""
+        """The parent's rank and world size, for a spawned worker, which has no process group to ask."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | ({"_parents_world": find_shard()} if world() else {})
 
     @property
     def world(self) -> Shard:
-        """This rank's place among all ranks."""
+        """This process's rank and the number of ranks."""
         return find_shard() if world() else self._parents_world or find_shard()
 
     @property
@@ -111,7 +111,7 @@ class _Share(Iterator[Any]):
         self._loader = dataset.new_loader()
         self._items = EpochIterator(runner_of(self._loader))
         self._epoch: int | None = None
-        """Bound at the first item: until then, a persistent worker may still be finishing the last loop."""
+        """Read at the first item, since until then a persistent worker may still be finishing the last loop."""
         self._turn = 0
         """Items in one turn; 0 before the first."""
         self._given = 0
@@ -173,7 +173,7 @@ class _Share(Iterator[Any]):
             self._dataset.epoch.finish(self._rank, self._epoch, self._loop, self._worker, workers)
 
     def _busy_workers(self) -> int:
-        """Those that get a turn. The others may start after the caller has finished the epoch, so they have no say."""
+        """How many workers get a turn. Only these advance the epoch, since the others may start after it is over."""
         if self._outline.steps_per_epoch is None:
             return self._workers
         return min(self._workers, -(-len(self._loader) // (self._turn or 1)))

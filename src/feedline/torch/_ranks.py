@@ -17,7 +17,7 @@ from feedline._loader.shard import Shard
 from feedline._plan.keys import derive
 from feedline._torch_group import TorchGroup
 
-_PATIENCE = 3.0  # Seconds to wait for other ranks' word. One that comes later still stops itself.
+_PATIENCE = 3.0  # Seconds to wait for the other ranks. A later rank with other data still raises its own error.
 
 _built_at: Counter[int] = Counter()
 
@@ -42,18 +42,18 @@ def shard_in(group: Any) -> tuple[Shard, TorchGroup]:
 def name_after_caller() -> str:
     """A name that the loaders built by the same code on each rank share.
 
-    Counting all loaders would not do: one built on the first rank alone would pair the wrong ones ever after.
+    A count of all loaders would not do: one loader built on a single rank would mismatch all later ones.
     """
     frames = traceback.walk_stack(None)
-    place = derive(*(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames))
-    _built_at[place] += 1
-    return f"{place:x}/{_built_at[place]}"
+    call_site = derive(*(f"{os.path.basename(frame.f_code.co_filename)}:{line}" for frame, line in frames))
+    _built_at[call_site] += 1
+    return f"{call_site:x}/{_built_at[call_site]}"
 
 
 def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peers: list[int] | None) -> None:
     """Raises if a peer's loader of this name has other data.
 
-    It goes through the rendezvous store: a collective would hang when one rank alone takes a peek.
+    It goes through the rendezvous store: a collective would hang if only one rank reads a batch.
     """
     if shard.count == 1 or not (dist.is_available() and dist.is_initialized()):
         return

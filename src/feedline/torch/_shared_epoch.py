@@ -11,9 +11,9 @@ _WORKERS = 255
 
 
 class SharedEpoch:
-    """Workers hold copies of a dataset, and many last one loop, so only shared memory can count the epochs.
+    """The epoch, in shared memory, since workers hold copies of the dataset and often last only one loop.
 
-    A row holds the epoch, and for each worker a mark of the last loop that it finished.
+    A row holds the epoch, and for each worker a hash of the last loop that it finished.
     """
 
     def __init__(self) -> None:
@@ -33,8 +33,8 @@ class SharedEpoch:
         self.set(rank, epoch)
 
     def finish(self, rank: int, epoch: int, loop: int, worker: int, workers: int) -> None:
-        """The last of a loop's workers advances the epoch. Were it the first, a slow one would start in the next."""
-        marks, mark = self.rows[rank % _RANKS, 1 : 1 + workers], derive(epoch, loop) >> 1
-        marks[worker] = mark
-        if (marks == mark).all():
+        """Notes a worker's end. Only the last advances the epoch, or a slow worker would start in the next one."""
+        finished, this_loop = self.rows[rank % _RANKS, 1 : 1 + workers], derive(epoch, loop) >> 1
+        finished[worker] = this_loop
+        if (finished == this_loop).all():
             self.restart(rank, epoch + 1)

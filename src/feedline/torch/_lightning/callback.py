@@ -1,4 +1,4 @@
-"""The callback that ties a Trainer's feedline loaders to it. Other loaders pass untouched."""
+"""The callback that ties a Trainer's feedline loaders to it. Other loaders are left as they are."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,7 +16,7 @@ _KEY = "feedline"
 
 
 class Hooks:
-    """A strategy's `process_dataloader` is the one place that sees every loader before its length is read.
+    """Wraps the strategy's `process_dataloader`, the only hook that sees every loader before its length is read.
 
     Positions go under a key of their own, since Lightning leaves a loader's state unloaded at an epoch's end, and
     after `estimated_stepping_batches`.
@@ -26,7 +26,7 @@ class Hooks:
 
     def __init__(self) -> None:
         self._saved: list[Saved] = []
-        """From a checkpoint, one for each training loader, until that takes it."""
+        """A checkpoint's positions, one for each training loader. Each loader removes its own when it resumes."""
         self._undo: list[Callable[[], object]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -59,7 +59,7 @@ class Hooks:
         if not isinstance(given, Loader):
             return given
         require(self.package, "lightning", self.package.partition(".")[0])
-        loader = fresh_copy(given)  # The user's own may serve another stage, or a Trainer with other ranks.
+        loader = fresh_copy(given)  # The user's loader may also serve another stage, or a Trainer with other ranks.
         replicas = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
         runner_of(loader).bind(
             shard=Shard(replicas["rank"], replicas["num_replicas"]), device=trainer.strategy.root_device

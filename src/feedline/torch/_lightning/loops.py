@@ -19,7 +19,7 @@ class Saved(TypedDict):
 
     state: dict[str, Any]
     epoch: int
-    """Of the last batch that was trained on."""
+    """The epoch of the last batch that was trained on."""
     is_midway: bool
     trainer_epoch: int
     accumulate: int
@@ -27,7 +27,7 @@ class Saved(TypedDict):
 
 
 class Evaluation:
-    """Epoch 0 every time, from the top, whatever a sanity check or a limit left unread."""
+    """An evaluation loader. Each loop starts epoch 0 again, whatever a sanity check or a limit left unread."""
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
@@ -41,7 +41,7 @@ class Evaluation:
 
 
 class Training:
-    """Each loop gives the epoch after the last, however little of that was read, or the rest of a saved one.
+    """A training loader. Each loop gives the next epoch, even if the last was cut short, or the rest of a saved one.
 
     It counts epochs itself: Lightning's counters run ahead when `max_steps` stopped the run that saved them.
     """
@@ -92,7 +92,7 @@ class Training:
         return bool(private.batches_done(self._trainer) >= self._trainer.num_training_batches)
 
     def _batches(self) -> Iterator[Any]:
-        """A generator, since Lightning calls `iter` before it has settled where it resumes."""
+        """One loop's batches. It is a generator, since Lightning calls `iter` before it knows where it resumes."""
         trainer = self._trainer
         self._check()
         if self._saved:

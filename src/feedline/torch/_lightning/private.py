@@ -1,4 +1,4 @@
-"""Every use of Lightning's inner names."""
+"""Every use of Lightning's private names."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ def train_loaders(trainer: Any) -> list[Any]:
 
 
 def batches_done(trainer: Any) -> int:
-    """In this epoch, those before a resume included."""
+    """The number of batches done in this epoch, including those before a resume."""
     return int(trainer.fit_loop.epoch_loop.batch_progress.current.ready)
 
 
@@ -22,11 +22,11 @@ def recount(checkpoint: dict[str, Any], before: int, after: int) -> None:
 
 
 def stop_looking_ahead(trainer: Any) -> None:
-    """Lightning reads a loader with no length one batch early to find its end, and a resume would lose that batch."""
+    """Stops Lightning from reading an unsized loader one batch ahead, since a resume would lose that batch."""
     if trainer.fit_loop._data_fetcher is not None:
         trainer.fit_loop._data_fetcher.prefetch_batches = 0
 
 
 def mark_last_batch(trainer: Any) -> None:
-    """Stands in for the look-ahead: Lightning validates after the batch that it knows to be the last."""
+    """Tells Lightning, in place of its look-ahead, that this batch is the last, so that validation follows it."""
     trainer.fit_loop._data_fetcher.done = True
