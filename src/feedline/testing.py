@@ -49,7 +49,7 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
         for count in (1, *shards):
             if _can_split(data, count):
                 with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # About speed alone.
+                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # These warn only of speed.
                     _check_split(records, epoch, count, steps)
 
 
@@ -73,11 +73,10 @@ def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) ->
 
 
 def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[_Step], run: str) -> None:
-    """Steps may grow with the shards, so this compares the records that both runs reached."""
+    """Compares the records that both runs reached, since steps may grow with the number of shards."""
     pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
-    if (
-        getattr(program_of(data).schedule().steps, "lanes", 1) > 1
-    ):  # Sorted by lane, steps of other sizes have other orders.
+    # A step is sorted by lane, so steps of different sizes hold their records in different orders.
+    if getattr(program_of(data).schedule().steps, "lanes", 1) > 1:
         pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
     was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
     _compare(was[: len(now)], now[: len(was)], run, "record")
@@ -125,13 +124,13 @@ def _compare(expected: list[Any], found: list[Any], run: str, unit: str = "step"
 
 
 def _leaves(value: Any, field: str) -> Iterator[tuple[str, object]]:
-    """Each value inside, in a form that `==` compares exactly, NaN included."""
+    """Each nested value and its path, in a form that `==` compares exactly, NaN included."""
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from _leaves(item, f"{field}[{key!r}]")
     elif isinstance(value, list | tuple):
-        for place, item in enumerate(value):
-            yield from _leaves(item, f"{field}[{place}]")
+        for index, item in enumerate(value):
+            yield from _leaves(item, f"{field}[{index}]")
     elif hasattr(value, "detach"):
         yield from _leaves(value.detach().cpu().double().numpy(), field)
     elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):

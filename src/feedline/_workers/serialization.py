@@ -15,7 +15,7 @@ import types
 import weakref
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -25,7 +25,7 @@ from numpy.typing import NDArray
 from feedline._workers.pool import Function, NotPicklable
 
 OutOfBand = Callable[[pickle.PickleBuffer], bool]
-"""Takes a large array's memory, or returns True to leave it in the pickle."""
+"""Pickle's `buffer_callback`: keeps an array's memory aside, or returns True to leave it in the pickle."""
 
 _GLOBAL_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
 
@@ -35,17 +35,28 @@ _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDiction
 class Serialized(NamedTuple):
     data: bytes
     modules: frozenset[str]
-    """Those that unpickling imports."""
+    """The modules that unpickling imports."""
     class_keys: dict[int, int]
-    """For `dumps`, so that a task's records name the classes that came with the function."""
+    """The keys of the classes sent with the function. With them, `dumps` refers to a class instead of copying it."""
 
 
 class WorkerTraceback(Exception):
     """Shows, as an exception's cause, where in a worker it was raised."""
 
 
+def setting_aside(arrays: list[NDArray[np.uint8]], least: int = 0) -> OutOfBand:
+    """Keeps each array of at least `least` bytes out of a pickle, and appends a view of its bytes to `arrays`."""
+
+    def is_left_in(buffer: pickle.PickleBuffer) -> bool:
+        if (memory := buffer.raw()).nbytes >= least:
+            arrays.append(np.frombuffer(memory, np.uint8))
+        return memory.nbytes < least
+
+    return is_left_in
+
+
 def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Serialized:
-    """Lambdas, closures and all that `__main__` defines go by value, so the other side never runs the user's script."""
+    """Pickles a function. Lambdas, closures and what `__main__` defines go by value, so no worker runs the script."""
     file = io.BytesIO()
     with ExitStack() as by_value:
         pickler = _FunctionPickler(file, out_of_band, by_value)
@@ -64,21 +75,29 @@ def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Seria
 
 def is_picklable(value: Any) -> bool:
     try:
-        serialize(value, lambda buffer: False)
+        serialize(value, setting_aside([]))
     except NotPicklable:
         return False
     return True
 
 
 def dumps(value: Any, class_keys: dict[int, int], out_of_band: OutOfBand | None = None) -> bytes:
-    """A task or a result. `class_keys` maps the `id` of each class that both processes have to its shared key."""
+    """Pickles a task or result. `class_keys` maps the `id` of each class that both processes have to a shared key."""
     file = io.BytesIO()
     _ResultPickler(file, out_of_band, class_keys).dump(value)
     return file.getvalue()
 
 
+def load_result(data: Any, buffers: Iterable[Any] = ()) -> Any:
+    """Unpickles a worker's reply. Returns the task's result, or raises the task's exception."""
+    result = pickle.loads(data, buffers=buffers)
+    if isinstance(result, Failure):
+        raise result.exception()
+    return result
+
+
 class LoadedFunction:
-    """A function on the other side."""
+    """An unpickled function in a worker, with the classes that were sent with it."""
 
     def __init__(self, data: bytes | memoryview, buffers: Iterable[Any] = ()) -> None:
         unpickler = pickle.Unpickler(io.BytesIO(data), buffers=buffers)
@@ -93,37 +112,38 @@ class LoadedFunction:
         """Lets this process load tasks that name the function's classes."""
         _sent_classes.update(self._classes)
 
-    def portable(self, error: BaseException) -> Failure:
-        """The exception in a form that is sure to arrive, whatever its constructor takes and its attributes hold."""
-        with suppress(Exception):
-            copy = pickle.loads(cloudpickle.dumps(error))
-            if type(copy) is type(error) and str(copy) == str(error):
-                return Failure(error, _traceback_of(error))
-        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
-        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
-        cls = next(cls for cls in type(error).__mro__ if _pickles(cls))
-        return Failure(_Call(_rebuild_exception, cls, arguments, attributes), _traceback_of(error))
-
 
 class Failure(NamedTuple):
-    error: Any
+    """A worker's exception, or a function that rebuilds it, and the traceback as text."""
+
+    error: BaseException | Callable[[], BaseException]
     traceback: str
 
     @classmethod
+    def of(cls, error: BaseException) -> Failure:
+        """A failure that is sure to unpickle, whatever the exception's constructor takes and its attributes hold."""
+        with suppress(Exception):
+            copy = pickle.loads(cloudpickle.dumps(error))
+            if type(copy) is type(error) and str(copy) == str(error):
+                return cls(error, _traceback_of(error))
+        arguments = tuple(value if _pickles(value) else repr(value) for value in error.args)
+        attributes = {name: value for name, value in vars(error).items() if _pickles(value)}
+        kind = next(kind for kind in type(error).__mro__ if _pickles(kind))
+        return cls(partial(_rebuild_exception, kind, arguments, attributes), _traceback_of(error))
+
+    @classmethod
     def to_load(cls, error: BaseException) -> Failure:
-        message = f"A worker could not load the pipeline: {error!r}.\n" + (
-            'Make its modules importable from sys.path, or pass executor="thread".'
-        )
-        return cls(RuntimeError(message), _traceback_of(error))
+        remedy = 'Make its modules importable from sys.path, or pass executor="thread".'
+        return cls(RuntimeError(f"A worker could not load the pipeline: {error!r}.\n{remedy}"), _traceback_of(error))
 
     def exception(self) -> BaseException:
-        error: BaseException = self.error
+        error = self.error if isinstance(self.error, BaseException) else self.error()
         error.__cause__ = WorkerTraceback(f"\n{self.traceback}")
         return error
 
 
 class _ArrayPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Gives tensors and bfloat16 arrays the way out of band that NumPy's own arrays have."""
+    """Lets tensors and bfloat16 arrays be pickled out of band, as NumPy's own arrays are."""
 
     def __init__(self, file: io.BytesIO, out_of_band: OutOfBand | None) -> None:
         super().__init__(file, protocol=5, buffer_callback=out_of_band)
@@ -133,7 +153,7 @@ class _ArrayPickler(cloudpickle.Pickler):  # type: ignore[misc]
             return np.ndarray.view, (value.view(np.uint16), value.dtype)
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor:
-            with suppress(TypeError, RuntimeError):  # Those that NumPy cannot view take torch's own way.
+            with suppress(TypeError, RuntimeError):  # torch itself pickles a tensor that NumPy cannot view.
                 return _tensor, (value.numpy(),)
         return super().reducer_override(value)
 
@@ -147,9 +167,9 @@ class _FunctionPickler(_ArrayPickler):
         self._generators = {id(_global_generator(home)): home for home in _GLOBAL_GENERATORS if home in sys.modules}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and (place := _place_in_file(value)):
-            return _map_array, place
-        # `from random import randint` binds a method of the generator, and a copy of that would never be seeded.
+        if isinstance(value, np.ndarray) and (mapping := _mapping_of(value)):
+            return _map_array, mapping
+        # `from random import randint` binds a method of the generator, and a copied generator would never be seeded.
         if (home := self._generators.get(id(value))) is not None:
             self.modules.add(home)
             return _global_generator, (home,)
@@ -182,23 +202,14 @@ class _ResultPickler(_ArrayPickler):
         return super().reducer_override(value)
 
 
-class _Call:
-    """Unpickles as the result of a call."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._call = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
-
-
 @cache
 def _is_importable(package: str, path: tuple[str, ...]) -> bool:
+    """Whether a new process could import the package. `path` is passed only to key the cache."""
     return any(finder.find_spec(package, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
 
 
-def _place_in_file(array: NDArray[Any]) -> tuple[Any, ...] | None:
-    """How to map a view of a `numpy.memmap` again, which would otherwise be copied whole."""
+def _mapping_of(array: NDArray[Any]) -> tuple[Any, ...] | None:
+    """`_map_array`'s arguments for a view of a `numpy.memmap`, which pickle would otherwise copy whole."""
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base

@@ -1,23 +1,19 @@
-"""Making a micro-batch's loss the mean over its own labels, whoever computes it.
+"""Makes a micro-batch's loss the mean over its own labels, whether the model or a subclass computes it.
 
 Trainer hands the loss a count of the whole step's labels, and trusts it to divide by that. Many models and subclasses
 take the count and ignore it, which multiplies their gradient by the accumulation and the ranks. Given the micro-batch's
 own count, both kinds return the same mean.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from feedline.torch._accelerator import patch_attribute
 
 
-@contextmanager
-def unscaled(args: Any) -> Iterator[None]:
+def unscaled(args: Any) -> AbstractContextManager[None]:
     """Keeps `compute_loss` from multiplying by the ranks, which is right only for a count over all of them."""
-    with patch_attribute(args, "average_tokens_across_devices"):
-        args.average_tokens_across_devices = False
-        yield
+    return patch_attribute(args, "average_tokens_across_devices", False)
 
 
 def scales_itself(trainer: Any) -> bool:

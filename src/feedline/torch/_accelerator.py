@@ -14,7 +14,7 @@ from feedline.torch._gather import gather_rows
 
 
 class Replicas:
-    """The data-parallel replicas among an accelerator's processes. Each `peers` in a row share their batches."""
+    """The data-parallel replicas among an accelerator's processes. `peers` consecutive processes share batches."""
 
     def __init__(self, accelerator: Accelerator, peers: int) -> None:
         self.accelerator = accelerator
@@ -46,7 +46,7 @@ class Replicas:
 
 @contextmanager
 def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
-    """Has Accelerate read `end_of_dataloader` from this loader. The only use of its private names."""
+    """Has Accelerate read `end_of_dataloader` from this loader. All uses of Accelerate's private names are here."""
     loader.end_of_dataloader = False
     accelerator.gradient_state._add_dataloader(loader)  # noqa: SLF001
     try:
@@ -56,9 +56,10 @@ def active(accelerator: Accelerator, loader: Any) -> Iterator[None]:
 
 
 @contextmanager
-def patch_attribute(owner: object, name: str) -> Iterator[None]:
-    """Whatever the block sets as this attribute of the one object lasts no longer than the block."""
+def patch_attribute(owner: object, name: str, value: object) -> Iterator[None]:
+    """Sets an attribute of one object for the block, then restores it, even if the block has set it again."""
     before = vars(owner).get(name, patch_attribute)
+    setattr(owner, name, value)
     try:
         yield
     finally:

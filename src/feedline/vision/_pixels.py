@@ -1,8 +1,7 @@
-"""One task's images, shared out between the back ends and the threads."""
+"""Decodes one task's images, divided among the back ends and the threads."""
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +36,7 @@ class Settings(NamedTuple):
 
 
 def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> NDArray[Any] | list[NDArray[Any]]:
-    """One array of all the images, or with no crop a list. Of several bad images, it raises for the first."""
+    """The decoded images as one array, or as a list if there is no crop. Raises for the first bad image."""
     return _Images(settings, images, context).run()
 
 
@@ -66,7 +65,7 @@ class _Images:
         return self._out
 
     def _run_native(self) -> list[int]:
-        """Returns the images that are left for Pillow."""
+        """Decodes what the native back end can, and returns the indexes of the images left for Pillow."""
         from feedline.vision._native import Job, Outcome
 
         settings = self._settings
@@ -109,7 +108,11 @@ class _Images:
         supply = deque(indices)
 
         def work() -> None:
-            while (index := _take(supply)) is not None:
+            while True:
+                try:
+                    index = supply.popleft()
+                except IndexError:  # Checking for an empty supply first would race with the other threads.
+                    return
                 try:
                     pixels = decoder.decode(self._images[index], self._draws[index].tolist())
                     self._out[index] = settings.format.convert(pixels)
@@ -117,9 +120,3 @@ class _Images:
                     self._faults[index] = fault
 
         self._context.workspace.together(work)
-
-
-def _take(supply: deque[int]) -> int | None:
-    with suppress(IndexError):  # Asking first would race with the other threads.
-        return supply.popleft()
-    return None

@@ -1,11 +1,10 @@
-"""Results on their way from a worker: their arrays stay in the worker's shared buffers, on loan."""
+"""Sending results from a worker. Their arrays stay in the worker's shared buffers, which the caller borrows."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import os
-import pickle
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from feedline._workers.buffers import SMALLEST_POOLED, capacity_for, lend
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
-from feedline._workers.serialization import LoadedFunction
+from feedline._workers.serialization import LoadedFunction, setting_aside
 from feedline._workers.workspace import Workspace
 
 _MOST_BUFFERS = 200  # A caller that holds more gets later batches through the socket.
@@ -23,7 +22,7 @@ _KEPT_FREE = 6
 _SMALLEST_OUT_OF_BAND = 1024
 
 _Piece = tuple[int, slice] | bytearray
-"""Bytes of a numbered buffer, or the bytes themselves."""
+"""A span of a numbered buffer, or the bytes themselves."""
 
 
 class Reply(NamedTuple):
@@ -39,18 +38,18 @@ class _Buffer:
     memory: NDArray[np.uint8]
     address: int
     descriptor: int | None
-    """Kept until the other side has it."""
+    """None once it has been sent to the caller."""
     users: int = 0
 
 
 class SharedBuffers(Workspace):
-    """The worker's side. A buffer is used again only when neither process holds a view of it."""
+    """A worker's shared buffers. A buffer is reused only when neither process holds a view of it."""
 
     def __init__(self, beats: memoryview) -> None:
         super().__init__()
         self.beats = beats
         self.released: deque[int] = deque()
-        """Buffers that one user has let go of."""
+        """A buffer's number, each time that one of its users releases it."""
         self._buffers: dict[int, _Buffer] = {}
         self._numbers = itertools.count()
         self._dropped: list[int] = []
@@ -65,15 +64,9 @@ class SharedBuffers(Workspace):
 
     def reply(self, result: Any, loaded: LoadedFunction) -> tuple[Reply, list[int]]:
         """The message for a result, and the descriptors to send with it and then close."""
-        views: list[memoryview] = []
-
-        def out_of_band(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < _SMALLEST_OUT_OF_BAND:
-                return True
-            views.append(buffer.raw())
-            return False
-
-        views.insert(0, memoryview(loaded.dumps(result, out_of_band)))
+        views: list[NDArray[np.uint8]] = []
+        data = loaded.dumps(result, setting_aside(views, _SMALLEST_OUT_OF_BAND))
+        views.insert(0, np.frombuffer(data, np.uint8))
         found = [self._find(view) for view in views]
         copies = iter(self._copy_in([view for view, piece in zip(views, found, strict=True) if piece is None]))
         pieces = [piece or next(copies) for piece in found]
@@ -86,20 +79,20 @@ class SharedBuffers(Workspace):
         dropped, self._dropped = self._dropped, []
         return Reply(pieces, list(new), dropped), list(new.values())
 
-    def _find(self, view: memoryview) -> _Piece | None:
-        address = np.frombuffer(view, np.uint8).ctypes.data
+    def _find(self, view: NDArray[np.uint8]) -> _Piece | None:
+        address = view.ctypes.data
         for number, buffer in self._buffers.items():
             if 0 <= (start := address - buffer.address) < len(buffer.memory):
                 return number, slice(start, start + view.nbytes)
         return None
 
-    def _copy_in(self, views: list[memoryview]) -> list[_Piece]:
-        places, size = lay_out(views)
+    def _copy_in(self, views: list[NDArray[np.uint8]]) -> list[_Piece]:
+        spans, size = lay_out(views)
         if (number := self._take(size)) is None:
-            return [bytearray(view) for view in views]
-        for view, place in zip(views, places, strict=True):
-            self._buffers[number].memory[place] = np.frombuffer(view, np.uint8)
-        return [(number, place) for place in places]
+            return [bytearray(view.data) for view in views]
+        for view, span in zip(views, spans, strict=True):
+            self._buffers[number].memory[span] = view
+        return [(number, span) for span in spans]
 
     def _take(self, size: int) -> int | None:
         if size < SMALLEST_POOLED:
@@ -133,7 +126,7 @@ class Loans:
         self._returned: deque[int] = deque()
 
     def open(self, reply: Reply, descriptors: deque[int]) -> list[Any]:
-        """The reply's pickle and arrays. Their buffers count as returned once these are gone."""
+        """The reply's pickle and arrays. A buffer counts as returned once its arrays are garbage."""
         for number in reply.dropped:
             del self._memory[number]
         for number in reply.new:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import select
 import signal
 import socket
@@ -14,6 +13,7 @@ from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._workers.pool import Function, Heartbeat, Job, Pool, WorkerLost
 from feedline._workers.processes.batches import Loans
@@ -22,7 +22,7 @@ from feedline._workers.processes.forkserver import ForkServer
 from feedline._workers.processes.memory import lay_out, map_file, unnamed_file
 from feedline._workers.processes.preload import worth_preloading
 from feedline._workers.processes.recorder import STACK_SIGNAL, Recorder
-from feedline._workers.serialization import Failure, Serialized, dumps, serialize
+from feedline._workers.serialization import Failure, Serialized, dumps, load_result, serialize, setting_aside
 from feedline._workers.task import Task
 
 _POLL_SECONDS = 0.1
@@ -31,11 +31,11 @@ _FAILED_STARTS = 8  # In a row, and for each worker.
 
 
 class Processes(Pool):
-    """Has no thread of its own: tasks are sent at once, and replies are read while the caller waits for one."""
+    """A pool of processes. It has no thread: tasks are sent at once, and replies are read while the caller waits."""
 
     def __init__(self, function: Function, workers: int) -> None:
         super().__init__()
-        self._serialized, self._places, sent = _share(function)
+        self._serialized, self._spans, sent = _share(function)
         self._preload, self._class_keys = worth_preloading(sent.modules), sent.class_keys
         self._lock = threading.RLock()
         self._closed = False
@@ -64,7 +64,7 @@ class Processes(Pool):
         self.pump(None, 0)
 
     def pump(self, awaited: _ProcessJob | None, seconds: float) -> None:
-        """Reads what has come, or waits up to `seconds` for it."""
+        """Reads the replies that have arrived, waiting up to `seconds` for one."""
         with self._lock:
             self._require_open()
             for worker in self._workers:
@@ -76,7 +76,7 @@ class Processes(Pool):
             for descriptor, worker in workers.items():
                 poll.register(descriptor, select.POLLIN | (select.POLLOUT if worker.channel.unsent else 0))
             for descriptor, _ in poll.poll(min(seconds, _POLL_SECONDS) * 1000):
-                self._hear(workers[descriptor])
+                self._receive(workers[descriptor])
 
     def give_up(self, worker: _Worker) -> None:
         with self._lock:
@@ -86,7 +86,7 @@ class Processes(Pool):
                 self._fork_server.stop()
             self._replace(worker, loss)
 
-    def _hear(self, worker: _Worker) -> None:
+    def _receive(self, worker: _Worker) -> None:
         worker.is_out_of_step = True
         worker.channel.flush()
         try:
@@ -111,7 +111,7 @@ class Processes(Pool):
                 f"Worker processes fail to start: the last one {loss.how} while loading the pipeline.\n{loss.stack}"
                 'Fix what unpickling or importing it does, or pass executor="thread".'
             )
-        time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or one passing cause could use up every attempt.
+        time.sleep(_PAUSE_SECONDS * min(self._failed_starts, 20))  # Or a brief fault could use up every attempt.
         self.losses.append(loss)
         if worker.jobs and not starting:
             worker.jobs[0].end(loss)
@@ -127,7 +127,7 @@ class Processes(Pool):
         worker.close()
 
     def _assign_orphans(self, awaited: _ProcessJob | None) -> None:
-        """Late, and the awaited job first: behind the others it would sit out a timeout for each one that stalls."""
+        """Resends lost workers' jobs, the awaited one first, or it would wait a timeout for each stall ahead of it."""
         self._orphans.sort(key=lambda job: job is not awaited)
         while self._orphans:
             if (job := self._orphans[0]).is_wanted and job.worker is None:
@@ -141,7 +141,7 @@ class Processes(Pool):
         ours, theirs = socket.socketpair()
         with theirs:
             worker = _Worker(ours)
-            self._fork_server.fork(theirs, worker.recorder, self._serialized, self._places)
+            self._fork_server.fork(theirs, worker.recorder, self._serialized, self._spans)
         return worker
 
     def _assign(self, job: _ProcessJob) -> None:
@@ -165,9 +165,9 @@ class _Worker:
         self.recorder = Recorder()
         self.loans = Loans()
         self.jobs: deque[_ProcessJob] = deque()
-        """Sent and not answered, in the order that the worker takes them."""
+        """The jobs that were sent and not answered, in the order that the worker takes them."""
         self.is_out_of_step = False
-        """Left set by an exception in mid-message, say from a signal handler. Replies might then meet wrong jobs."""
+        """Stays set if an exception, say from a signal handler, cuts a message. Replies could go to the wrong jobs."""
 
     def stack(self) -> str:
         if self.recorder.signal(STACK_SIGNAL):
@@ -203,10 +203,7 @@ class _ProcessJob(Job):
         assert self._outcome is not None
         if isinstance(self._outcome, WorkerLost):
             raise self._outcome
-        result = pickle.loads(self._outcome[0], buffers=self._outcome[1:])
-        if isinstance(result, Failure):
-            raise result.exception()
-        return result[0]
+        return load_result(self._outcome[0], self._outcome[1:])
 
     def cancel(self) -> None:
         self.is_wanted = False
@@ -223,18 +220,13 @@ class _ProcessJob(Job):
 
 
 def _share(function: Function) -> tuple[int, list[slice], Serialized]:
-    """A file with the pickled function and its arrays, their places in it, and what was pickled."""
-    arrays: list[memoryview] = []
-
-    def out_of_band(buffer: pickle.PickleBuffer) -> bool:
-        arrays.append(buffer.raw())
-        return False
-
-    serialized = serialize(function, out_of_band)
-    pieces = [memoryview(serialized.data), *arrays]
-    places, size = lay_out(pieces)
+    """A shared file with the pickled function and its arrays, the span of each in the file, and what was pickled."""
+    arrays: list[NDArray[np.uint8]] = []
+    serialized = serialize(function, setting_aside(arrays))
+    pieces = [np.frombuffer(serialized.data, np.uint8), *arrays]
+    spans, size = lay_out(pieces)
     descriptor = unnamed_file(size)
     memory = map_file(descriptor)
-    for piece, place in zip(pieces, places, strict=True):
-        memory[place] = np.frombuffer(piece, np.uint8)
-    return descriptor, places, serialized
+    for piece, span in zip(pieces, spans, strict=True):
+        memory[span] = piece
+    return descriptor, spans, serialized
