@@ -1,6 +1,7 @@
 """Records keep their values and types on their way through columns, and tokens stay in arrays."""
 
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline as fl
+from feedline._ops.operation import Operation
 from feedline._records import ragged
 from feedline._records.refs import gather, refs_to
 from feedline._sources.source import VersionedSource
@@ -91,3 +93,16 @@ def test_lengths_from_a_source_give_the_state_that_a_pass_does():
     data = fl.sequence([{"input_ids": [1] * n, "image": pixels} for n in range(1, 9)]).cache(version="lengths")
     known, measured = (data.map(operation).batch_by_tokens(16) for operation in (Decode(2), Decode(2).__call__))
     assert fl.Loader(known).state_dict() == fl.Loader(measured).state_dict()
+
+
+def test_an_operations_options_are_in_its_caches_key_by_default():
+    @dataclass(frozen=True)
+    class Times(Operation):
+        factor: int
+        tag = "Times"
+
+        def apply(self, records, context):
+            return [record * self.factor for record in records]
+
+    # A source with a stamp, whose key has no probes.
+    assert [list(fl.shared("a b".split, "letters").map(Times(n)).cache()) for n in (1, 2)] == [["a", "b"], ["aa", "bb"]]

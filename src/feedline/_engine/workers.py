@@ -109,7 +109,7 @@ class Workers:
         """How many micro-batches to make ahead."""
         self.max_bytes = config.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
         self.untaken: Counter[Hashable] = Counter()
-        """For each kind, the tasks that were started and whose results nobody has taken."""
+        """For each kind, the tasks that were started and whose results nobody has taken. None's count is unused."""
         self._sizes: dict[Hashable, int] = {None: 0}
         self._waiting: deque[weakref.ref[Pending]] = deque()
         self._latest: deque[weakref.ref[Pending]] = deque(maxlen=2 * self.count)

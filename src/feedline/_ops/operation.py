@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from feedline._pickling import without_cached
 from feedline._plan.keys import Keys
 from feedline._workers.workspace import NO_RECORD, Workspace
 
@@ -41,8 +42,8 @@ class Operation(ABC):
 
     @property
     def identity(self) -> object:
-        """All that the results depend on, for the key of a cache. It must never change either."""
-        return self.tag
+        """All that the results depend on, for a cache's key. By default the tag, and the attributes by name."""
+        return [self.tag, without_cached(self)]
 
     @property
     def name(self) -> str:

@@ -133,5 +133,5 @@ class Supervisor:
             )
         return DataError(
             f"{where}: each worker that takes this record dies. The last {loss.how}.\n{stack}"
-            "Fix the record or the function, or let .skip_errors(limit=...) pass it."
+            "Fix the record or the function, or let .skip_errors(limit=...) skip it."
         )
