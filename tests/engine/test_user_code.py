@@ -2,9 +2,11 @@
 
 import os
 import signal
+import sqlite3
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from multiprocessing import get_context
 
 import psutil
@@ -12,7 +14,7 @@ import pytest
 
 import feedline as fl
 from feedline.torch import Loader
-from tests.workers.processes import eventually, output_of, script
+from tests.workers.processes import descendants, eventually, output_of, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:A worker")]
 
@@ -50,16 +52,51 @@ def test_a_streams_collator_that_hangs_on_threads_times_out():
         released.set()
 
 
-def test_a_streams_collator_that_does_not_pickle_leaves_the_reading_to_processes():
-    lock = threading.Lock()
+def test_a_streams_collator_that_does_not_pickle_runs_in_the_caller_and_leaves_the_reading_to_processes():
+    with closing(sqlite3.connect(":memory:")) as database:  # It may be used on this thread alone.
 
-    def collate(records):
-        with lock:
-            return {"readers": set(records), "is_main": threading.current_thread() is threading.main_thread()}
+        def collate(readers):
+            return os.getpid() in readers, database.execute("select 1").fetchone()
 
-    data = numbers("stream").map(lambda _: os.getpid()).batch(4, collate=collate)
-    batches = list(fl.Loader(data, workers=1, executor="process"))
-    assert [(os.getpid() in batch["readers"], batch["is_main"]) for batch in batches] == [(False, False)] * 4
+        data = numbers("stream").map(lambda _: os.getpid()).batch(4, collate=collate)
+        with pytest.warns(RuntimeWarning, match="collator does not pickle"):
+            assert list(fl.Loader(data, workers=1, executor="process", steps=4)) == [(False, (1,))] * 4
+
+
+LIMIT = 0
+
+
+def is_over_the_limit(number):
+    return number >= LIMIT
+
+
+def test_a_setting_that_the_script_makes_in_a_module_reaches_small_passes_and_a_streams_collator(monkeypatch):
+    monkeypatch.setitem(globals(), "LIMIT", 14)
+    assert list(numbers("dataset").filter(is_over_the_limit)) == [14, 15]
+    assert sum(numbers("dataset").map(is_over_the_limit).cache(version="limit")) == 2
+    data = numbers("stream").batch(8, collate=lambda records: sum(map(is_over_the_limit, records)))
+    assert list(fl.Loader(data, workers=1, steps=2)) == [0, 2]
+
+
+def test_a_streams_collator_that_is_changed_between_epochs_takes_effect():
+    settings = {"epoch": 0}
+    with fl.Loader(numbers("stream").batch(4, collate=lambda _: settings["epoch"]), workers=1, steps=2) as loader:
+        assert [list(loader) for settings["epoch"] in range(3)] == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_a_streams_filter_may_change_its_record():
+    data = fl.sequence([{"n": 1}]).stream(1).shuffle().filter(lambda record: record.setdefault("seen", True))
+    assert list(data) == [{"n": 1, "seen": True}]
+
+
+@pytest.mark.parametrize(("kind", "options"), [("stream", {"steps": 9}), ("dataset", {"device": "meta"})])
+def test_a_loop_that_is_left_before_a_bad_record_stops_its_workers(kind, options):
+    before = set(descendants())
+    data = numbers(kind).map(lambda n: 1 // (n - 9)).batch(4, collate=list)
+    for _ in Loader(data, workers=2, **options):
+        time.sleep(0.2)
+        break
+    assert eventually(lambda: set(descendants()) <= before)
 
 
 def test_records_of_a_scripts_own_class_reach_a_streams_collator(tmp_path):

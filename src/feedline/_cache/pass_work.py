@@ -38,20 +38,28 @@ Encode = Callable[[Iterator[Read]], NDArray[Any]]
 
 @dataclass(frozen=True)
 class PassWork(Work):
-    """Each task's payload is a `Probe`, a `Sample` or a `Chunk`. `verb` is the method that asked, for messages."""
+    """Each task's payload is a `Probe`, a `Sample` or a `Chunk`, or None for `user_code`. `verb` is for messages."""
 
     reader: Reader
     order: Order
     verb: str
     encode: Encode | None = None
 
+    def user_code(self) -> str:
+        """A digest of the user's functions and all that they read, as this process sees them."""
+        return identity_of(
+            type(self.reader.source), [op.identity for op in self.reader.chain.operations if op.runs_user_code]
+        )
+
     def __call__(self, task: Task, workspace: Workspace) -> Any:
+        if task.payload is None:
+            return self.user_code()
         result = task.payload.run(self, TaskContext.of(task, workspace, may_draw=False))
         refuse_randomness(self.reader, self.verb)
         return result
 
     def locate(self, task: Task, index: int) -> str:
-        return self.reader.locate(task.payload.picks, index)
+        return self.reader.locate(task.payload.picks, index) if task.payload else "the pipeline"
 
 
 class Probe(NamedTuple):

@@ -1,7 +1,7 @@
 """One pass over a dataset, made in chunks by all ranks and their workers, and the key that it is stored under."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -109,16 +109,16 @@ class Pass:
         work, config = PassWork(self.reader, self.order, self.verb, encode), self._config(self.workers)
         probes = self._spread(_PROBES)
         sample = _tolerant_task(Sample(Picks.join([probes, self._spread(_TIMED)]), len(probes)))
-        record_bytes, record_seconds = (0, 0.0) if self.reader.runs_user_code else work(sample, Workspace())
-        if (
-            record_bytes
-            and record_seconds * self.length < _WORTH_WORKERS
-            and (self.workers, self.executor) == (None, None)
-        ):
-            config = self._config(workers=0)
         skips = SkipCount(f"the pass for {self.verb}")
-        with closing(Workers(work, config, "process")) as workers:
-            record_bytes = record_bytes or workers.submit(sample, in_process=config.is_threads)()[0]
+        with ExitStack() as stack:
+            if workers := self._user_code_workers(work, config, stack):
+                record_bytes, _ = workers.submit(sample, in_process=config.is_threads)()
+            else:
+                record_bytes, seconds = work(sample, Workspace())
+                is_quick = seconds * self.length < _WORTH_WORKERS and (self.workers, self.executor) == (None, None)
+                workers = stack.enter_context(
+                    closing(Workers(work, self._config(0) if is_quick else config, "process"))
+                )
             size = min(_CHUNK_BYTES // record_bytes, max(_FEWEST_RECORDS, -(-self.length // _FEWEST_CHUNKS)))
             size = max(1, size, -(-self.length // _MOST_CHUNKS))
 
@@ -148,9 +148,20 @@ class Pass:
             records = read_singly(Reader(reader.source), picks, range(len(picks)), context)
             ids, places = picks.ids[list(records)].tolist(), [reader.locate(picks, index) for index in records]
             reader = replace(reader, source=Supplied(ids, list(records.values()), places.__getitem__))
-        config = self._config(workers=int(reader.runs_user_code and self.workers != 0))
-        with closing(Workers(PassWork(reader, self.order, self.verb), config, "process")) as workers:
-            return str(workers.submit(_tolerant_task(Probe(picks)), in_process=config.is_threads)())
+        work, config, task = PassWork(reader, self.order, self.verb), self._config(1), _tolerant_task(Probe(picks))
+        with ExitStack() as stack:
+            workers = self._user_code_workers(work, config, stack)
+            return str(workers.submit(task, in_process=config.is_threads)() if workers else work(task, Workspace()))
+
+    def _user_code_workers(self, work: PassWork, config: WorkerConfig, stack: ExitStack) -> Workers | None:
+        """None if there is no user's code, or if workers would see it otherwise than the caller does.
+
+        They import modules afresh, and so miss a value that the script has set in one.
+        """
+        if not work.reader.runs_user_code or self.workers == 0:
+            return None
+        workers = stack.enter_context(closing(Workers(work, config, "process")))
+        return workers if not workers.count or workers.submit(Task(None))() == work.user_code() else None
 
     def _config(self, workers: int | None) -> WorkerConfig:
         return WorkerConfig(workers, self.executor, timeout=_TIMEOUT)

@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from traceback import format_exception
 from typing import NoReturn
 
 from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
+from feedline._workers.serialization import WorkerTraceback
 
 Wait = Callable[[], Result]
 """Waits for a micro-batch that has been started."""
@@ -57,8 +59,8 @@ class ReadAhead:
         self._expected = None
         self._fill(max(1, self._depth))
         result = self._ahead.popleft()()
-        self._fill(self._depth)
         self._expected = self._schedule.following(position)
+        self._fill(self._depth)
         return result
 
     def discard(self) -> None:
@@ -72,6 +74,11 @@ class ReadAhead:
         except StopIteration:  # After an error, which is in the queue.
             pass
         except Exception as error:  # It belongs to a later batch, and those before it must still arrive.
+            if not self._ahead and self._expected is None:
+                raise
+            # As text, since the traceback's frames would keep an abandoned loader and its workers alive.
+            error.__cause__ = WorkerTraceback("\n" + "".join(format_exception(error)))
+            error.__traceback__ = error.__context__ = None
             self._ahead.append(partial(_raise, error))
 
 

@@ -67,6 +67,7 @@ class DatasetFeed(Feed):
     def close(self) -> None:
         if "_ahead" in vars(self):
             self._ahead.discard()
+        if "workers" in vars(self):
             self.workers.close()
 
     @cached_property

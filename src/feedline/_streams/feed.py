@@ -13,13 +13,14 @@ from feedline._engine.feed import Feed, ReadAhead, Wait
 from feedline._engine.open_windows import require_quota
 from feedline._engine.program import Runtime
 from feedline._engine.workers import Workers
+from feedline._log import warn
 from feedline._ops.context import Cursors, Result, Skip
 from feedline._plan.order import Picks
 from feedline._plan.schedule import Position, Schedule
 from feedline._records.refs import gather
 from feedline._streams.buffered import OnePerPart
 from feedline._streams.stage import Cursor, Item, Lane, Stage, Working, nothing_passes
-from feedline._streams.work import FinishBatch, Shared, StreamWork
+from feedline._streams.work import DescribeCollator, FinishBatch, Shared, StreamWork, collator_digest
 from feedline._workers.serialization import is_picklable
 from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
@@ -39,10 +40,12 @@ class StreamFeed(Feed):
         stages = tuple(dict.fromkeys(stage for stage in root.walk() if isinstance(stage, Working)))
         if config.is_local:
             require_quota((windows for stage in stages for windows in stage.windows()), schedule)
-        # On threads a collator's draws could not be seeded, so there it runs alone, as one that does not pickle must.
-        self._is_sent = bool(
-            batching.runs_user_code and config.workers != 0 and not config.is_threads and is_picklable(batching)
-        )
+        self._in_caller = not batching.runs_user_code or config.workers == 0
+        if not (self._in_caller or config.is_threads or is_picklable(batching)):
+            warn("This stream's collator does not pickle, so it runs in the caller, unsupervised.", RuntimeWarning)
+            self._in_caller = True
+        # On threads a collator's draws could not be seeded, so there it runs alone, while the caller waits.
+        self._is_sent = not (self._in_caller or config.is_threads)
         work = StreamWork(stages, schedule.order.seed or 0, batching if self._is_sent else None)
         workers = Workers(work, config, "process", runtime.stats)  # Parsing a stream's records holds the GIL.
         self._shared = Shared(work, workers, config, -(-lanes // schedule.shards))
@@ -51,8 +54,11 @@ class StreamFeed(Feed):
         self._at_step_start: Cursors = {}
         self._filler: Item | None = None
         self._has_warned = False
+        self._sent_digest: str | None = None
 
     def take(self, position: Position) -> Result:
+        if self._is_sent and ((position.step, position.micro) == (0, 0) or self._sent_digest is None):
+            self._check_collator()
         result = self._ahead.take(position, self._start_from)
         self._shared.workers.poll()
         return result
@@ -72,6 +78,12 @@ class StreamFeed(Feed):
         self._ahead.discard()
         self._shared.notes.clear()
         self._shared.workers.close()
+
+    def _check_collator(self) -> None:
+        """Keeps the collator in this process once the workers' copy differs, as after a change of a setting."""
+        self._sent_digest = self._sent_digest or self._shared.workers.submit(Task(DescribeCollator()))().value
+        if self._sent_digest != collator_digest(self._batching):
+            self._is_sent, self._ahead = False, ReadAhead(self._schedule, 0)
 
     def _start_from(self, position: Position) -> Iterator[Wait]:
         self._seek(position)
@@ -128,7 +140,7 @@ class StreamFeed(Feed):
             np.arange(len(records)) < real if is_marked else None,
             None if self._is_sent else self._batching,
         )
-        if self._batching.runs_user_code:
+        if not self._in_caller:
             wait: Wait = shared.workers.submit(Task(request), "batch", in_process=not self._is_sent)
         else:
             wait = partial(shared.work, Task(request), Workspace())

@@ -15,6 +15,7 @@ from feedline._errors import DataError
 from feedline._log import report
 from feedline._ops.chain import Chain
 from feedline._ops.context import Result, Skip, TaskContext
+from feedline._ops.maps import Filter
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Supplied
@@ -107,7 +108,9 @@ class Mapped(Chunked, Derived):
         return plan
 
     def input(self, chunk: Chunk, work: StreamWork) -> Records:
-        return Supplied(chunk.picks.ids.tolist(), chunk.records, lambda row: work.where(chunk.origins[row]))
+        has_filter = any(isinstance(operation, Filter) for operation in self.chain.operations)
+        records = list(chunk.records) if has_filter else chunk.records  # A filter's changes to its record stay.
+        return Supplied(chunk.picks.ids.tolist(), records, lambda row: work.where(chunk.origins[row]))
 
     def __str__(self) -> str:
         return f"{self.parent}.map(...)"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._cache.identity import identity_of
 from feedline._engine.batching import Batching
 from feedline._engine.workers import Pending, WorkerConfig, Workers
 from feedline._ops.context import Result, Skip, TaskContext
@@ -72,6 +73,21 @@ class FinishBatch(NamedTuple):
 
     def locate(self, work: StreamWork, index: int) -> str:
         return "the batch that starts with " * (len(self.origins) > 1) + work.where(self.origins[0])
+
+
+class DescribeCollator:
+    """A request for `collator_digest` as a worker sees it."""
+
+    def run(self, work: StreamWork, context: TaskContext) -> Result:
+        return Result(work.batching and collator_digest(work.batching), 0, 0, {}, ())
+
+    def locate(self, work: StreamWork, index: int) -> str:
+        return "the collator"
+
+
+def collator_digest(batching: Batching) -> str:
+    """Of the user's functions on batches, and all that they read."""
+    return identity_of([each.identity for each in (*batching.collate.operations, *batching.chain.operations)])
 
 
 @dataclass

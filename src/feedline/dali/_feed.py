@@ -26,6 +26,7 @@ class ThroughDali(OnDevice):
     """Runs a graph on the host's batches. `may_skip` says whether `skip_errors` covers what DALI refuses."""
 
     inner: DatasetFeed
+    _is_in_dali = False
 
     def __init__(
         self,
@@ -46,21 +47,25 @@ class ThroughDali(OnDevice):
         super().close()
         self._graph = None
 
-    def start(self, position: Position, result: Result) -> Wait:
-        return partial(self._with_stand_ins, position, super().start(position, result))
+    def start(self, position: Position, host_batch: Wait) -> Wait:
+        return partial(self._with_stand_ins, position, super().start(position, host_batch))
 
     def transfer(self, position: Position, result: Result) -> Result:
         graph, seed = self._graph, derive(self.inner.work.reader.seed, "dali", self.schedule.shard, *position)
         assert graph is not None
         start = time.perf_counter()
-        batch = graph(result.value, seed)
+        self._is_in_dali = True
+        try:
+            batch = graph(result.value, seed)
+        finally:
+            self._is_in_dali = False
         seconds = result.seconds | {"DALI": time.perf_counter() - start}
         return super().transfer(position, result._replace(value=batch, nbytes=size_of(batch), seconds=seconds))
 
     def wait(self, position: Position, job: Job) -> Result:
         waited, pause = 0.0, min(POLL_SECONDS, self._timeout / 4)
         while not job.wait(pause):
-            if (waited := waited + pause) > self._timeout:
+            if (waited := (waited + pause) * self._is_in_dali) > self._timeout:
                 raise TimeoutError(
                     f"{self.inner.work.locate(self._task(position), NO_RECORD)}: DALI has spent {self._timeout:g} s on "
                     "it.\nFix the record or the graph, or raise the loader's timeout."
@@ -69,6 +74,9 @@ class ThroughDali(OnDevice):
 
     def _task(self, position: Position) -> Task:
         return self.inner.work.task(next(self.schedule.batches(position)))
+
+    def _again(self, task: Task) -> Result:
+        return self.inner.workers.submit(task)()  # type: ignore[no-any-return]
 
     def _with_stand_ins(self, position: Position, wait: Wait) -> Result:
         """Has the workers make the batch again, without each record that DALI rejects."""
@@ -84,7 +92,7 @@ class ThroughDali(OnDevice):
                         f"{self.inner.work.locate(task, rejected.index)}: {printable(rejected.why)}.\n"
                         f"Replace or remove the record, or {remedy} to train past it."
                     ) from None
-            wait = super().start(position, self.inner.workers.submit(task := spared)())
+            wait = super().start(position, partial(self._again, task := spared))
 
 
 @atexit.register

@@ -1,5 +1,6 @@
 """Delivering batches as tensors, on the host or on a device."""
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -42,15 +43,20 @@ class OnDevice(FeedWrapper):
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
         self._thread = Threads(lambda work, _: work(), 1, BufferPool()) if depth else None
         self._ahead = ReadAhead(schedule, depth)
+        self._inner_lock = threading.RLock()
 
     def take(self, position: Position) -> Result:
         result = self._ahead.take(position, self._start_from)
         batch = result.value if self._stream is None else map_tensors(result.value, _claim)
         return result._replace(value=self._finish(batch) if self._finish else batch)
 
+    def other_shards(self, position: Position) -> Iterator[Result]:
+        with self._inner_lock:
+            yield from self.inner.other_shards(position)
+
     def close(self) -> None:
         self._ahead.discard()
-        super().close()
+        super().close()  # First, because the thread may be waiting for it.
         if self._thread is not None:
             self._thread.close()
 
@@ -59,18 +65,20 @@ class OnDevice(FeedWrapper):
         return result._replace(value=map_tensors(result.value, self._copy))
 
     def wait(self, position: Position, job: Job) -> Result:
-        while not job.wait(POLL_SECONDS):  # A copy has no deadline of its own.
+        while not job.wait(POLL_SECONDS):  # The host's feed has the deadline.
             pass
         return job.result()  # type: ignore[no-any-return]
 
-    def start(self, position: Position, result: Result) -> Wait:
-        work = partial(self._transfer_whole, position, result)
+    def start(self, position: Position, host_batch: Wait) -> Wait:
+        work = partial(self._transfer_whole, position, host_batch)
         return work if self._thread is None else partial(self.wait, position, self._thread.submit(work))
 
     def _start_from(self, position: Position) -> Iterator[Wait]:
-        return (self.start(at, self.inner.take(at)) for at in self.schedule.positions(position))
+        return (self.start(at, partial(self.inner.take, at)) for at in self.schedule.positions(position))
 
-    def _transfer_whole(self, position: Position, result: Result) -> Result:
+    def _transfer_whole(self, position: Position, host_batch: Wait) -> Result:
+        with self._inner_lock:
+            result = host_batch()
         if self._stream is None:
             return self.transfer(position, result)
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):

@@ -55,7 +55,9 @@ class TorchRunner(Runner):
         if device.type == "cpu":
             return self.program, OnHost
         program, split = self.program.split("tensors") or (self.program, None)
-        on_device = partial(OnDevice, schedule=schedule, device=device, depth=int(self.config.workers != 0))
+        # A stream's next batch may be slow to come, or not exist, so it is not fetched before it is asked for.
+        depth = int(self.config.workers != 0 and program.is_planned)
+        on_device = partial(OnDevice, schedule=schedule, device=device, depth=depth)
         if split is None or split.blocker or not split.fields:  # A user's function must see normalised pixels.
             return self.program, on_device
         return program, partial(on_device, finish=normalizer(split.device.format, split.fields[0]))
