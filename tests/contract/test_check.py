@@ -25,6 +25,7 @@ def test_state_in_a_collator_is_caught():
         check(numbered(40).batch(8, collate=lambda records: next(calls)))
 
 
+@pytest.mark.slow
 def test_a_dependence_on_the_process_is_caught():
     with pytest.raises(AssertionError, match="in worker processes"):
         check(numbered(40).map(lambda record: os.getpid()), workers=1)

@@ -80,6 +80,7 @@ class Measured(VersionedSource):
         return (np.arange(1, 5), "digest") if field == "input_ids" else None
 
 
+@pytest.mark.slow
 def test_a_source_that_knows_its_lengths_is_not_read_for_them_unless_an_operation_may_change_them():
     data = fl.Dataset(Measured())
     assert data.count_tokens() == data.map(Decode(8)).rename(a="b").count_tokens() == 10

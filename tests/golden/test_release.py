@@ -15,6 +15,7 @@ FIXTURE = Path(__file__).parents[1] / "fixtures/golden-1"
 GOLDEN = json.loads((FIXTURE / "golden.json").read_text())
 RECORDED_ON = (3, 11)  # A function's bytecode is in its cache's key.
 TIMED_STATES = ("stream: resumable",)  # An iterable's own state is taken whenever a pull ends.
+QUICK = ("dataset: wrapped dataset", "dataset: file_list", "dataset: split rows", "stream: packed")
 
 pytestmark = [
     pytest.mark.skipif(not os.path.isdir("/proc/self/cwd"), reason="needs /proc"),
@@ -33,11 +34,9 @@ def comparable(name, found):
     return kept | {"keys": found["keys"] if sys.version_info[:2] == RECORDED_ON else len(found["keys"])}
 
 
-def cases(is_quick):
-    return [pytest.param(name, marks=() if is_quick(name) else pytest.mark.slow) for name in GOLDEN]
-
-
-@pytest.mark.parametrize("name", cases(lambda name: name.startswith("dataset")))
+@pytest.mark.parametrize(
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in GOLDEN]
+)
 def test_batches_states_and_keys_are_the_releases(name):
     assert comparable(name, observe(name, workers=0)) == comparable(name, GOLDEN[name])
 

@@ -113,6 +113,7 @@ def test_a_pool_larger_than_its_lane_gives_no_record_twice_in_a_pass(tmp_path, n
     assert len(set(found)) == len(found) > 1000
 
 
+@pytest.mark.slow
 def test_the_copies_of_a_small_source_in_a_mix_are_in_different_token_batches(tmp_path):
     large = fl.sequence(range(10**9)).map(lambda n: {"id": -1 - n, "input_ids": [1] * (2 + n % 9)})
     mixed = fl.mix({"small": short_documents(tmp_path, 240), "large": large}, {"small": 1, "large": 1})

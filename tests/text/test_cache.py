@@ -154,6 +154,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", EDITS)
 def test_an_edited_function_rebuilds_and_the_same_one_does_not(corpus, tmp_path, kind):
     for value in (1, 2, 1):
@@ -173,6 +174,7 @@ def test_one_edited_cell_of_a_data_frame_rebuilds(corpus, tmp_path):
     assert len(list((tmp_path / "c").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_module_imported_inside_the_function_is_followed(corpus, tmp_path, monkeypatch):
     code = "def f(r):\n from cleaning_rules import V\n return V if r['id'] == 101 else 0"
     monkeypatch.syspath_prepend(tmp_path)
@@ -182,6 +184,7 @@ def test_a_module_imported_inside_the_function_is_followed(corpus, tmp_path, mon
         del sys.modules["cleaning_rules"]
 
 
+@pytest.mark.slow
 def test_a_captured_dataset_rebuilds_when_its_file_changes_and_not_when_it_is_read(corpus, tmp_path):
     for value in ("a", "bb"):
         (tmp_path / "targets.txt").write_text("x\n" * 101 + f"{value}\n" + "x\n" * 98)
@@ -191,6 +194,7 @@ def test_a_captured_dataset_rebuilds_when_its_file_changes_and_not_when_it_is_re
         assert builds(tmp_path / "c", data) == len(value)
 
 
+@pytest.mark.slow
 def test_the_truncation_of_a_captured_tokenizer_rebuilds(corpus):
     tokenizer = word_tokenizer()
     for length in (50, 60):
@@ -199,6 +203,7 @@ def test_the_truncation_of_a_captured_tokenizer_rebuilds(corpus):
         assert len(data.cache()[101]) == length
 
 
+@pytest.mark.slow
 def test_counters_memos_and_unused_arguments_leave_the_key_alone(corpus, tmp_path):
     code = """
         import argparse
@@ -212,6 +217,7 @@ def test_counters_memos_and_unused_arguments_leave_the_key_alone(corpus, tmp_pat
     assert builds(tmp_path / "cache", first, first, second) == 1
 
 
+@pytest.mark.slow
 def test_what_the_code_does_not_show_the_probes_do(corpus, monkeypatch):
     for value in "ab":
         monkeypatch.setenv("PREFIX", value)
@@ -223,6 +229,7 @@ def test_data_in_memory_needs_a_version():
         fl.sequence([1]).cache()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "randomise",
     [
