@@ -161,7 +161,10 @@ class Pass:
         if not work.reader.runs_user_code or self.workers == 0:
             return None
         workers = stack.enter_context(closing(Workers(work, config, "process")))
-        return workers if not workers.count or workers.submit(Task(None))() == work.user_code() else None
+        if workers.count and workers.submit(Task(None))() != work.user_code():
+            stack.close()
+            return None
+        return workers
 
     def _config(self, workers: int | None) -> WorkerConfig:
         return WorkerConfig(workers, self.executor, timeout=_TIMEOUT)

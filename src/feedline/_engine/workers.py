@@ -140,11 +140,11 @@ class Workers:
         self._start_waiting()
         return result
 
-    def map(self, tasks: Iterable[Task], in_process: bool = False) -> Iterator[Any]:
+    def map(self, tasks: Iterable[Task]) -> Iterator[Any]:
         """The tasks' results in order, with a few tasks ahead."""
         ahead: deque[Pending] = deque()
         for task in tasks:
-            ahead.append(self.submit(task, in_process=in_process))
+            ahead.append(self.submit(task))
             if len(ahead) > self.depth:
                 yield ahead.popleft()()
         while ahead:
