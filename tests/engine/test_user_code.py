@@ -172,3 +172,16 @@ def test_a_job_that_is_suspended_for_longer_than_the_timeout_goes_on(tmp_path):
         time.sleep(0.5)
         (tmp_path / "resumed").touch()
         assert job.communicate(timeout=60)[0] == "[[0, 1], [2, 3]] 0\n"
+
+
+def test_a_stored_cache_opens_though_its_function_could_not_be_sent_to_the_processes_asked_for(tmp_path):
+    lock = threading.Lock()
+
+    def double(n):
+        with lock:
+            return 2 * n
+
+    doubled = fl.sequence(range(16)).map(double)
+    assert len(doubled.cache(tmp_path, version="1", workers=0)) == 16
+    [batch] = fl.Loader(doubled.cache(tmp_path, version="1", executor="process").batch(16), workers=0)
+    assert batch.tolist() == list(range(0, 32, 2))

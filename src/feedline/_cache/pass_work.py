@@ -38,7 +38,7 @@ Encode = Callable[[Iterator[Read]], NDArray[Any]]
 
 @dataclass(frozen=True)
 class PassWork(Work):
-    """Each task's payload is a `Probe`, a `Sample` or a `Chunk`, or None for `user_code`. `verb` is for messages."""
+    """Each task's payload is a `Probe`, a `Sample` or a `Chunk`. `verb` is for messages."""
 
     reader: Reader
     order: Order
@@ -46,7 +46,6 @@ class PassWork(Work):
     encode: Encode | None = None
 
     def user_code(self) -> str:
-        """A digest of the user's functions and all that they read, as this process sees them."""
         return identity_of(
             type(self.reader.source), [op.identity for op in self.reader.chain.operations if op.runs_user_code]
         )

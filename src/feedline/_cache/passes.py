@@ -23,6 +23,7 @@ from feedline._plan.order import Order, Picks
 from feedline._sources.source import BlockSource, VersionedSource
 from feedline._storage.chunked_build import ChunkedBuild, Start
 from feedline._workers.choice import ExecutorChoice
+from feedline._workers.pool import NotPicklable
 from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
 
@@ -150,18 +151,18 @@ class Pass:
             reader = replace(reader, source=Supplied(ids, list(records.values()), places.__getitem__))
         work, config, task = PassWork(reader, self.order, self.verb), self._config(1), _tolerant_task(Probe(picks))
         with ExitStack() as stack:
-            workers = self._user_code_workers(work, config, stack)
+            try:
+                workers = self._user_code_workers(work, config, stack)
+            except NotPicklable:  # A stored pass still opens. If there is none, its build raises this again.
+                workers = None
             return str(workers.submit(task, in_process=config.is_threads)() if workers else work(task, Workspace()))
 
     def _user_code_workers(self, work: PassWork, config: WorkerConfig, stack: ExitStack) -> Workers | None:
-        """None if there is no user's code, or if workers would see it otherwise than the caller does.
-
-        They import modules afresh, and so miss a value that the script has set in one.
-        """
+        """None if there is no user's code, or if workers would see it otherwise than the caller does."""
         if not work.reader.runs_user_code or self.workers == 0:
             return None
         workers = stack.enter_context(closing(Workers(work, config, "process")))
-        if workers.count and workers.submit(Task(None))() != work.user_code():
+        if not workers.see_our_code():
             stack.close()
             return None
         return workers

@@ -150,6 +150,10 @@ class Workers:
         while ahead:
             yield ahead.popleft()()
 
+    def see_our_code(self) -> bool:
+        """Workers import modules afresh, so they miss a value that the script has set in one, or has changed since."""
+        return not self.count or self._their_code == self._work.user_code()
+
     def has_room(self, kind: Hashable) -> bool:
         """Whether another task of this kind would start at once."""
         held = sum(count * self._size(each) for each, count in self.untaken.items())
@@ -171,6 +175,10 @@ class Workers:
             self._pool.close()
         if "_thread" in vars(self):
             self._thread.pool.close()
+
+    @cached_property
+    def _their_code(self) -> str:
+        return str(self.submit(Task(None))())
 
     @cached_property
     def _thread(self) -> Supervisor:

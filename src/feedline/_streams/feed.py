@@ -20,7 +20,7 @@ from feedline._plan.schedule import Position, Schedule
 from feedline._records.refs import gather
 from feedline._streams.buffered import OnePerPart
 from feedline._streams.stage import Cursor, Item, Lane, Stage, Working, nothing_passes
-from feedline._streams.work import DescribeCollator, FinishBatch, Shared, StreamWork, collator_digest
+from feedline._streams.work import FinishBatch, Shared, StreamWork
 from feedline._workers.serialization import is_picklable
 from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
@@ -54,11 +54,13 @@ class StreamFeed(Feed):
         self._at_step_start: Cursors = {}
         self._filler: Item | None = None
         self._has_warned = False
-        self._sent_digest: str | None = None
+        self._is_checked = False
 
     def take(self, position: Position) -> Result:
-        if self._is_sent and ((position.step, position.micro) == (0, 0) or self._sent_digest is None):
-            self._check_collator()
+        if self._is_sent and ((position.step, position.micro) == (0, 0) or not self._is_checked):
+            self._is_checked = True
+            if not self._shared.workers.see_our_code():  # The collator stays in this process from now on.
+                self._is_sent, self._ahead = False, ReadAhead(self._schedule, 0)
         result = self._ahead.take(position, self._start_from)
         self._shared.workers.poll()
         return result
@@ -78,12 +80,6 @@ class StreamFeed(Feed):
         self._ahead.discard()
         self._shared.notes.clear()
         self._shared.workers.close()
-
-    def _check_collator(self) -> None:
-        """Keeps the collator in this process once the workers' copy differs, as after a change of a setting."""
-        self._sent_digest = self._sent_digest or self._shared.workers.submit(Task(DescribeCollator()))().value
-        if self._sent_digest != collator_digest(self._batching):
-            self._is_sent, self._ahead = False, ReadAhead(self._schedule, 0)
 
     def _start_from(self, position: Position) -> Iterator[Wait]:
         self._seek(position)

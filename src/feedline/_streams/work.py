@@ -35,13 +35,18 @@ class StreamWork(Work):
     batching: Batching | None
     """None if batches are finished in the training process, so that the collator need not pickle."""
 
-    def __call__(self, task: Task, workspace: Workspace) -> Result:
-        request: Request = task.payload
-        return request.run(self, TaskContext.of(task, workspace))
+    def __call__(self, task: Task, workspace: Workspace) -> Any:
+        request: Request | None = task.payload
+        return self.user_code() if request is None else request.run(self, TaskContext.of(task, workspace))
+
+    def user_code(self) -> str:
+        """Covers the functions on batches alone: the others run in the workers in any case."""
+        assert self.batching is not None
+        return identity_of([op.identity for op in (*self.batching.collate.operations, *self.batching.chain.operations)])
 
     def locate(self, task: Task, index: int) -> str:
-        request: Request = task.payload
-        return request.locate(self, index)
+        request: Request | None = task.payload
+        return "the collator" if request is None else request.locate(self, index)
 
     def where(self, origin: Origin) -> str:
         return str(self.stages[origin[0]].locate(origin[1], origin[2]))
@@ -73,21 +78,6 @@ class FinishBatch(NamedTuple):
 
     def locate(self, work: StreamWork, index: int) -> str:
         return "the batch that starts with " * (len(self.origins) > 1) + work.where(self.origins[0])
-
-
-class DescribeCollator:
-    """A request for `collator_digest` as a worker sees it."""
-
-    def run(self, work: StreamWork, context: TaskContext) -> Result:
-        return Result(work.batching and collator_digest(work.batching), 0, 0, {}, ())
-
-    def locate(self, work: StreamWork, index: int) -> str:
-        return "the collator"
-
-
-def collator_digest(batching: Batching) -> str:
-    """Of the user's functions on batches, and all that they read."""
-    return identity_of([each.identity for each in (*batching.collate.operations, *batching.chain.operations)])
 
 
 @dataclass

@@ -34,7 +34,12 @@ class Work(ABC):
     """The function that workers run, sent to each once. It is pure: a task may run early, twice, or needlessly."""
 
     @abstractmethod
-    def __call__(self, task: Task, workspace: Workspace) -> Any: ...
+    def __call__(self, task: Task, workspace: Workspace) -> Any:
+        """A task whose payload is None asks for `user_code`."""
+
+    def user_code(self) -> str:
+        """A digest of the user's functions and all that they read, as this process sees them."""
+        raise NotImplementedError
 
     @abstractmethod
     def locate(self, task: Task, index: int) -> str:
