@@ -13,11 +13,11 @@ import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object, recursively_apply
 
+from feedline._loader.loader import runner_of
 from feedline._loader.runner import Accumulation
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.stream import Stream
 from feedline.torch._accelerator import Replicas, active, patch_attribute
-from feedline.torch._gather import rows_in
 from feedline.torch._loader import Loader, loader_to_prepare
 
 __all__ = ["prepare"]
@@ -72,7 +72,8 @@ class _Prepared:
             for batch in self._loader:
                 self.end_of_dataloader = self._loader.epoch != epoch
                 valid = batch.get("valid") if isinstance(batch, Mapping) else None
-                valid = torch.ones(rows_in(batch), dtype=torch.bool) if valid is None else valid
+                if valid is None:
+                    valid = torch.ones(runner_of(self._loader).tally.last_records, dtype=torch.bool)
                 accelerator.gather_for_metrics = partial(self._gather_for_metrics, valid)
                 yield batch
 

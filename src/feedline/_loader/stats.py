@@ -12,7 +12,7 @@ _NOTICEABLE = 0.05  # Of the loop's time.
 
 @dataclass(frozen=True)
 class Stats:
-    """One rank's totals since its loader was result. Printed, it names the bottleneck and what to try."""
+    """One rank's totals since its loader was made. Printed, it names the bottleneck and what to try."""
 
     batches: int
     records: int
@@ -90,10 +90,13 @@ class Tally(WorkerStats):
     startup: float = 0.0
     operations: dict[str, float] = field(default_factory=dict)
     skipped: int = 0
+    last_records = 0
+    """The real records in the last batch delivered. Adapters ask here, since no tensor's shape tells it reliably."""
 
     def add(self, result: Result, waited: float, trained: float) -> None:
         self.batches += 1
         self.records += result.records
+        self.last_records = result.records
         self.skipped += len(result.skipped)
         self.waited += waited
         self.seconds += waited + trained

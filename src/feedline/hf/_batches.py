@@ -15,7 +15,6 @@ from feedline.hf._inputs import Fields, real_inputs
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active
 from feedline.torch._foreign import ForeignBatches
-from feedline.torch._gather import rows_in
 
 _OR_START_THE_EPOCH = "or set ignore_data_skip=True to start the epoch again."
 
@@ -23,10 +22,8 @@ _OR_START_THE_EPOCH = "or set ignore_data_skip=True to start the epoch again."
 class Inputs(dict[str, Any]):
     """A model's arguments."""
 
-    rows = 0
-    """The real rows. 0 means that the whole micro-batch is padding."""
     records = 0
-    """The real records. There are more records than rows if a row holds several."""
+    """The real records. 0 means that the whole micro-batch is padding."""
     divisor: torch.Tensor | None = None
     """In training, the `num_items_in_batch` that makes the loss a mean over this micro-batch's labels."""
     weight: torch.Tensor | float = 1.0
@@ -51,16 +48,13 @@ class Batches:
     def __iter__(self) -> Iterator[Inputs]:
         start, self.skipped = self.skipped, 0
         epoch = self.planned and self.planned.epoch
-        before = self._delivered
         with active(self.replicas.accelerator, self):
             for count, batch in enumerate(islice(self.loader, start, None), start + 1):
                 self.end_of_dataloader = count == len(self) if self.planned is None else self.planned.epoch != epoch
                 arguments, is_real = real_inputs(batch, self.fields)
                 inputs = Inputs(arguments)
-                inputs.rows = rows_in(arguments) * is_real
-                inputs.records = self._delivered - before or inputs.rows
+                inputs.records = self._records_in(batch) * is_real
                 yield inputs
-                before = self._delivered
 
     def set_epoch(self, epoch: int) -> None:
         if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.
@@ -106,9 +100,8 @@ class Batches:
                 "where this one ends."
             )
 
-    @property
-    def _delivered(self) -> int:
-        return 0 if self.planned is None else runner_of(self.planned).tally.records
+    def _records_in(self, batch: Any) -> int:
+        return ForeignBatches.records_in(batch) if self.planned is None else runner_of(self.planned).tally.last_records
 
     @property
     def _steps(self) -> int | None:

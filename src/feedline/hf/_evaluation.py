@@ -12,7 +12,6 @@ from feedline.hf._batches import Batches, Inputs
 from feedline.hf._inputs import count_labels
 from feedline.hf._loss import unscaled
 from feedline.hf._private import shifts_labels
-from feedline.torch._gather import rows_in
 
 
 class Evaluation:
@@ -24,7 +23,7 @@ class Evaluation:
         # Without concatenation, or with metrics computed batch by batch, results stay in their batches, unsorted.
         is_whole = trainer.args.eval_do_concat_batches and not trainer.args.batch_eval_metrics
         self._order = batches.stored_order() if is_whole else None
-        self._valid = torch.ones(0, dtype=torch.bool)
+        self._records, self._is_loss_next = 0, False
         self._labels = torch.zeros(())
         self._sums = torch.zeros(3, dtype=torch.float64, device=trainer.args.device)
         """The sum of the loss, the number of labels and the number of records."""
@@ -48,11 +47,12 @@ class Evaluation:
 
     def _prediction_step(self, model: Any, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         self.steps += 1
-        self._valid = torch.full((rows_in(inputs),), inputs.rows > 0)
-        self._labels = count_labels(inputs, len(self._valid), shifts_labels(self._trainer)).to(self._sums.device)
+        self._records = inputs.records
+        self._labels = count_labels(inputs, inputs.records, shifts_labels(self._trainer)).to(self._sums.device)
         self._sums[2] += inputs.records
         loss, *results = self._step(model, inputs, *args, **kwargs)
-        if loss is not None and inputs.rows:
+        self._is_loss_next = loss is not None
+        if loss is not None and inputs.records:
             self._sums[0] += torch.where(self._labels > 0, loss.to(self._sums) * self._labels, 0)
             self._sums[1] += self._labels
         return loss, *results
@@ -66,9 +66,11 @@ class Evaluation:
             return self._loss(*args, num_items_in_batch=count, **kwargs)
 
     def _gather(self, results: Any) -> Any:
-        if getattr(results, "shape", None) == (self._trainer.args.eval_batch_size,) != self._valid.shape:
-            results = results[:1].repeat(len(self._valid))  # The loss, which Trainer repeats for its own batch size.
-        return self._replicas.gather(results, self._valid)
+        if self._is_loss_next:  # Trainer gathers the loss first, repeated for its own batch size.
+            results, self._is_loss_next = results[:1].repeat(self._records), False
+        elif not self._records:  # All results of a padding batch go, whatever their number of rows.
+            results = recursively_apply(lambda tensor: tensor[:0] if tensor.ndim else tensor.new_empty(0), results)
+        return self._replicas.gather(results, torch.ones(self._records, dtype=torch.bool))
 
     def _compute_metrics(self, results: EvalPrediction, **kwargs: Any) -> Any:
         if self._order is not None:

@@ -77,11 +77,11 @@ def real_inputs(batch: Any, fields: Fields) -> tuple[dict[str, Any], bool]:
     return {name: _rows(name, value, valid) for name, value in inputs.items()}, True
 
 
-def count_labels(inputs: Mapping[str, Any], rows: int, shifted: bool) -> torch.Tensor:
-    """The number that the model's mean loss divides by: the labels that are not ignored, or else the rows."""
+def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torch.Tensor:
+    """The number that the model's mean loss divides by: the labels that are not ignored, or else the records."""
     labels = inputs.get("shift_labels", inputs.get("labels"))
     if not isinstance(labels, torch.Tensor):
-        return torch.tensor(rows)
+        return torch.tensor(records)
     return (
         (labels[..., 1:] if shifted and labels.ndim > 1 and "shift_labels" not in inputs else labels).ne(IGNORED).sum()
     )

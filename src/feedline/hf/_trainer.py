@@ -91,13 +91,12 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if self._feedline_batches is None:
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         samples: list[Inputs] = list(islice(epoch_iterator, num_batches))
-        counted = (inputs if inputs.rows else without_labels(inputs) for inputs in samples)
+        counted = (inputs if inputs.records else without_labels(inputs) for inputs in samples)
         _, items = super().get_batch_samples(counted, num_batches, device)
         if not samples:
             return samples, items
-        labels = [
-            count_labels(inputs, inputs.rows, shifts_labels(self)).to(device) * bool(inputs.rows) for inputs in samples
-        ]
+        shifted = shifts_labels(self)
+        labels = [count_labels(inputs, inputs.records, shifted).to(device) * bool(inputs.records) for inputs in samples]
         ours = torch.stack(
             [torch.stack(labels).sum(), torch.tensor(sum(inputs.records for inputs in samples), device=device)]
         )
@@ -106,7 +105,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         self._feedline_records += records
         if items is not None and scales_itself(self):
             for inputs in samples:
-                inputs.weight = float(inputs.rows > 0)
+                inputs.weight = float(inputs.records > 0)
             return samples, items.clamp(min=1)  # A rank that counts alone may have nothing but padding.
         if self.args.n_gpu > 1:  # DataParallel cuts a micro-batch into parts whose counts are unknown.
             items = None

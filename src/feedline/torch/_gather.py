@@ -1,20 +1,11 @@
 """Gathering results whose number differs from rank to rank."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import torch
 
 Gather = Callable[[torch.Tensor], torch.Tensor]
 """Joins a tensor of one shape from every rank along its first dimension."""
-
-
-def rows_in(batch: Any) -> int:
-    """The length of the batch's first field, or of its mask of real records."""
-    if isinstance(batch, Mapping):
-        fields = (value for value in batch.values() if isinstance(value, list) or getattr(value, "shape", None))
-        return rows_in(batch["valid"] if "valid" in batch else next(fields))
-    return rows_in(batch[0]) if isinstance(batch, tuple) else len(batch)
 
 
 def gather_rows(rows: torch.Tensor, gather: Gather) -> torch.Tensor:
