@@ -22,11 +22,14 @@ from feedline.torch._loader import Loader, loader_to_prepare
 
 __all__ = ["prepare"]
 
+_MICRO_BATCH = "train_micro_batch_size_per_gpu"
+
 
 def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, training: bool = True) -> "_Prepared":
     """Ties a loader, or a batched dataset, to `save_state`, `accumulate`, `gather_for_metrics` and the device.
 
-    Use the result in place of the loader, whose methods it has. Do not pass it to `accelerator.prepare`.
+    Use the result in place of the loader, whose methods it has. Do not pass it to `accelerator.prepare`. Under
+    DeepSpeed, call it before that, so that it fills in a micro-batch size of "auto".
 
     Args:
         training: False for evaluation data, which is then neither cut for accumulation nor saved in checkpoints.
@@ -34,15 +37,33 @@ def prepare(accelerator: Accelerator, loader: Loader | Dataset | Stream, *, trai
     if isinstance(loader, _Prepared):
         return loader
     loader = loader_to_prepare(loader, "Pass models, optimisers and other loaders to accelerator.prepare.")
-    config = accelerator.parallelism_config
-    replicas = Replicas(accelerator, 1 if config is None else config.tp_size * config.cp_size)
+    plugin = accelerator.state.deepspeed_plugin
+    deepspeed = {} if plugin is None else plugin.deepspeed_config
+    replicas = Replicas(accelerator, _peers(accelerator, deepspeed))
     device = accelerator.device if accelerator.device_placement else None
-    accumulation = Accumulation(accelerator.gradient_accumulation_steps, "gradient_accumulation_steps")
-    replicas.bind(loader, device=device, accumulation=accumulation if training else None)
+    replicas.bind(loader, device=device, accumulation=_accumulation(accelerator, deepspeed) if training else None)
+    if training and deepspeed.get(_MICRO_BATCH) == "auto":
+        deepspeed[_MICRO_BATCH] = runner_of(loader).chosen_micro_batch_size or 1  # DeepSpeed only counts with it.
     prepared = _Prepared(replicas, loader)
     if training:
         accelerator.register_for_checkpointing(prepared)
     return prepared
+
+
+def _peers(accelerator: Accelerator, deepspeed: Mapping[str, Any]) -> int:
+    """How many consecutive processes need the same batches."""
+    config = accelerator.parallelism_config
+    if getattr(config, "sp_size", 1) > 1:
+        raise ValueError("DeepSpeed's sequence parallelism re-shards a DataLoader.\nUse context parallelism instead.")
+    if (size := deepspeed.get("tensor_parallel", {}).get("autotp_size", 0)) > 1:
+        return int(size)
+    return 1 if config is None else int(config.tp_size * config.cp_size)
+
+
+def _accumulation(accelerator: Accelerator, deepspeed: Mapping[str, Any]) -> Accumulation:
+    """DeepSpeed's setting wins, but Accelerate adopts it only once it has prepared the model."""
+    count = deepspeed.get(name := "gradient_accumulation_steps")
+    return Accumulation(count if isinstance(count, int) else accelerator.gradient_accumulation_steps, name)
 
 
 class _Prepared:

@@ -41,11 +41,8 @@ def prepare(engine: Any, loader: Loader | Dataset | Stream) -> Loader:
 
 def _require_same_size(runner: Runner, theirs: int) -> None:
     """Compares DeepSpeed's micro-batch size with the loader's largest, since DeepSpeed cannot state an uneven step."""
-    if (size := runner.chosen_step_size) is None:
-        return
-    parts = runner.schedule().steps.parts
-    ours = -(-size // parts)
-    if ours != theirs:
+    ours, parts = runner.chosen_micro_batch_size, runner.schedule().steps.parts
+    if ours not in (None, theirs):
         raise ValueError(
             f"The loader's micro-batches hold up to {ours} records, and train_micro_batch_size_per_gpu is {theirs}.\n"
             f"Set it to {ours} and leave train_batch_size out, or use batch({theirs * parts}), which counts the "

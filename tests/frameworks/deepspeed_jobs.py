@@ -7,10 +7,12 @@ from pathlib import Path
 import deepspeed
 import torch
 import torch.distributed as dist
+from accelerate import Accelerator, DeepSpeedPlugin, ParallelismConfig, PartialState
 from accelerate.state import AcceleratorState
 from deepspeed.checkpoint import ds_to_universal
 
 import feedline as fl
+from feedline.accelerate import prepare as prepare_for_accelerate
 from feedline.deepspeed import prepare
 from feedline.hf import Trainer
 from feedline.torch import Loader
@@ -175,6 +177,30 @@ def read_by_peers():
     return [path for batch in prepare(engine, records(8).batch(4)) for path in batch["path"]]
 
 
+def accelerator_with(**settings):
+    AcceleratorState._reset_state()
+    PartialState(cpu=True)  # `Accelerator(cpu=True)` would turn DeepSpeed off.
+    settings = config(1) | {"train_micro_batch_size_per_gpu": "auto"} | settings
+    return Accelerator(deepspeed_plugin=DeepSpeedPlugin(hf_ds_config=settings))
+
+
+def under_accelerate():
+    """The accumulation is DeepSpeed's, and the micro-batch size is left to be filled in."""
+    accelerator, (build, data) = accelerator_with(), RUNS["records"]
+    loader, model = prepare_for_accelerate(accelerator, Loader(data, loss_weight="records")), build()
+    engine, _ = accelerator.prepare(model, adam(model))
+    for batch in (batch for _ in range(EPOCHS) for batch in loader):
+        with accelerator.accumulate(engine):
+            accelerator.backward(loss_of(engine, batch) * batch["loss_weight"])
+    report = result(model) | {"size": engine.train_micro_batch_size_per_gpu()}
+    accelerator = accelerator_with(tensor_parallel={"autotp_size": 2})
+    report["peers"] = [
+        path for batch in prepare_for_accelerate(accelerator, records(8).batch(4)) for path in batch["path"]
+    ]
+    accelerator.state.parallelism_config = ParallelismConfig(sp_size=2, sp_backend="deepspeed")
+    return report | {"refused": failure(lambda: prepare_for_accelerate(accelerator, data))}
+
+
 def job(folder):
     """2 ranks leave their checkpoints in `folder`, and 1 rank resumes from those."""
     deepspeed.ops.__compatible_ops__ = {}  # Nothing is compiled: DeepSpeed falls back on gloo's collectives.
@@ -202,5 +228,6 @@ def job(folder):
         "short": result(short.model),
         "evaluated": evaluated(folder),
         "errors": errors(),
+        "accelerate": under_accelerate(),
         "peers": read_by_peers(),  # Last, since DeepSpeed keeps an `mpu` for good.
     }

@@ -90,3 +90,16 @@ def test_a_wrong_set_up_says_what_to_change(two):
 
 def test_uneven_steps_and_token_batches_are_accepted(two):
     assert two[0]["errors"]["right"] == [2, 2, 2]
+
+
+def test_under_accelerate_an_automatic_micro_batch_size_is_filled_in(two):
+    assert two[0]["accelerate"]["size"] == 2
+    assert two[0]["accelerate"]["weights"] == close(two[0]["plain"]["records"])
+
+
+def test_under_accelerate_tensor_parallel_peers_get_the_same_records(two):
+    assert [rank["accelerate"]["peers"] for rank in two] == [[f"{n}.jpg" for n in range(8)]] * 2
+
+
+def test_under_accelerate_sequence_parallelism_is_refused(two):
+    assert "Use context parallelism" in two[0]["accelerate"]["refused"]

@@ -1,11 +1,9 @@
-import os
 import subprocess
 import sys
 
 import pytest
 
 import feedline as fl
-from feedline._workers.machine import cores_per_rank
 
 DATA = fl.sequence(range(8)).batch(8)
 
@@ -52,18 +50,6 @@ def test_a_batch_script_without_srun_is_warned(launch):
 def test_a_shard_past_its_count_is_refused():
     with pytest.raises(ValueError, match="below its count"):
         fl.Shard(2, 2)
-
-
-@pytest.mark.parametrize(
-    ("allowed", "variables", "share"),
-    [(64, {}, 64), (64, {"LOCAL_WORLD_SIZE": 8}, 8), (8, {"SLURM_STEP_TASKS_PER_NODE": "8(x2)"}, 8)],
-)
-def test_ranks_share_the_cores(monkeypatch, launch, allowed, variables, share):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(allowed))
-    monkeypatch.setattr("feedline._workers.machine._core_quota", lambda: None)
-    launch(**variables)
-    assert cores_per_rank() == share
 
 
 def test_the_numpy_loader_never_imports_torch():

@@ -13,7 +13,7 @@ from tests.manual.running import run
 from tests.manual.stand_ins import for_page
 from tests.ranks.launch import launch
 
-RUN_ELSEWHERE = {"accelerate", "deepspeed", "recipes", "ray"}  # On ranks, or on the one cluster of tests/ray.
+RUN_ELSEWHERE = {"accelerate", "deepspeed", "jax", "recipes", "ray"}  # On ranks, or on the one cluster of tests/ray.
 
 
 @pytest.mark.slow

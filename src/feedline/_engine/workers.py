@@ -107,12 +107,17 @@ class Workers:
             )
         self.depth = self.count and (config.prefetch or 2 * self.count + 1)
         """How many micro-batches to make ahead."""
-        self.max_bytes = config.max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
+        self._max_bytes = config.max_bytes
         self.untaken: Counter[Hashable] = Counter()
         """For each kind, the tasks that were started and whose results nobody has taken. None's count is unused."""
         self._sizes: dict[Hashable, int] = {None: 0}
         self._waiting: deque[weakref.ref[Pending]] = deque()
         self._latest: deque[weakref.ref[Pending]] = deque(maxlen=2 * self.count)
+
+    @cached_property
+    def max_bytes(self) -> int:
+        """Looked up only if work is made ahead, since that may wait for the other ranks."""
+        return self._max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
 
     def submit(self, task: Task, kind: Hashable = None, in_process: bool = False) -> Pending:
         """Tasks of one `kind` have results with about the same `nbytes`. Those of no kind are outside the budget.

@@ -124,6 +124,11 @@ class Runner:
         """The records of a full step over all ranks, if `batch` has set them."""
         return self.schedule().steps.usual_size if isinstance(self.program.batching.grouping, ByCount) else None
 
+    @property
+    def chosen_micro_batch_size(self) -> int | None:
+        """The records of the largest micro-batch, if `batch` has set them."""
+        return None if (size := self.chosen_step_size) is None else -(-size // self.schedule().steps.parts)
+
     def checked_schedule(self) -> Schedule:
         schedule = self.schedule()
         if problem := schedule.steps.obstacle():
@@ -164,7 +169,8 @@ class Runner:
             return running.feed.take(position)
         self.close()
         start, epochs = perf_counter(), self.epochs  # The feed must not keep the runner alive.
-        feed = self.open(schedule, Runtime(self.config, self.tally, self.ranks, epochs.cursors))
+        ranks = ranks if (ranks := self.ranks) and ranks.sums_cheaply else None
+        feed = self.open(schedule, Runtime(self.config, self.tally, ranks, epochs.cursors))
         stop = weakref.finalize(self, _close_in, os.getpid(), feed)
         self._running = _Running(schedule, feed, owner, os.getpid(), stop)
         result = feed.take(position)

@@ -12,7 +12,6 @@ from feedline._indexed.program import DatasetProgram
 from feedline._ops.skipping import SkipErrors
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
-from feedline._ranks import local_rank
 from feedline._workers.choice import worker_count
 from feedline.dali._decode import DecodeGraph
 from feedline.dali._feed import ThroughDali
@@ -29,10 +28,6 @@ class DaliRunner(TorchRunner):
 
     def default_device(self) -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-    def default_gpu(self) -> int:
-        """The current GPU, or the local rank's if that is 0: an unset device would put every rank on GPU 0."""
-        return torch.cuda.current_device() or local_rank() % torch.cuda.device_count()
 
     def delivery(self, schedule: Schedule, device: torch.device) -> tuple[Program, Callable[[Feed], Feed]]:
         (program, graph, may_skip), config = self.divided(), self.config

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from accelerate.utils import recursively_apply
 
 from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
+from feedline._torch_group import world
 from feedline.torch._gather import gather_rows
 
 
@@ -21,16 +23,17 @@ class Replicas:
         self.shard = Shard(accelerator.process_index // peers, accelerator.num_processes // peers)
         self.is_leader = accelerator.process_index % peers == 0
         """Whether this process is the one that reports its replica's results."""
+        self._ranks = replace(everyone, peers=peers) if peers > 1 and (everyone := world()) else None
 
     def bind(self, loader: Loader, **settings: Any) -> None:
-        """Gives the loader this replica's shard, and the other settings of `Runner.bind`."""
+        """Gives the loader this replica's shard, the group of replicas, and the other settings of `Runner.bind`."""
         runner = runner_of(loader)
         if runner.chosen_shard is not None and runner.chosen_shard.count != self.shard.count:
             raise ValueError(
                 f"The loader reads one shard of {runner.chosen_shard.count}, and there are {self.shard.count} "
                 "data-parallel replicas, so records would be lost or repeated.\nLeave shard= out."
             )
-        runner.bind(shard=self.shard, **settings)
+        runner.bind(shard=self.shard, ranks=self._ranks, **settings)
 
     def gather(self, results: Any, valid: torch.Tensor) -> Any:
         """The valid rows of every replica's tensors. A tensor with no row for each record is gathered whole."""

@@ -47,7 +47,7 @@ class OnDevice(FeedWrapper):
 
     def take(self, position: Position) -> Result:
         result = self._ahead.take(position, self._start_from)
-        batch = result.value if self._stream is None else map_tensors(result.value, _claim)
+        batch = map_tensors(result.value, self._claim, self._move)
         return result._replace(value=self._finish(batch) if self._finish else batch)
 
     def other_shards(self, position: Position) -> Iterator[Result]:
@@ -62,7 +62,7 @@ class OnDevice(FeedWrapper):
 
     def transfer(self, position: Position, result: Result) -> Result:
         """Starts the copy. A subclass may do more on the device."""
-        return result._replace(value=map_tensors(result.value, self._copy))
+        return result._replace(value=map_tensors(result.value, self._copy, movable=map_tensors))
 
     def wait(self, position: Position, job: Job) -> Result:
         while not job.wait(POLL_SECONDS):  # The host's feed has the deadline.
@@ -92,6 +92,17 @@ class OnDevice(FeedWrapper):
             return tensor.to(self.device)
         return tensor.pin_memory().to(self.device, non_blocking=True)
 
+    def _claim(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Keeps the side stream from reusing the tensor's memory while the caller's stream still reads it."""
+        if self._stream is not None:
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+        return tensor
+
+    def _move(self, value: Any) -> Any:
+        """Runs on the caller's stream, since the tensors inside the object cannot be found and claimed."""
+        moved = value.to(self.device)
+        return value if moved is None else moved
+
 
 def pinned_buffers(device: torch.device) -> BufferPool:
     """Memory that the device can copy from without the CPU."""
@@ -101,9 +112,3 @@ def pinned_buffers(device: torch.device) -> BufferPool:
             return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
 
     return BufferPool(pinned) if device.type == "cuda" else BufferPool()
-
-
-def _claim(tensor: torch.Tensor) -> torch.Tensor:
-    """Keeps the side stream from reusing the tensor's memory while the caller's stream still reads it."""
-    tensor.record_stream(torch.cuda.current_stream(tensor.device))
-    return tensor

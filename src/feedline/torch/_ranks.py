@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import time
 import traceback
 from collections import Counter
 from collections.abc import Mapping
@@ -15,9 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from feedline._errors import DataError, printable
 from feedline._loader.shard import Shard
 from feedline._plan.keys import derive
-from feedline._torch_group import TorchGroup
-
-_PATIENCE = 3.0  # Seconds to wait for the other ranks. A later rank with other data still raises its own error.
+from feedline._torch_group import TorchGroup, job_store, meet
 
 _built_at: Counter[int] = Counter()
 
@@ -59,7 +56,7 @@ def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peer
         return
     if peers is None and shard.count != dist.get_world_size():
         return
-    key = f"feedline/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{derive(str(peers)):x}/{name}"
+    key = f"data/{derive(str(peers)):x}/{name}"
     with contextlib.suppress(dist.DistError):  # The store is gone once its host has finished.
         theirs = _other_opinion(key, {"rank": dist.get_rank(), "data": dict(identity)}, shard.count)
         if theirs is not None:
@@ -67,16 +64,13 @@ def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peer
 
 
 def _other_opinion(key: str, mine: dict[str, Any], count: int) -> dict[str, Any] | None:
-    store = dist.distributed_c10d._get_default_store()  # noqa: SLF001
+    store = job_store()
     first: dict[str, Any] = json.loads(store.compare_set(f"{key}/first", "", json.dumps(mine)))
     if first["data"] != mine["data"]:
         store.set(f"{key}/other", json.dumps(mine))
         store.add(f"{key}/heard", 1)
         return first
-    heard, deadline = store.add(f"{key}/heard", 1), time.monotonic() + _PATIENCE
-    while heard < count and time.monotonic() < deadline:
-        time.sleep(0.02)
-        heard = store.add(f"{key}/heard", 0)
+    meet(store, f"{key}/heard", count)  # A rank that comes later with other data still raises its own error.
     return json.loads(store.get(f"{key}/other")) if store.check([f"{key}/other"]) else None
 
 

@@ -1,6 +1,7 @@
 """The inside of the loader that yields tensors."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -10,6 +11,8 @@ from feedline._engine.program import Program, Runtime
 from feedline._loader import state
 from feedline._loader.runner import Runner
 from feedline._plan.schedule import Schedule
+from feedline._ranks import Collective
+from feedline._torch_group import TorchGroup, with_index
 from feedline.torch._device import OnDevice, OnHost, pinned_buffers
 from feedline.torch._loss_weight import WeighBy, Weighted
 from feedline.torch._normalize import normalizer
@@ -26,13 +29,17 @@ class TorchRunner(Runner):
     def device(self) -> torch.device:
         """Looked up at first use, since a framework may start its ranks after the loader is made."""
         device = self.chosen_device or self.frameworks_device or self.default_device()
-        return torch.device("cuda", self.default_gpu()) if device.type == "cuda" and device.index is None else device
+        if device.index is None and self.frameworks_device and self.frameworks_device.type == device.type:
+            device = self.frameworks_device
+        return with_index(device)
+
+    @property
+    def ranks(self) -> Collective | None:
+        ranks = super().ranks
+        return replace(ranks, device=self.device) if isinstance(ranks, TorchGroup) else ranks
 
     def default_device(self) -> torch.device:
         return torch.device("cpu")
-
-    def default_gpu(self) -> int:
-        return torch.cuda.current_device()
 
     def open(self, schedule: Schedule, runtime: Runtime) -> Feed:
         if self.name is not None:

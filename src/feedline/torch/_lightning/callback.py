@@ -8,9 +8,11 @@ from typing import Any
 from feedline._extras import require
 from feedline._loader.loader import fresh_copy, runner_of
 from feedline._loader.shard import Shard
+from feedline._ranks import Collective
 from feedline.torch._lightning import private
 from feedline.torch._lightning.loops import Evaluation, Saved, Training
 from feedline.torch._loader import Loader
+from feedline.torch._ranks import shard_in
 
 _KEY = "feedline"
 
@@ -61,11 +63,18 @@ class Hooks:
         require(self.package, "lightning", self.package.partition(".")[0])
         loader = fresh_copy(given)  # The user's loader may also serve another stage, or a Trainer with other ranks.
         replicas = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
-        runner_of(loader).bind(
-            shard=Shard(replicas["rank"], replicas["num_replicas"]), device=trainer.strategy.root_device
-        )
+        shard, device = Shard(replicas["rank"], replicas["num_replicas"]), trainer.strategy.root_device
+        runner_of(loader).bind(shard=shard, ranks=_data_parallel_group(trainer.strategy), device=device)
         self._undo.append(loader.close)
         return Training(loader, trainer, self._saved) if trainer.training else Evaluation(loader)
+
+
+def _data_parallel_group(strategy: Any) -> Collective | None:
+    """That of a `ModelParallelStrategy`. Under the others, every rank is a replica."""
+    mesh = getattr(strategy, "device_mesh", None)
+    if mesh is None or "data_parallel" not in (mesh.mesh_dim_names or ()):
+        return None
+    return shard_in(mesh["data_parallel"])[1]
 
 
 def callback_for(package: str) -> Hooks:
