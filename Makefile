@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WHEELS ?= dist
 BIN := .venv/bin
 INSTALLED := .venv/installed
 BENCH := .venv-bench
@@ -7,7 +8,7 @@ NATIVE := -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick lint wheel test-install bench
+.PHONY: demo test quick lint wheel test-install test-gpu gpu-wheels bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -54,6 +55,14 @@ $(TOOLS)/installed: Makefile
 	test -x $(TOOLS)/bin/pip || $(PYTHON) -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet auditwheel build hypothesis patchelf pytest pytest-timeout twine
 	touch $@
+
+# For a machine that has its own torch, and perhaps no network.
+test-gpu:
+	bash tests/gpu/run "$(PYTHON)" "$(WHEELS)" "$(PHOTOS)"
+
+# What test-gpu installs. Make it where there is a network, with the GPU machine's version of Python.
+gpu-wheels: wheel
+	$(TOOLS)/bin/pip download --quiet --dest "$(WHEELS)" dist/feedline-*.whl hypothesis psutil pytest pytest-timeout
 
 bench: $(BENCH)/built
 	@$(BENCH)/bin/python -m benchmarks.side_by_side $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(TEXT),--text "$(TEXT)") \

@@ -63,6 +63,20 @@ def race(figures: dict[str, Any]) -> str:
     return _table(f"{figures['title']}\n\n{figures['data']}.", head, rows)
 
 
+def waits(results: dict[str, Any], batch: int) -> str:
+    """Training steps with each loader. The first result is of steps with no loading, and the rest is waiting."""
+    limit, rows = next(iter(results.values())), []
+    for name, result in results.items():
+        if result["failure"]:
+            rows.append([name, f"Did not run: {result['failure'].replace('|', '/')}"])
+            continue
+        steps = [1e3 * batch / rate for rate in result["rates"]]
+        waited = [step - 1e3 * batch / median(limit["rates"]) for step in steps] if limit["rates"] else []
+        cpu = [1e3 * batch * cost for cost in result["costs"]]
+        rows.append([name, _spread(steps), _spread(waited) if waited and result is not limit else "", _spread(cpu)])
+    return _table("Training a ResNet-50", ["", "A step, ms", "Waiting for data, ms", "CPU ms a step"], rows)
+
+
 def imports(times: dict[str, list[list[float]]]) -> str:
     rows = [[name, *map(_spread, zip(*runs, strict=True))] for name, runs in times.items()]
     return _table("Import, beyond NumPy", ["", "Wall ms", "CPU ms"], rows)

@@ -97,17 +97,6 @@ def test_each_rank_chooses_its_own_gpu(dali, images, monkeypatch, current, local
     assert str(dali.Loader(images.batch(4), device="cpu")._runner.device) == "cpu"
 
 
-def test_a_gpu_gives_what_the_cpu_does(dali, images):
-    if not pytest.importorskip("torch").cuda.is_available():
-        pytest.skip("mixed decoding needs a GPU")
-    data = images.batch(16)
-    for gpu, cpu in zip(dali.Loader(data), dali.Loader(data, device="cpu"), strict=True):
-        assert gpu["image"].is_cuda
-        assert gpu["label"].is_cuda
-        assert gpu["label"].tolist() == cpu["label"].tolist()
-        assert (gpu["image"].cpu().float() - cpu["image"]).abs().mean() < 2
-
-
 def test_a_missing_dali_names_the_extra(monkeypatch):
     from feedline import _extras
 

@@ -1,4 +1,7 @@
-"""Training on a real GPU under each framework, compared with a plain loop on the CPU."""
+"""Training on the device under each framework, compared with a plain loop on the CPU."""
+
+import json
+import os
 
 import numpy as np
 import pytest
@@ -6,16 +9,20 @@ import torch
 import torch.distributed as dist
 
 import feedline as fl
+from feedline._torch_group import world
 from feedline.torch import Loader
+from tests.gpu import DEVICE, GPUS, RANKS, needs
 from tests.ranks.launch import launch
 
 pytestmark = pytest.mark.slow
 
 RATE = 0.1
+BACKEND = "nccl" if GPUS else "gloo"
+DEVICES = sorted({"cpu", DEVICE})
 
 
 def points():
-    x = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(56, 4)).astype(np.float32)
     return fl.sequence([{"x": row, "y": row.sum(keepdims=True)} for row in x]).shuffle()
 
 
@@ -25,41 +32,63 @@ class Line(torch.nn.Module):
         self.weight = torch.nn.Parameter(torch.zeros(4, 1))
 
     def forward(self, x, y):
-        assert x.device == self.weight.device
+        assert x.device == self.weight.device == own_device()
         return {"loss": torch.nn.functional.mse_loss(x @ self.weight, y)}
 
 
+def own_device():
+    return torch.device("cuda", int(os.environ["LOCAL_RANK"]) % GPUS) if GPUS else torch.device("cpu")
+
+
 def plain_weights():
-    model = Line()
-    optimizer = torch.optim.SGD(model.parameters(), RATE)
+    weight = torch.zeros(4, 1)
     for batch in Loader(points().batch(12), workers=0, shard=fl.Shard(0, 1)):
-        optimizer.zero_grad()
-        model(**batch)["loss"].backward()
-        optimizer.step()
-    return pytest.approx(model.weight.flatten().tolist(), abs=1e-5)
+        weight -= RATE * 2 * batch["x"].T @ (batch["x"] @ weight - batch["y"]) / len(batch["x"])
+    return pytest.approx(weight.flatten().tolist(), abs=1e-5)
 
 
 def with_ddp(backend):
-    torch.cuda.set_device(0)
+    """It never calls `set_device`, so the loader must find this rank's GPU for its batches and its collectives."""
     dist.init_process_group(backend)
-    model = torch.nn.parallel.DistributedDataParallel(Line().cuda())
+    model = torch.nn.parallel.DistributedDataParallel(Line().to(own_device()))
     optimizer = torch.optim.SGD(model.parameters(), RATE)
-    for batch in Loader(points().batch(12), device="cuda", loss_weight="records"):
+    for batch in Loader(points().batch(12), device=DEVICE, loss_weight="records"):
         optimizer.zero_grad()
         (model(batch["x"], batch["y"])["loss"] * batch["loss_weight"]).backward()
         optimizer.step()
-    return model.module.weight.flatten().tolist()
+    report = {"weights": model.module.weight.flatten().tolist()} | collectives()
+    report["other GPUs"] = [gpu for gpu in range(GPUS) if torch.cuda.memory_reserved(gpu) and gpu != own_device().index]
+    if GPUS:
+        torch.cuda.set_device(own_device())  # For the barrier that ends the launch.
+    return report
 
 
-def with_accelerate():
+def labelled_stream(**options):
+    records = fl.sequence([{"input_ids": list(range(3 + n % 7))} for n in range(30)])
+    return Loader(records.stream(lanes=2).batch(4, collate=fl.Pad(0, labels="causal")), workers=0, **options)
+
+
+def stream_report(loader):
+    """A stream sums its labels and a flag at every step, and gathers its cursors for a state."""
+    batches = iter(loader)
+    first, state = next(batches), loader.gather_state()
+    return {"loss weights": [float(batch["loss_weight"]) for batch in (first, *batches)], "state": state}
+
+
+def collectives():
+    everyone = world()  # Called directly too, since a loader needs no collective on a single rank.
+    report = {"sum": int(everyone.sum(everyone.rank + 1)), "gathered": everyone.gather(everyone.rank)}
+    return report | {device: stream_report(labelled_stream(device=device, loss_weight="labels")) for device in DEVICES}
+
+
+def with_accelerate(folder):
     from accelerate import Accelerator
 
     from feedline.accelerate import prepare
 
-    accelerator, model = Accelerator(gradient_accumulation_steps=2), Line()
+    accelerator, model = Accelerator(cpu=not GPUS, gradient_accumulation_steps=2), Line()
     model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), RATE))
     for batch in prepare(accelerator, Loader(points().batch(12), loss_weight="records")):
-        assert batch["x"].is_cuda
         with accelerator.accumulate(model):
             accelerator.backward(model(batch["x"], batch["y"])["loss"] * batch["loss_weight"])
             optimizer.step()
@@ -73,14 +102,13 @@ def with_trainer(folder):
     from feedline.hf import Trainer
 
     options = {"optim": "sgd", "learning_rate": RATE, "lr_scheduler_type": "constant", "max_grad_norm": 0}
-    arguments = TrainingArguments(folder, num_train_epochs=1, per_device_train_batch_size=12, **options)
+    arguments = TrainingArguments(folder, num_train_epochs=1, use_cpu=not GPUS, report_to="none", **options)
     trainer = Trainer(Line(), arguments, train_dataset=points().batch(12))
     trainer.train()
-    assert trainer.model.weight.is_cuda
     return trainer.model.weight.flatten().tolist()
 
 
-def with_lightning():
+def with_lightning(folder):
     import lightning
 
     from feedline.lightning import DataModule
@@ -91,7 +119,6 @@ def with_lightning():
             self.line = Line()
 
         def training_step(self, batch):
-            assert batch["x"].is_cuda
             return self.line(batch["x"], batch["y"])["loss"] * batch["loss_weight"]
 
         def configure_optimizers(self):
@@ -99,38 +126,45 @@ def with_lightning():
 
     options = {"logger": False, "enable_checkpointing": False, "max_epochs": 1, "accumulate_grad_batches": 2}
     module, data = Module(), DataModule(train=Loader(points().batch(12), loss_weight="records"))
-    lightning.Trainer(accelerator="gpu", devices=1, strategy="ddp", **options).fit(module, data)
+    lightning.Trainer(accelerator=DEVICE, devices=RANKS, strategy="ddp", **options).fit(module, data)
     return module.line.weight.flatten().tolist()
 
 
-def stream_on_two_ranks():
-    dist.init_process_group("gloo")
-    records = fl.sequence([{"input_ids": list(range(3 + n % 7))} for n in range(30)])
-    data = records.stream(lanes=2).batch(4, collate=fl.Pad(0, labels="causal"))
-    return {
-        device: [float(batch["loss_weight"]) for batch in Loader(data, device=device, loss_weight="labels", workers=0)]
-        for device in ("cpu", "cuda")
-    }
+def with_deepspeed(folder):
+    import deepspeed
+
+    from feedline.deepspeed import prepare
+
+    deepspeed.ops.__compatible_ops__ = {}  # Nothing is compiled.
+    deepspeed.init_distributed(BACKEND, auto_mpi_discovery=False)
+    model, config = Line(), {"train_batch_size": 12, "gradient_accumulation_steps": 2, "gradient_clipping": 0}
+    engine = deepspeed.initialize(model=model, optimizer=torch.optim.SGD(model.parameters(), RATE), config=config)[0]
+    for batch in prepare(engine, Loader(points().batch(12), loss_weight="records")):
+        engine.backward(engine(batch["x"], batch["y"])["loss"] * batch["loss_weight"])
+        engine.step()
+    return model.weight.flatten().tolist()
 
 
-@pytest.mark.parametrize(("backend", "ranks"), [("nccl", 1), ("gloo", 2)])  # NCCL refuses two ranks on one GPU.
-def test_ddp_trains_as_the_plain_loop_does(backend, ranks):
-    assert launch(with_ddp, ranks, backend, gpu=True) == [plain_weights()] * ranks
+@pytest.mark.parametrize(("backend", "ranks"), sorted({(BACKEND, RANKS), ("gloo", 2)}))
+def test_ddp_and_the_loaders_collectives_give_what_one_process_does(backend, ranks):
+    for rank, report in enumerate(launch(with_ddp, ranks, backend, gpu=True)):
+        assert report["weights"] == plain_weights()
+        assert (report["sum"], report["gathered"]) == (sum(range(ranks + 1)), list(range(ranks)))
+        assert report["other GPUs"] == []
+        alone = stream_report(labelled_stream(shard=(rank, ranks), loss_weight="labels"))["loss weights"]
+        state = stream_report(labelled_stream(loss_weight="labels"))["state"]
+        for device in DEVICES:
+            assert report[device] == {"loss weights": pytest.approx(alone), "state": json.loads(json.dumps(state))}
 
 
-def test_accelerate_trains_as_the_plain_loop_does():
-    assert launch(with_accelerate, 1, gpu=True) == [plain_weights()]
-
-
-def test_trainer_trains_as_the_plain_loop_does(tmp_path):
-    assert launch(with_trainer, 1, tmp_path, gpu=True) == [plain_weights()]
-
-
-def test_lightning_trains_as_the_plain_loop_does():
-    assert launch(with_lightning, 1, gpu=True) == [plain_weights()]
-
-
-def test_labels_on_the_gpu_are_counted_over_the_ranks():
-    for weights in launch(stream_on_two_ranks, 2, gpu=True):
-        assert len(set(weights["cpu"])) > 1
-        assert weights["cuda"] == pytest.approx(weights["cpu"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param(with_accelerate, marks=needs("accelerate")),
+        pytest.param(with_trainer, marks=needs("accelerate", "transformers")),
+        pytest.param(with_lightning, marks=needs("lightning")),
+        pytest.param(with_deepspeed, marks=needs("deepspeed")),
+    ],
+)
+def test_an_adapter_trains_as_the_plain_loop_does(job, tmp_path):
+    assert launch(job, RANKS, tmp_path, gpu=True) == [plain_weights()] * RANKS
