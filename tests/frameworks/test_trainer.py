@@ -125,6 +125,19 @@ def test_a_language_models_results_are_in_order_and_its_loss_is_over_all_tokens(
         assert report["eval_a_last"] == batch["labels"][-1].max()
 
 
+def test_records_are_counted_whatever_shape_a_collator_gives_their_fields(jobs, two, one):
+    model, rows = jobs.OnPatches(), [{"patches": patches, "label": 1.0} for patches in jobs.PATCHES]
+    loss, optimizer = model(**jobs.join_patches(rows))["loss"].item(), torch.optim.SGD(model.parameters(), 1e-3)
+    for step in (rows[:4], rows[4:]):
+        optimizer.zero_grad()
+        model(**jobs.join_patches(step))["loss"].backward()
+        optimizer.step()
+    for report in (rank["patches"] for rank in (one, *two)):
+        assert (report["sums"], report["patches"]) == ([sum(each) for each in jobs.PATCHES], list(range(1, 12)))
+        assert (report["test_losses"], report["test_loss"]) == (5, close(loss))
+        assert report["scale"] == close(model.scale.item())
+
+
 def test_metrics_by_batch_get_their_last_call(two):
     assert two[0]["evaluated"]["by batch"]["eval_count"] == 21
 

@@ -24,10 +24,10 @@ def arguments(folder, kind=transformers.TrainingArguments, **options):
     return kind(str(folder), **plain | quiet | options)
 
 
-def language_model():
+def language_model(**options):
     torch.manual_seed(0)
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, **sizes))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, **sizes, **options))
 
 
 def runs():
@@ -96,7 +96,6 @@ def by_loss(folder):
         "varlen": (Trainer, language_model, fl.Varlen(), {}),
     }.items():
         data, model = DOCUMENTS.select("input_ids").batch(10, collate=collate), build()
-        model.config.use_cache = False
         args = arguments(folder, gradient_accumulation_steps=2, num_train_epochs=1, save_strategy="no", **options)
         trainer = kind(model, args, train_dataset=data)
         metrics = trainer.train().metrics | trainer.evaluate(data)
@@ -134,6 +133,47 @@ def evaluated(folder):
     return report | {"by batch": trainer.evaluate(records(21))}
 
 
+class OnPatches(torch.nn.Module):
+    """Takes all images' patches end to end, as vision-language models do."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(()))
+
+    def forward(self, patches, counts, labels):
+        sums = torch.stack([part.sum() for part in patches.split(counts.tolist())]) * self.scale
+        return {"loss": (sums - labels).square().mean(), "sums": sums, "patches": patches}
+
+
+def join_patches(rows):
+    patches = torch.cat([torch.tensor(row["patches"]) for row in rows])
+    counts, labels = [len(row["patches"]) for row in rows], [row["label"] for row in rows]
+    return {"patches": patches, "counts": torch.tensor(counts), "labels": torch.tensor(labels)}
+
+
+PATCHES = [[1.0], [2.0, 3.0, 4.0], [5.0, 6.0], [7.0, 8.0], [9.0, 10.0, 11.0]]
+
+
+def on_patches(folder):
+    """On 2 ranks the last step has a filler, and one batch has as many patches as Trainer expects records.
+
+    It predicts before it trains, which must not cost the model its DDP wrapper.
+    """
+
+    def counted(results):
+        return {"losses": len(results.losses)}
+
+    data = fl.sequence([{"patches": patches, "label": 1.0} for patches in PATCHES])
+    options = {"per_device_eval_batch_size": 4, "include_for_metrics": ["loss"], "label_names": ["labels"]}
+    args = arguments(folder, num_train_epochs=1, learning_rate=1e-3, **options)
+    loader = Loader(data.batch(4, collate=join_patches), workers=0)
+    trainer = Trainer(OnPatches(), args, train_dataset=loader, compute_metrics=counted)
+    output = trainer.predict(loader)
+    trainer.train()
+    sums, patches = (part.tolist() for part in output.predictions)
+    return {"sums": sums, "patches": patches, "scale": trainer.model.scale.item(), **output.metrics}
+
+
 def generated(folder):
     class Seq2SeqTrainer(TrainerMixin, transformers.Seq2SeqTrainer):
         pass
@@ -163,6 +203,7 @@ def job(folder, saved):
     torch.distributed.barrier() if RANKS > 1 else None
     report["resumed"] = {name: trained(folder / "resumed", name, saved) for name in runs()}
     report |= {"evaluated": evaluated(folder), "generated": generated(folder), "by loss": by_loss(folder)}
+    report["patches"] = on_patches(folder)
     if RANKS > 1:
         shapes = fl.sequence([[2] * 6] * 2 + [[3] * 3] * 5).batch_by_tokens(15, collate=CAUSAL)
         report["shapes"] = Trainer(language_model(), arguments(folder), train_dataset=shapes).train().global_step

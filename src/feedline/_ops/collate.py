@@ -12,6 +12,9 @@ from feedline._records.cells import tensor_as_array
 from feedline._records.columns import Columns
 from feedline._workers.workspace import Workspace
 
+IN_BATCH = "record {} of the batch".format
+"""Locates a record where nothing more is known of it."""
+
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _OTHER_SHAPE = "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens."
 
@@ -31,7 +34,14 @@ class Collation(ABC):
     def _collate(self, records: Sequence[Any], locate: Callable[[int], str], workspace: Workspace) -> Any: ...
 
     def __call__(self, records: Sequence[Any]) -> Any:
-        return self._collate(records, "record {} of the batch".format, Workspace())
+        return self._collate(records, IN_BATCH, Workspace())
+
+
+def collate_with(
+    collation: Collation | None, records: Sequence[Any], locate: Callable[[int], str], workspace: Workspace
+) -> Any:
+    """A batch from a built-in collation, or from the default one."""
+    return (collate if collation is None else collation._collate)(records, locate, workspace)  # noqa: SLF001
 
 
 class _Merger:

@@ -59,7 +59,7 @@ class Pad(Collation):
             batch["labels"] = self._causal(batch, locate)
             if "labels" in columns:
                 require_aligned("labels", columns["labels"], tokens, locate)
-        if "position_ids" in columns and "attention_mask" not in columns and _is_packed(batch):
+        if "attention_mask" not in columns and is_packed(batch.get("position_ids"), is_token):
             del batch["attention_mask"]
         return batch
 
@@ -90,9 +90,12 @@ class Pad(Collation):
         return labels
 
 
-def _is_packed(batch: dict[str, Any]) -> bool:
-    positions, mask = batch["position_ids"], batch["attention_mask"]
-    return np.shape(positions) == mask.shape and bool((((positions == 0) & (mask != 0)).sum(axis=1) > 1).any())
+def is_packed(positions: Any, mask: Any) -> bool:
+    """Whether a document starts after another's token in some row. It takes arrays or tensors, and None for no mask."""
+    if getattr(positions, "ndim", 0) != 2 or (mask is not None and mask.shape != positions.shape):
+        return False
+    starts = positions[:, 1:] == 0
+    return bool((starts if mask is None else starts & (mask[:, 1:] != 0) & (mask[:, :-1] != 0)).any())
 
 
 def pad_with_numpy(rows: Ragged, fill: int, left: bool, padded: NDArray[np.int64], mask: NDArray[np.int64], /) -> None:

@@ -1,33 +1,24 @@
 """What Trainer's loops iterate over."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 
 from feedline._errors import StateError
 from feedline._loader.loader import runner_of
 from feedline._log import warn
 from feedline._plan.keys import Ids
-from feedline.hf._inputs import Fields, real_inputs
+from feedline._text.model_inputs import Fields
+from feedline.hf._inputs import Inputs, real_inputs, warn_if_documents_mix
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active
 from feedline.torch._foreign import ForeignBatches
 
 _OR_START_THE_EPOCH = "or set ignore_data_skip=True to start the epoch again."
-
-
-class Inputs(dict[str, Any]):
-    """A model's arguments."""
-
-    records = 0
-    """The real records. 0 means that the whole micro-batch is padding."""
-    divisor: torch.Tensor | None = None
-    """In training, the `num_items_in_batch` that makes the loss a mean over this micro-batch's labels."""
-    weight: torch.Tensor | float = 1.0
-    """In training, the factor for this micro-batch's loss."""
+_WORTH_WORKERS = 3.0  # Seconds of work: about what a process takes to import torch and a collator.
 
 
 class Batches:
@@ -41,6 +32,8 @@ class Batches:
         self.planned = loader if isinstance(loader, Loader) else None
         self.skipped = 0
         """How many batches the next loop reads and discards, for foreign batches, which cannot seek."""
+        self.defers_workers = False
+        """Whether the loader runs in the caller only until the work that is left is worth starting processes for."""
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -51,10 +44,18 @@ class Batches:
         with active(self.replicas.accelerator, self):
             for count, batch in enumerate(islice(self.loader, start, None), start + 1):
                 self.end_of_dataloader = count == len(self) if self.planned is None else self.planned.epoch != epoch
-                arguments, is_real = real_inputs(batch, self.fields)
-                inputs = Inputs(arguments)
-                inputs.records = self._records_in(batch) * is_real
+                inputs = self.inputs_of(batch)
+                if count == start + 1:
+                    warn_if_documents_mix(batch, inputs)
+                if self.defers_workers:
+                    self._start_workers_if_worth(len(self) - count)
                 yield inputs
+
+    def inputs_of(self, batch: Any) -> Inputs:
+        """The model's arguments for the batch that the loader has just delivered."""
+        if self.planned is None:
+            return real_inputs(batch, self.fields, ForeignBatches.records_in(batch))
+        return real_inputs(batch, self.fields, runner_of(self.planned).tally.last_records)
 
     def set_epoch(self, epoch: int) -> None:
         if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.
@@ -100,8 +101,13 @@ class Batches:
                 "where this one ends."
             )
 
-    def _records_in(self, batch: Any) -> int:
-        return ForeignBatches.records_in(batch) if self.planned is None else runner_of(self.planned).tally.last_records
+    def _start_workers_if_worth(self, batches_left: int) -> None:
+        assert self.planned is not None
+        runner = runner_of(self.planned)
+        tally = runner.tally
+        if tally.batches > 1 and (tally.waited - tally.startup) / (tally.batches - 1) * batches_left > _WORTH_WORKERS:
+            self.defers_workers, runner.config = False, replace(runner.config, workers=None)
+            runner.close()
 
     @property
     def _steps(self) -> int | None:

@@ -8,10 +8,9 @@ import torch
 from accelerate.utils import recursively_apply
 from transformers import EvalPrediction
 
-from feedline.hf._batches import Batches, Inputs
-from feedline.hf._inputs import count_labels
-from feedline.hf._loss import unscaled
-from feedline.hf._private import shifts_labels
+from feedline.hf._batches import Batches
+from feedline.hf._inputs import Inputs, calling, count_labels
+from feedline.hf._loss import shifts_labels, unscaled
 
 
 class Evaluation:
@@ -50,7 +49,8 @@ class Evaluation:
         self._records = inputs.records
         self._labels = count_labels(inputs, inputs.records, shifts_labels(self._trainer)).to(self._sums.device)
         self._sums[2] += inputs.records
-        loss, *results = self._step(model, inputs, *args, **kwargs)
+        with calling(model, inputs):
+            loss, *results = self._step(model, inputs, *args, **kwargs)
         self._is_loss_next = loss is not None
         if loss is not None and inputs.records:
             self._sums[0] += torch.where(self._labels > 0, loss.to(self._sums) * self._labels, 0)

@@ -1,80 +1,76 @@
-"""From feedline's fields to a model's arguments."""
+"""From a batch to a call of the model."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 
 from feedline._errors import DataError
-from feedline._ops.fields import FieldOperation
+from feedline._log import warn
 from feedline._text.fields import IGNORED
+from feedline._text.model_inputs import SUSPECT, Fields, explained
+from feedline._text.pad import is_packed
+from feedline.torch._accelerator import patch_attribute
 
-_MODEL_NAMES = {"image": "pixel_values", "label": "labels", "label_ids": "labels"}
-_UNDER_KWARGS = frozenset({"cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "shift_labels"})
-
-
-@dataclass(frozen=True)
-class Fields(FieldOperation):
-    """Gives fields the model's names and, if `drops`, leaves out those that it does not take."""
-
-    taken: frozenset[str]
-    """The model's arguments. Trainer always adds "label" and "label_ids", for its collators to rename."""
-    drops: bool
-    tag = "Fields"
-
-    def __call__(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        return {new: fields[old] for new, old in self.sources(list(fields)).items()}
-
-    def kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
-        """The fields that are not dropped, under their original names."""
-        return {old: fields[old] for old in self.sources(list(fields)).values()}
-
-    def sources(self, names: Sequence[str]) -> dict[str, str]:
-        named = {self._renamed(name, names): name for name in names}
-        kept = {new: old for new, old in named.items() if new in self.taken or new in _UNDER_KWARGS}
-        if self.drops and not kept:
-            raise DataError(
-                f"The model takes none of the fields {list(names)}.\nGive them the names of its arguments with "
-                "rename(), or set remove_unused_columns=False if your collator or loss needs them."
-            )
-        return kept if self.drops else named
-
-    def _renamed(self, name: str, fields: Sequence[str]) -> str:
-        new = _MODEL_NAMES.get(name)
-        is_wanted = new in self.taken and new not in fields
-        return new if new and is_wanted and (new == "labels" or name not in self.taken) else name
+_OURS = ("valid", "loss_weight", SUSPECT)
 
 
-@dataclass(frozen=True)
-class WithCollator:
-    """A user's `data_collator`, which gets the records without their unused fields, as under Trainer."""
+class Inputs(dict[str, Any]):
+    """A model's arguments."""
 
-    collator: Callable[[list[Any]], Any]
-    fields: Fields
-
-    @property
-    def __name__(self) -> str:
-        return getattr(self.collator, "__name__", type(self.collator).__name__)
-
-    def __call__(self, records: list[Any]) -> Any:
-        if self.fields.drops:
-            records = [self.fields.kept(record) if isinstance(record, Mapping) else record for record in records]
-        return self.collator(records)
+    records = 0
+    """The real records. 0 means that the whole micro-batch is padding."""
+    suspect: str | None = None
+    """The error to raise if the model fails on a null or a text among them."""
+    divisor: torch.Tensor | None = None
+    """In training, the `num_items_in_batch` that makes the loss a mean over this micro-batch's labels."""
+    weight: torch.Tensor | float = 1.0
+    """In training, the factor for this micro-batch's loss."""
 
 
-def real_inputs(batch: Any, fields: Fields) -> tuple[dict[str, Any], bool]:
-    """The model's arguments without the copies that pad a step, and whether any record is real.
+def real_inputs(batch: Any, fields: Fields, records: int) -> Inputs:
+    """The model's arguments without the copies that pad a step.
 
-    If none is, the copies stay: every rank must run the model, or the others would wait for it.
+    If no record is real, the copies stay: every rank must run the model, or the others would wait for it.
     """
     if not isinstance(batch, Mapping):
         raise DataError(f"Trainer needs dicts, and this batch is a {type(batch).__name__}.\nMake them with map().")
-    valid = batch.get("valid")
-    inputs = fields({name: _as_float32(value) for name, value in batch.items() if name not in ("valid", "loss_weight")})
-    if valid is None or valid.all() or not valid.any():
-        return inputs, valid is None or bool(valid.any())
-    return {name: _rows(name, value, valid) for name, value in inputs.items()}, True
+    inputs = Inputs(fields({name: _as_float32(value) for name, value in batch.items() if name not in _OURS}))
+    inputs.suspect = batch.get(SUSPECT) or fields.suspect(inputs, "row {} of the batch".format)
+    inputs.records = records
+    if (valid := batch.get("valid")) is not None and not valid.all():
+        inputs.records = int(valid.sum())
+        inputs.update({name: _rows(name, value, valid) for name, value in inputs.items() if inputs.records})
+    return inputs
+
+
+def warn_if_documents_mix(batch: Any, inputs: Inputs) -> None:
+    """transformers keeps packed documents apart only if it gets `position_ids` and no attention mask."""
+    positions, mask = batch.get("position_ids") if isinstance(batch, Mapping) else None, inputs.get("attention_mask")
+    if not isinstance(positions, torch.Tensor) or not is_packed(positions, mask):
+        return
+    if "position_ids" not in inputs:
+        warn(
+            "The model's forward has no position_ids argument, so the documents in a packed row attend to each other.\n"
+            "Use batch_by_tokens() in place of pack(), or set remove_unused_columns=False if it takes them as **kwargs."
+        )
+    elif mask is not None:
+        warn(
+            "These packed rows have an attention_mask, under which their documents attend to each other.\n"
+            "Leave out the collator or function that adds it: packed rows need no collator."
+        )
+
+
+@contextmanager
+def calling(model: torch.nn.Module, inputs: Inputs) -> Iterator[None]:
+    """For a call of the model. Turns the KV cache off for packed rows, whose positions are otherwise ignored."""
+    with ExitStack() as stack, explained(lambda: inputs.suspect):
+        if "position_ids" in inputs and "attention_mask" not in inputs:
+            for module in model.modules():
+                if getattr(config := vars(module).get("config"), "use_cache", False) is True:
+                    stack.enter_context(patch_attribute(config, "use_cache", False))
+        yield
 
 
 def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torch.Tensor:
@@ -87,9 +83,17 @@ def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torc
     )
 
 
-def without_labels(inputs: dict[str, Any]) -> dict[str, Any]:
-    names = [name for name in ("labels", "shift_labels") if isinstance(inputs.get(name), torch.Tensor)]
-    return inputs | {name: torch.full_like(inputs[name], IGNORED) for name in names}
+def countable(inputs: Inputs) -> dict[str, Any]:
+    """The inputs from which Trainer counts labels: padding has none that count.
+
+    Labels that are no tensor become one, or this rank would skip the collective that the others wait in.
+    """
+    labels = {name: inputs[name] for name in ("labels", "shift_labels") if name in inputs}
+    if inputs.suspect:
+        labels = {name: value if torch.is_tensor(value) else torch.zeros(len(value)) for name, value in labels.items()}
+    if not inputs.records:
+        labels = {name: torch.full_like(value, IGNORED) for name, value in labels.items() if torch.is_tensor(value)}
+    return inputs | labels
 
 
 def _as_float32(value: Any) -> Any:

@@ -8,6 +8,9 @@ own count, both kinds return the same mean.
 from contextlib import AbstractContextManager
 from typing import Any
 
+from transformers.loss.loss_utils import LOSS_MAPPING, ForCausalLMLoss
+
+from feedline.hf._releases import declared_scaling
 from feedline.torch._accelerator import patch_attribute
 
 
@@ -18,6 +21,12 @@ def unscaled(args: Any) -> AbstractContextManager[None]:
 
 def scales_itself(trainer: Any) -> bool:
     """Whether the user has said that the loss is already a share of the whole step."""
-    if trainer.loss_is_scaled_for_ga is not None:
-        return bool(trainer.loss_is_scaled_for_ga)
-    return trainer.compute_loss_func is not None
+    declared = declared_scaling(trainer)
+    return trainer.compute_loss_func is not None if declared is None else declared
+
+
+def shifts_labels(trainer: Any) -> bool:
+    """Whether the model's loss leaves out each row's first label, as a decoder's does."""
+    model = trainer.model
+    is_causal = LOSS_MAPPING.get(getattr(model, "loss_type", None)) is ForCausalLMLoss
+    return is_causal and not getattr(getattr(model, "config", None), "is_encoder_decoder", False)

@@ -1,10 +1,14 @@
 """Every use of Trainer's private names."""
 
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from feedline.hf._batches import Batches
 
 STATE_KEY = "feedline"
+_PREPARED = "_is_accelerate_prepared"
 
 
 class CheckpointHooks:
@@ -27,11 +31,31 @@ class CheckpointHooks:
 
 
 def model_inputs(trainer: Any) -> frozenset[str]:
-    """The columns that Trainer keeps for this model. Subclasses such as TRL's add their own."""
+    """The columns that Trainer keeps for this model, which subclasses such as TRL's choose for themselves.
+
+    Packed rows need `position_ids`, so that is among them whenever the model takes it.
+    """
     trainer._set_signature_columns_if_needed()
-    return frozenset(trainer._signature_columns)
+    model = trainer.model.get_base_model() if hasattr(trainer.model, "get_base_model") else trainer.model  # PEFT
+    return frozenset(trainer._signature_columns) | (
+        {"position_ids"} & inspect.signature(model.forward).parameters.keys()
+    )
 
 
-def shifts_labels(trainer: Any) -> bool:
-    """Whether the model's loss leaves out each row's first label."""
-    return bool(trainer._loss_shifts_labels)
+def train_batch_size(trainer: Any) -> int:
+    """The records in a micro-batch, which `auto_find_batch_size` lowers after each attempt that runs out of memory."""
+    return int(trainer._train_batch_size if trainer.args.auto_find_batch_size else trainer.args.train_batch_size)
+
+
+@contextmanager
+def still_trainable(trainer: Any) -> Iterator[None]:
+    """For an evaluation before training, after which Accelerate would take the model for prepared.
+
+    It would then leave it out of DDP, and each rank would silently train a model of its own.
+    """
+    is_lasting = _PREPARED in vars(trainer.model) or trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+    try:
+        yield
+    finally:
+        if not is_lasting and trainer.accelerator.num_processes > 1:
+            vars(trainer.model).pop(_PREPARED, None)

@@ -9,12 +9,13 @@ import torch
 import transformers
 
 from feedline._loader.loader import runner_of
-from feedline.hf._batches import Batches, Inputs
+from feedline.hf._batches import Batches
 from feedline.hf._evaluation import Evaluation
-from feedline.hf._inputs import count_labels, without_labels
-from feedline.hf._loaders import batches_for, is_ours
-from feedline.hf._loss import scales_itself, unscaled
-from feedline.hf._private import CheckpointHooks, shifts_labels
+from feedline.hf._inputs import Inputs, calling, count_labels, countable
+from feedline.hf._loaders import batches_for, is_batched_by_user, is_ours
+from feedline.hf._loss import scales_itself, shifts_labels, unscaled
+from feedline.hf._private import CheckpointHooks, still_trainable
+from feedline.hf._releases import declared_scaling, parallel_size, resuming_through
 from feedline.torch._accelerator import patch_attribute
 
 if TYPE_CHECKING:
@@ -44,15 +45,20 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
     def get_train_dataloader(self) -> Any:
         if not is_ours(self.train_dataset):
             return super().get_train_dataloader()
-        return batches_for(self, self.train_dataset, training=True)
+        return self._feedline_batches_for(self.train_dataset, training=True)
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         data = self.eval_dataset if eval_dataset is None else eval_dataset
         data = self.eval_dataset[data] if isinstance(data, str) else data
-        return batches_for(self, data) if is_ours(data) else super().get_eval_dataloader(eval_dataset)
+        return self._feedline_batches_for(data) if is_ours(data) else super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
-        return batches_for(self, test_dataset) if is_ours(test_dataset) else super().get_test_dataloader(test_dataset)
+        if not is_ours(test_dataset):
+            return super().get_test_dataloader(test_dataset)
+        return self._feedline_batches_for(test_dataset)
+
+    def _feedline_batches_for(self, data: Any, training: bool = False) -> Batches:
+        return batches_for(self, data, training)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         if not isinstance(dataloader, Batches):
@@ -68,10 +74,17 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
             return len(dataloader) * self.args.per_device_train_batch_size * dataloader.replicas.shard.count
         return dataloader.records()
 
-    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+    def set_initial_training_values(self, args: Any, dataloader: Any, *more: Any, **options: Any) -> Any:
+        if self._feedline_batches is not None:  # `auto_find_batch_size` tries again.
+            self._feedline_batches.close()
+            if args.auto_find_batch_size and is_batched_by_user(self.train_dataset):
+                raise ValueError(
+                    "Training ran out of memory, and auto_find_batch_size cannot shrink data that is already batched.\n"
+                    "Use smaller batches or more gradient_accumulation_steps, or leave the data unbatched."
+                )
         self._feedline_batches = dataloader if isinstance(dataloader, Batches) else None
         self._feedline_records = 0
-        return super().set_initial_training_values(args, dataloader)
+        return super().set_initial_training_values(args, dataloader, *more, **options)
 
     def get_total_train_batch_size(self, args: Any) -> Any:
         batches = self._feedline_batches
@@ -80,8 +93,10 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         return runner_of(batches.planned).schedule().steps.usual_size
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
+        self._feedline_batches = None
         try:
-            return super().train(*args, **kwargs)
+            with resuming_through(self.get_resumed_dataloader, Batches):
+                return super().train(*args, **kwargs)
         finally:
             if self._feedline_batches is not None:
                 self._feedline_batches.close()
@@ -91,8 +106,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if self._feedline_batches is None:
             return super().get_batch_samples(epoch_iterator, num_batches, device)
         samples: list[Inputs] = list(islice(epoch_iterator, num_batches))
-        counted = (inputs if inputs.records else without_labels(inputs) for inputs in samples)
-        _, items = super().get_batch_samples(counted, num_batches, device)
+        _, items = super().get_batch_samples(map(countable, samples), num_batches, device)
         if not samples:
             return samples, items
         shifted = shifts_labels(self)
@@ -109,10 +123,10 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
             return samples, items.clamp(min=1)  # A rank that counts alone may have nothing but padding.
         if self.args.n_gpu > 1:  # DataParallel cuts a micro-batch into parts whose counts are unknown.
             items = None
-        is_divided = items is None or self.loss_is_scaled_for_ga is not None
+        is_divided = items is None or declared_scaling(self) is not None
         for inputs, count in zip(samples, labels, strict=True):
             inputs.weight = count * replicas.shard.count * (len(samples) if is_divided else 1) / total.clamp(min=1)
-            inputs.divisor = None if items is None else count.clamp(min=1) / self.get_cp_size()
+            inputs.divisor = None if items is None else count.clamp(min=1) / parallel_size(self, "cp")
         return samples, items
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None, **kwargs: Any) -> Any:
@@ -121,7 +135,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         compute_loss, is_mean = self.compute_loss, inputs.divisor is not None
         # A patch also wraps a subclass's `compute_loss`, which an override here would not.
         weighted = patch_attribute(self, "compute_loss", lambda *args, **kw: compute_loss(*args, **kw) * inputs.weight)
-        with weighted, unscaled(self.args) if is_mean else nullcontext():
+        with calling(model, inputs), weighted, unscaled(self.args) if is_mean else nullcontext():
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 
     def evaluation_loop(
@@ -136,7 +150,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if not isinstance(dataloader, Batches):
             return super().evaluation_loop(*arguments)
         evaluation = Evaluation(self, dataloader)
-        with ExitStack() as stack:
+        with ExitStack() as stack, still_trainable(self):
             stack.callback(dataloader.close)
             for name, function in evaluation.stand_ins().items():
                 stack.enter_context(patch_attribute(self, name, function))
