@@ -2,7 +2,7 @@
 
 from feedline._extras import require
 
-require("nvidia.dali", "dali", "nvidia-dali-cuda130")
+require("nvidia.dali", "dali")
 
 from feedline.dali._batches import Batches
 from feedline.dali._loader import Loader
