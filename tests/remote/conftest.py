@@ -1,6 +1,10 @@
+from importlib import import_module
+
 import pytest
 
 from feedline._storage.background import background
+from tests.remote.corpora import write_corpus
+from tests.remote.fakes import Hub
 from tests.remote.servers import Proxy, s3_server
 
 
@@ -30,3 +34,16 @@ def proxy(s3):
 @pytest.fixture
 def options(s3, proxy):
     return s3.options(proxy)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Five files in data/. huggingface_hub is taken online, with this as its only endpoint."""
+    write_corpus(tmp_path / "hub/data", 5, 10)
+    import_module("huggingface_hub.constants")  # Before the variables change, since it reads them once.
+    with Hub(tmp_path / "hub") as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.endpoint)
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        yield server
+        background.stop()

@@ -47,6 +47,10 @@ class Reply(NamedTuple):
     headers: dict[str, str]
     body: bytes = b""
 
+    def chunked(self):
+        body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(self.body), self.body)
+        return Reply(self.status, self.headers | {"content-length": None, "transfer-encoding": "chunked"}, body)
+
 
 @dataclass
 class Fault:
@@ -56,6 +60,7 @@ class Fault:
     times: float = 1
     when: Callable[[Request], bool] = lambda request: request.is_read
     code: str = "Injected"
+    headers: Callable[[], dict[str, str]] = dict
 
 
 class Server(ThreadingHTTPServer):
@@ -150,18 +155,20 @@ class _Handler(BaseHTTPRequestHandler):
         if kind == "stall" or server.closing.is_set():
             return
         if isinstance(kind, int):  # Real servers also repeat a request's credentials in their complaints.
-            reply = Reply(kind, {}, f"<Error><Code>{fault.code}</Code><Of>{self.path} {headers}</Of></Error>".encode())
+            complaint = f"<Error><Code>{fault.code}</Code><Of>{self.path} {headers}</Of></Error>"
+            reply = Reply(kind, fault.headers(), complaint.encode())
         else:
             reply = server.answer(request, self.path)
         self.send_response_only(reply.status)
         for name, value in {"content-length": len(reply.body), **reply.headers}.items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
         body = b"" if self.command == "HEAD" else reply.body[: len(reply.body) // 2 if kind == "cut" else None]
         server.count(len(body) if request.is_read and reply.status < 300 else 0)
         self.wfile.write(body)
 
-    do_GET = do_HEAD = do_PUT = serve
+    do_GET = do_HEAD = do_PUT = do_POST = serve
 
     def log_message(self, *message):
         pass

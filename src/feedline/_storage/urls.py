@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from feedline._errors import DataError, printable
 
@@ -10,6 +10,8 @@ HTTP = ("http", "https")
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]*)://(?:([^/?#]*)@)?([^/?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _QUERY = re.compile(r"\?[\w-]+=")  # Elsewhere than on the web, a lone question mark belongs to a glob.
+_CHARACTER = re.compile(r"(?:%[89a-f][0-9a-f])+|%[0-9a-f]{2}|.", re.IGNORECASE | re.DOTALL)
+_UNESCAPED = "/!$&'()*+,:;=@[]^|"  # What obstore leaves as it is in a key, besides letters, digits and _.-~
 
 
 class Url(NamedTuple):
@@ -18,6 +20,23 @@ class Url(NamedTuple):
     key: str
     login: str
     query: str
+    escaped: str = ""
+    """A web path as it was written, up to the last escape that `escape` would not give back, such as %2F or %2B."""
+
+    def split_at_escapes(self, key: str) -> tuple[str, str]:
+        """Splits a key at a slash into a path that is ready to send, and a rest that needs only `escape`.
+
+        The path keeps this URL's escapes as far as the key agrees with it, so names beside it are written alike.
+        """
+        path = ""
+        for written in _CHARACTER.findall(self.escaped):
+            if not key.startswith(unquote(written)):
+                break
+            path, key = path + (written if len(written) > 1 else escape(written)), key[len(unquote(written)) :]
+        if not (kept := _up_to_last_escape(path)):
+            return "", unquote(path) + key
+        name, _, rest = (unquote(path[len(kept) :]) + key).partition("/")
+        return kept + escape(name), rest
 
     def __str__(self) -> str:
         return f"{self.origin}/{self.key}" if self.key else self.origin
@@ -36,7 +55,7 @@ def parse_url(text: str) -> Url:
     scheme, login, host, rest = match[1].lower(), match[2] or "", match[3], match[4]
     if scheme in HTTP:
         path, _, query = rest.partition("#")[0].partition("?")
-        return Url(f"{scheme}://{host}", unquote(path).strip("/"), login, query)
+        return Url(f"{scheme}://{host}", unquote(path).strip("/"), login, query, _up_to_last_escape(path.strip("/")))
     if ":" not in login and login:  # A user's name, or Azure's container.
         host, login = f"{login}@{host}", ""
     if found := _QUERY.search(rest):
@@ -45,6 +64,15 @@ def parse_url(text: str) -> Url:
             "Pass tokens and options in storage_options=."
         )
     return Url(f"{scheme}://{host}", rest.strip("/"), login, "")
+
+
+def escape(key: str) -> str:
+    return quote(key, safe=_UNESCAPED)
+
+
+def _up_to_last_escape(path: str) -> str:
+    escapes = (found for found in _CHARACTER.finditer(path if "%" in path else "") if len(found[0]) > 1)
+    return path[: max((found.end() for found in escapes if escape(unquote(found[0])) != found[0]), default=0)]
 
 
 def scheme_of(url: str) -> str:

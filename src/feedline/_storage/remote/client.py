@@ -1,10 +1,13 @@
 """The interface between a `Store` and a client library."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from feedline._storage.ranges import Range
+
+UNTRUSTED = "the server's certificate is not trusted"
 
 
 class Object(NamedTuple):
@@ -17,14 +20,43 @@ class Object(NamedTuple):
 class RequestError(Exception):
     """A failed request, with our own message: a library's may hold a signed URL or a token."""
 
-    def __init__(self, status: int | None, reason: str) -> None:
-        """`status` is HTTP's, or the nearest to it. It is None where no answer came."""
+    def __init__(self, status: int | None, reason: str, retry_after: float | None = None) -> None:
+        """`status` is HTTP's, or the nearest to it, and None where no answer came. `retry_after` is in seconds."""
         super().__init__(status, reason)
-        self.status, self.reason = status, reason
+        self.status, self.reason, self.retry_after = status, reason, retry_after
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.status == 429 or (self.status == 503 and self.retry_after is not None)
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status is None or self.status in (408, 429) or (self.status >= 500 and self.status != 501)
+
+
+class CredentialsError(RequestError):
+    """Credentials could not be fetched, so no request was sent."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(None, reason)
+
+
+class LastingError(RequestError):
+    """A fault that has no status, and that another attempt would meet again."""
+
+    is_transient = False
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(None, reason)
+        self.remedy = remedy
 
 
 class Client(ABC):
     """A bucket's or host's client. Each call is one attempt. Keys are relative to the bucket or the host."""
+
+    def pin(self, key: str) -> None:
+        """Fixes the revision that `key` is read at from now on, if its storage has revisions."""
+        return
 
     @abstractmethod
     def stat(self, key: str) -> Object | None:
@@ -46,5 +78,11 @@ class Client(ABC):
     def put(self, key: str, data: bytes) -> None: ...
 
     @abstractmethod
-    def failure(self, error: Exception) -> RequestError:
+    def failure(self, error: Exception, key: str) -> RequestError:
         """What an exception from one of the other methods means."""
+
+
+def given_settings(options: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """What obstore is told by the options, else by the variables with this prefix. Names lose the prefix."""
+    variables = [(name, value) for name, value in os.environ.items() if name.startswith(prefix.upper())]
+    return {name.lower().removeprefix(prefix): value for name, value in (*variables, *options.items()) if value}

@@ -3,30 +3,30 @@
 import errno
 import logging
 import os
-import random
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
-from time import sleep
 from typing import Any, TypeVar, cast
 
 from feedline._errors import DataError, printable
 from feedline._extras import require
 from feedline._log import report
-from feedline._storage import heartbeat
 from feedline._storage.background import is_in_background
 from feedline._storage.data_file import changed
 from feedline._storage.memory_cache import MEMORY_BYTES, CacheEntry, MemoryCache
 from feedline._storage.ranges import Range
-from feedline._storage.remote.client import Client, Object, RequestError
+from feedline._storage.remote.aws import with_profile
+from feedline._storage.remote.client import Client, CredentialsError, LastingError, Object, RequestError
+from feedline._storage.remote.google import with_default_credentials
+from feedline._storage.remote.waiting import RATE_LIMIT_SECONDS, WORTH_A_WARNING, jittered, rate_limit_of, sleep
 from feedline._storage.urls import HTTP, Url, parse_url, scheme_of
 
 T = TypeVar("T")
 
 PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8, 20.0, 20.0, 20.0)
 
-_PAUSES_IN_BACKGROUND = 3
+_FEW_PAUSES = 3  # For a prefetch, and for credentials that have never worked.
 _CLIENT_BYTES = MEMORY_BYTES // 64  # A nominal size, so that 64 clients are kept.
 _AZURE = ("az", "azure", "abfs", "abfss", "adl")
 _ENDPOINT_VARIABLES = {
@@ -34,7 +34,7 @@ _ENDPOINT_VARIABLES = {
     **dict.fromkeys(_AZURE, ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT")),
     "gs": ("GOOGLE_BASE_URL",),
 }
-_jitter = random.SystemRandom()  # Users' functions draw from the global generator.
+_PUBLIC = 'For a public bucket, pass storage_options={"skip_signature": True}.'
 
 
 class StorageError(DataError, OSError):
@@ -47,13 +47,19 @@ class MissingError(StorageError):
     """There is no such object."""
 
 
+class RefusedError(StorageError):
+    """The credentials do not allow the request."""
+
+
 class Store:
-    """A bucket or host. It pickles with its credentials, for workers. Each process makes its own client."""
+    """A bucket or host. It pickles with its credentials and pinned commits. Each process makes its own client."""
 
     def __init__(self, url: Url, options: Mapping[str, Any]) -> None:
         self.origin = url.origin
         self._url, self._options = url, options
         self._token = os.urandom(8)
+        self._commits: list[Any] = []
+        self._has_answered = False
         named = [value for name, value in options.items() if "endpoint" in name or name == "base_url"]
         named += map(os.environ.get, _ENDPOINT_VARIABLES.get(scheme_of(url.origin), ()))
         self.endpoint = next((str(parse_url(each)) for each in named if isinstance(each, str) and "://" in each), "")
@@ -67,6 +73,11 @@ class Store:
 
     def url(self, key: str) -> str:
         return f"{self.origin}/{key}" if key else self.origin
+
+    def pin(self, key: str) -> None:
+        """If `key` is on a branch, this store and its copies read that repository at its present commit from now on."""
+        if scheme_of(self.origin) == "hf":
+            self._with_retries(key, lambda client: client.pin(key))
 
     def stat(self, key: str) -> Object | None:
         """The object's size and version, or None if there is no such object."""
@@ -88,6 +99,13 @@ class Store:
             if found:
                 raise
         return list(found.values())
+
+    def has_any_below(self, folder: str) -> bool:
+        with suppress(MissingError):
+            return self._with_retries(
+                folder, lambda client: any(each.key.startswith(f"{folder}/") for each in client.below(folder, None))
+            )
+        return False
 
     def directly_in(self, folder: str) -> tuple[list[Object], list[str]]:
         with suppress(MissingError):
@@ -117,29 +135,46 @@ class Store:
 
     def _with_retries(self, key: str, request: Callable[[Client], T], progress: Callable[[], int] = int) -> T:
         """Retries with backoff, which restarts whenever `progress` has grown. A refusal renews credentials once."""
-        allowed = PAUSES[: _PAUSES_IN_BACKGROUND if is_in_background() else None]
-        pauses, reached, has_renewed = iter(allowed), 0, False
+        allowed = PAUSES[: _FEW_PAUSES if is_in_background() else None]
+        pauses, reached, has_renewed, waited = iter(allowed), 0, False, 0.0
+        limit = rate_limit_of(self.origin, self.endpoint)
         for attempt in count(1):
-            client = self._client()
+            if (left := limit.seconds_left) > WORTH_A_WARNING and is_in_background():  # Its reader does the waiting.
+                raise _error(self.url(key), RequestError(429, "429"), attempt)
+            if left > 0:
+                sleep(left)
+                waited += left
+            client = None
             try:
-                return request(client)
+                result = request(client := self._client())
+            except RequestError as error:
+                failure = error
             except Exception as error:
-                failure = error if isinstance(error, RequestError) else client.failure(error)
-                status, reason = failure.status, failure.reason
-            # Raised out here, an error has no context, which a traceback would print.
+                if client is None:
+                    raise
+                failure = client.failure(error, key)
+            else:
+                self._has_answered = True
+                limit.note_success()
+                return result
             if progress() > reached:
-                pauses, reached, has_renewed = iter(allowed), progress(), False
-            if status in (400, 401, 403) and not has_renewed:
+                pauses, reached, has_renewed, waited = iter(allowed), progress(), False, 0.0
+                limit.note_success()
+            if isinstance(failure, CredentialsError) and not self._has_answered and attempt > _FEW_PAUSES:
+                break
+            if failure.is_rate_limit:
+                if not limit.note_refusal(failure.reason, failure.retry_after, waited):
+                    break
+            elif failure.status in (400, 401, 403) and not has_renewed:
                 _clients.discard(self._token, client)
                 has_renewed = True
-            elif (status and status < 500 and status not in (408, 429)) or (pause := next(pauses, None)) is None:
+            elif not failure.is_transient or (pause := next(pauses, None)) is None:
                 break
             else:
-                level = logging.WARNING if pause > 3 else logging.DEBUG
-                report(f"{printable(self.url(key))}: {reason} on attempt {attempt}. Trying again.", level)
-                heartbeat.beat()
-                sleep(pause * _jitter.uniform(0.5, 1))
-        raise _error(self.url(key), status, reason, attempt)
+                level = logging.WARNING if pause > WORTH_A_WARNING else logging.DEBUG
+                report(f"{printable(self.url(key))}: {failure.reason} on attempt {attempt}. Trying again.", level)
+                sleep(jittered(pause))
+        raise _error(self.url(key), failure, attempt)  # Out here it has no context, which a traceback would print.
 
     def _client(self) -> Client:
         loaded = sys.modules.get("feedline._storage.remote.obstore_client")
@@ -150,10 +185,10 @@ class Store:
             )
         try:
             return cast(Client, _clients.get(self._token, lambda: CacheEntry(self._connect(), _CLIENT_BYTES)).value)
-        except RequestError as error:
-            failure = _error(self.origin, error.status, error.reason, 1)
-        except ImportError:
+        except (RequestError, ImportError):
             raise
+        except (ConnectionError, TimeoutError) as error:
+            raise RequestError(None, type(error).__name__) from None
         except Exception as error:
             reason = str(error).partition("\n")[0]
             for secret in (self._url.login, self._url.query, *self._options.values()):
@@ -169,30 +204,50 @@ class Store:
         return scheme_of(self.origin) in (*_ENDPOINT_VARIABLES, *HTTP)
 
     def _connect(self) -> Client:
-        _, _, login, query = self._url
-        url = self.origin.replace("://", f"://{login}@" if login else "://") + (f"/?{query}" if query else "")
+        scheme, login, options = scheme_of(self.origin), self._url.login, self._options
+        url = self.origin.replace("://", f"://{login}@" if login else "://")
         require("obstore" if self._uses_obstore else "fsspec", "cloud")
-        if self._uses_obstore:
-            from feedline._storage.remote.obstore_client import ObstoreClient
+        if scheme in HTTP:
+            from feedline._storage.remote.http_client import HttpClient
 
-            return ObstoreClient(url, self._options, self.endpoint)
+            return HttpClient(self._url, options)
+        if self._uses_obstore:
+            from feedline._storage.remote.obstore_client import GoogleClient, ObstoreClient
+
+            if scheme == "gs":
+                return GoogleClient(url, with_default_credentials(options), self.endpoint)
+            return ObstoreClient(url, options if scheme in _AZURE else with_profile(options), self.endpoint)
+        if scheme == "hf":
+            require("huggingface_hub", "hf")
+            from feedline._storage.remote.hub_client import HubClient
+
+            return HubClient(url, options, self._commits)
         from feedline._storage.remote.fsspec_client import FsspecClient
 
-        return FsspecClient(url, self._options)
+        return FsspecClient(url, options)
 
 
-def _error(url: str, status: int | None, reason: str, attempts: int) -> DataError:
-    where = printable(url)
+def _error(url: str, failure: RequestError, attempts: int) -> DataError:
+    where, status, reason = printable(url), failure.status, failure.reason
+    if isinstance(failure, LastingError):
+        return StorageError(f"{where}: {reason}.\n{failure.remedy}")
+    if isinstance(failure, CredentialsError):
+        remedy = f"Log in again, or check the profile or provider that they come from. {_PUBLIC}"
+        return StorageError(f"{where}: fetching credentials failed {attempts} times ({reason}).\n{remedy}")
+    if failure.is_rate_limit:
+        asked = f", and asks for a pause of {failure.retry_after:.0f} s" if failure.retry_after else ""
+        return StorageError(
+            f"{where}: the server limits the rate of requests ({reason}) beyond the {RATE_LIMIT_SECONDS:.0f} s that "
+            f"feedline waits{asked}.\nResume later, send credentials that have a higher limit, or copy the data."
+        )
     if status in (404, 410):
         return MissingError(f"{where}: no such object ({reason}).\nRestore it, or correct its name.")
     if status in (412, 416):
         return changed(url)
     if status in (401, 403):
-        return StorageError(
-            f"{where}: access is refused ({reason}).\nCheck the credentials and what they allow. For a public bucket, "
-            'pass storage_options={"skip_signature": True}.'
-        )
-    if status and status < 500 and status not in (408, 429):
+        remedy = f"Check the name, the credentials and what they allow. {_PUBLIC}"
+        return RefusedError(f"{where}: access is refused ({reason}).\n{remedy}")
+    if not failure.is_transient:
         remedy = "Check the URL, the credentials, and the region and endpoint in storage_options=."
         return StorageError(f"{where}: the request is refused ({reason}).\n{remedy}")
     remedy = "Check the network and the endpoint, then resume from the last checkpoint."

@@ -3,6 +3,7 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
@@ -10,7 +11,7 @@ from feedline._storage.background import DaemonPool
 from feedline._storage.paths import EVERYTHING, Pattern
 from feedline._storage.remote.client import Object
 from feedline._storage.remote.file import RemoteFile
-from feedline._storage.remote.store import StorageError, Store
+from feedline._storage.remote.store import RefusedError, StorageError, Store
 from feedline._storage.stamp import Stamp
 from feedline._storage.urls import HTTP, parse_url, scheme_of, split
 from feedline._storage.walk import is_junk, is_match
@@ -32,13 +33,15 @@ class Stores:
         self._stores: dict[str, Store] = {}
         made: dict[tuple[str, ...], Store] = {}
         for url in map(parse_url, urls):
-            if (access := (url.origin, url.login, url.query)) not in made:
+            if (access := (url.origin, url.login, url.query, url.escaped)) not in made:
                 made[access] = Store(url, dict(options or {}))
             if self._stores.setdefault(str(url), made[access]) is not made[access] and url.key:
                 raise DataError(
-                    f"{printable(str(url))}: named twice, with different queries.\nGive each file a path of its own."
+                    f"{printable(str(url))}: named twice, with different queries or escapes.\n"
+                    "Give each file a path of its own."
                 )
             self._stores.setdefault(url.origin, made[access])
+            made[access].pin(url.key)
             self.urls.append(str(url))
         self.endpoints = sorted({store.endpoint for store in made.values()})
         """Part of keys, since different endpoints may have buckets of the same name."""
@@ -107,8 +110,14 @@ class RemoteWalk:
 
     def _stat(self, url: str) -> None:
         store, key = self._stores.find(url)
-        found, is_http = store.stat(key), scheme_of(url) in HTTP
-        if found and (found.size or is_http or not any(store.directly_in(key))):  # Azure's folders are empty objects.
+        is_http = scheme_of(url) in HTTP
+        try:
+            found = store.stat(key)
+        except RefusedError:  # Under a policy that is limited to a prefix, S3 refuses to say that a key is missing.
+            if is_http or not _is_folder(store, key):
+                raise
+            return
+        if found and (found.size or is_http or not _is_folder(store, key)):  # Azure's folders are empty objects.
             self.objects[url] = found._replace(key=key)
         elif is_http:
             raise DataError(
@@ -132,6 +141,12 @@ class RemoteWalk:
 def _in_parallel(request: Callable[[str], T], urls: list[str]) -> list[T]:
     with DaemonPool(_THREADS, "feedline-list") as pool:
         return list(pool.map(request, urls))
+
+
+def _is_folder(store: Store, key: str) -> bool:
+    with suppress(RefusedError):  # Reading may be allowed where listing is not.
+        return store.has_any_below(key)
+    return False
 
 
 def _glob(url: str) -> Pattern | None:

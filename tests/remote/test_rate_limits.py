@@ -1,0 +1,114 @@
+"""429 and Retry-After. Waits of minutes run on a clock that the test moves."""
+
+import gzip
+import math
+import time
+from email.utils import formatdate
+from types import SimpleNamespace
+
+import pytest
+
+import feedline as fl
+from feedline._storage.remote.waiting import rate_limit_of
+from tests.remote.corpora import write_corpus
+from tests.remote.fakes import Google, Web
+from tests.remote.servers import Fault
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _forget_limits():
+    """A later test's server may get the same port."""
+    yield
+    rate_limit_of.cache_clear()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A sleep takes no time, and is added to `now`."""
+
+    def sleep(seconds):
+        clock.now += max(seconds, 0.001)
+
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now, time=lambda: 1.7e9 + clock.now, sleep=sleep)
+    monkeypatch.setattr("feedline._storage.remote.waiting.time", clock)
+    return clock
+
+
+@pytest.fixture
+def web(tmp_path):
+    with Web(write_corpus(tmp_path / "web", 1, 40, pack=gzip.compress)) as server:
+        server.url = f"{server.endpoint}/000.jsonl"
+        yield server
+
+
+def limit(server, seconds, now=time.monotonic, status=429, headers=dict, when=lambda request: True):
+    """Refuses requests for this long from the first one. Returns a list that gets the times of the refusals."""
+    times = []
+
+    def is_refused(request):
+        if when(request) and (not times or now() < times[0] + seconds):
+            times.append(now())
+            return True
+        return False
+
+    server.faults.append(Fault(status, math.inf, is_refused, headers=headers))
+    return times
+
+
+ASKING = {
+    "seconds": (429, {"Retry-After": "290"}),
+    "unavailable": (503, {"retry-after": "290"}),
+    "date": (503, {"Retry-After": formatdate(1.7e9 + 290, usegmt=True)}),
+    "date on another clock": (
+        429,
+        {"Retry-After": formatdate(1290, usegmt=True), "Date": formatdate(1000, usegmt=True)},
+    ),
+    "window": (429, {"RateLimit": '"resolvers";r=0;t=290'}),
+}
+
+
+@pytest.mark.parametrize("asking", ASKING)
+@pytest.mark.parametrize("path", ["/000.jsonl", "/revision/", "/tree/", "/signed/"])
+def test_a_server_is_left_alone_for_as_long_as_it_asks(web, hub, clock, caplog, asking, path):
+    server, (status, headers) = web if path == "/000.jsonl" else hub, ASKING[asking]
+    refusals = limit(server, 290, clock.monotonic, status, lambda: headers, lambda request: path in request.path)
+    url, options = (f"{web.url}?sig=SECRET", None) if server is web else (f"{hub.url}/data/000.jsonl", hub.options)
+    assert fl.files(url, storage_options=options)[0]["data"]
+    assert refusals == [0] * (2 if server is web else 1)  # obstore hides the headers, so a second request reads them.
+    assert clock.now == pytest.approx(290, abs=0.1)
+    assert ["Waiting 290 s, as it asks" in line and "SECRET" not in line for line in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("headers", [{}, {"Retry-After": "0"}, {"Retry-After": "soon"}, {"Retry-After": "-5"}])
+def test_a_limit_that_names_no_time_is_outlasted(tmp_path, web, clock, caplog, headers):
+    with Google(tmp_path) as bucket:
+        for server, url, options in [(web, web.url, None), (bucket, "gs://bucket/web", bucket.options)]:
+            refusals = limit(server, 310, clock.monotonic, headers=lambda: headers)
+            assert fl.files(url, storage_options=options)[0]["data"] == web.objects["/000.jsonl"]
+            assert len(set(refusals)) < 45
+    assert len(caplog.messages) == 2
+
+
+@pytest.mark.parametrize(("asked", "least"), [(None, 450), ("100", 400), ("86400", 0)])
+def test_a_limit_that_does_not_end_is_an_error_within_eight_minutes(web, clock, asked, least):
+    data = fl.files(web.url)
+    limit(web, math.inf, clock.monotonic, headers=lambda: {"retry-after": asked})
+    with pytest.raises(fl.DataError, match=r"000\.jsonl: the server limits the rate of requests \(429"):
+        list(data.skip_errors())
+    assert least <= clock.now <= (least and 480)
+    web.reset()
+    assert data[0]["data"]
+
+
+def test_threads_wait_together_and_the_wait_is_logged_once(hub, caplog, monkeypatch):
+    monkeypatch.setattr("feedline._storage.remote.waiting.WORTH_A_WARNING", 0.5)
+    hub.push({f"many/{number}": b"%d" % number for number in range(150)})
+    hub.page = 1000
+    data = fl.files(f"{hub.url}/many", storage_options=hub.options).batch(150)
+    refusals = limit(hub, 0.9, headers=lambda: {"retry-after": "1"})
+    with fl.Loader(data, workers=0) as loader:
+        assert sorted(map(int, next(iter(loader))["data"])) == list(range(150))
+    assert 1 <= len(refusals) <= 65  # Each thread that was already asking.
+    assert len(caplog.messages) == 1
