@@ -80,7 +80,7 @@ def test_a_new_commit_keeps_the_keys_of_unchanged_files(hub, tmp_path):
     hub.push({"README.md": b"Changed."})
     hub.reset()
     assert list(after := make(index=tmp_path / "index.json")) == records
-    assert after.source.stamp() == before.source.stamp()
+    assert after.source.stamp() == before.source.stamp() == "b1270ec2643f5452d085e0a1dabe7c7f"  # As in 0.1.0.
     assert not hub.downloaded
 
 

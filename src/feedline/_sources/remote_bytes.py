@@ -8,7 +8,8 @@ from feedline._errors import DataError
 from feedline._storage import block_cache
 from feedline._storage.background import background
 from feedline._storage.remote.client import Object
-from feedline._storage.remote.store import MissingError, Store
+from feedline._storage.remote.errors import MissingError
+from feedline._storage.remote.store import Store
 
 
 class ObjectRef(NamedTuple):

@@ -1,6 +1,5 @@
 """One bucket or host: retries and checks requests, and keeps credentials out of errors."""
 
-import errno
 import logging
 import os
 import sys
@@ -9,7 +8,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, TypeVar, cast
 
-from feedline._errors import DataError, printable
+from feedline._errors import printable
 from feedline._extras import require
 from feedline._log import report
 from feedline._storage.background import is_in_background
@@ -17,9 +16,10 @@ from feedline._storage.data_file import changed
 from feedline._storage.memory_cache import MEMORY_BYTES, CacheEntry, MemoryCache
 from feedline._storage.ranges import Range
 from feedline._storage.remote.aws import with_profile
-from feedline._storage.remote.client import Client, CredentialsError, LastingError, Object, RequestError
+from feedline._storage.remote.client import Client, CredentialsError, Object, RequestError
+from feedline._storage.remote.errors import MissingError, StorageError, error_for
 from feedline._storage.remote.google import with_default_credentials
-from feedline._storage.remote.waiting import RATE_LIMIT_SECONDS, WORTH_A_WARNING, jittered, rate_limit_of, sleep
+from feedline._storage.remote.waiting import WORTH_A_WARNING, jittered, rate_limit_of, sleep
 from feedline._storage.urls import HTTP, Url, parse_url, scheme_of
 
 T = TypeVar("T")
@@ -34,21 +34,6 @@ _ENDPOINT_VARIABLES = {
     **dict.fromkeys(_AZURE, ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT")),
     "gs": ("GOOGLE_BASE_URL",),
 }
-_PUBLIC = 'For a public bucket, pass storage_options={"skip_signature": True}.'
-
-
-class StorageError(DataError, OSError):
-    """A request failed. Also an I/O error, because no record is at fault and so `skip_errors` must not pass it."""
-
-    errno = errno.EIO
-
-
-class MissingError(StorageError):
-    """There is no such object."""
-
-
-class RefusedError(StorageError):
-    """The credentials do not allow the request."""
 
 
 class Store:
@@ -140,7 +125,7 @@ class Store:
         limit = rate_limit_of(self.origin, self.endpoint)
         for attempt in count(1):
             if (left := limit.seconds_left) > WORTH_A_WARNING and is_in_background():  # Its reader does the waiting.
-                raise _error(self.url(key), RequestError(429, "429"), attempt)
+                raise error_for(self.url(key), RequestError(429, "429"), attempt)
             if left > 0:
                 sleep(left)
                 waited += left
@@ -174,7 +159,7 @@ class Store:
                 level = logging.WARNING if pause > WORTH_A_WARNING else logging.DEBUG
                 report(f"{printable(self.url(key))}: {failure.reason} on attempt {attempt}. Trying again.", level)
                 sleep(jittered(pause))
-        raise _error(self.url(key), failure, attempt)  # Out here it has no context, which a traceback would print.
+        raise error_for(self.url(key), failure, attempt)  # Out here it has no context, which a traceback would print.
 
     def _client(self) -> Client:
         loaded = sys.modules.get("feedline._storage.remote.obstore_client")
@@ -225,33 +210,6 @@ class Store:
         from feedline._storage.remote.fsspec_client import FsspecClient
 
         return FsspecClient(url, options)
-
-
-def _error(url: str, failure: RequestError, attempts: int) -> DataError:
-    where, status, reason = printable(url), failure.status, failure.reason
-    if isinstance(failure, LastingError):
-        return StorageError(f"{where}: {reason}.\n{failure.remedy}")
-    if isinstance(failure, CredentialsError):
-        remedy = f"Log in again, or check the profile or provider that they come from. {_PUBLIC}"
-        return StorageError(f"{where}: fetching credentials failed {attempts} times ({reason}).\n{remedy}")
-    if failure.is_rate_limit:
-        asked = f", and asks for a pause of {failure.retry_after:.0f} s" if failure.retry_after else ""
-        return StorageError(
-            f"{where}: the server limits the rate of requests ({reason}) beyond the {RATE_LIMIT_SECONDS:.0f} s that "
-            f"feedline waits{asked}.\nResume later, send credentials that have a higher limit, or copy the data."
-        )
-    if status in (404, 410):
-        return MissingError(f"{where}: no such object ({reason}).\nRestore it, or correct its name.")
-    if status in (412, 416):
-        return changed(url)
-    if status in (401, 403):
-        remedy = f"Check the name, the credentials and what they allow. {_PUBLIC}"
-        return RefusedError(f"{where}: access is refused ({reason}).\n{remedy}")
-    if not failure.is_transient:
-        remedy = "Check the URL, the credentials, and the region and endpoint in storage_options=."
-        return StorageError(f"{where}: the request is refused ({reason}).\n{remedy}")
-    remedy = "Check the network and the endpoint, then resume from the last checkpoint."
-    return StorageError(f"{where}: still failing after {attempts} attempts ({reason}).\n{remedy}")
 
 
 _clients = MemoryCache()  # This process's latest clients, with their open connections.

@@ -10,8 +10,9 @@ from feedline._errors import DataError, printable
 from feedline._storage.background import DaemonPool
 from feedline._storage.paths import EVERYTHING, Pattern
 from feedline._storage.remote.client import Object
+from feedline._storage.remote.errors import RefusedError, StorageError
 from feedline._storage.remote.file import RemoteFile
-from feedline._storage.remote.store import RefusedError, StorageError, Store
+from feedline._storage.remote.store import Store
 from feedline._storage.stamp import Stamp
 from feedline._storage.urls import HTTP, parse_url, scheme_of, split
 from feedline._storage.walk import is_junk, is_match
