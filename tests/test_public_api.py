@@ -25,7 +25,7 @@ MODULES = [
 LIGHT = ("feedline", "feedline.testing", "feedline.vision")
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 ONLY_RETURNED = {"Stats", "Stream"}
-ONLY_OVERRIDING = {"DataModule", "Executor", "Trainer", "TrainerMixin"}
+ONLY_OVERRIDING = {"DataModule", "DPOTrainer", "Executor", "SFTTrainer", "Trainer", "TrainerMixin"}
 
 
 def signature_of(value):

@@ -145,6 +145,18 @@ def with_deepspeed(folder):
     return model.weight.flatten().tolist()
 
 
+def with_trl(folder):
+    from tests.frameworks import trl_jobs as jobs
+
+    report = []
+    for method, kind, config in [("SFT", "completion", {"packing": True, "max_length": 32}), ("DPO", "pairs", {})]:
+        data, options = jobs.records(kind, 3), {"peft_config": jobs.lora()}
+        with jobs.no_workers():
+            weights = jobs.trained(jobs.trainer(method, folder, data, options=options, use_cpu=not GPUS, **config))
+        report.append([weights, jobs.plain_loop(method, [data], with_lora=True)])
+    return report
+
+
 @pytest.mark.parametrize(("backend", "ranks"), sorted({(BACKEND, RANKS), ("gloo", 2)}))
 def test_ddp_and_the_loaders_collectives_give_what_one_process_does(backend, ranks):
     for rank, report in enumerate(launch(with_ddp, ranks, backend, gpu=True)):
@@ -168,3 +180,10 @@ def test_ddp_and_the_loaders_collectives_give_what_one_process_does(backend, ran
 )
 def test_an_adapter_trains_as_the_plain_loop_does(job, tmp_path):
     assert launch(job, RANKS, tmp_path, gpu=True) == [plain_weights()] * RANKS
+
+
+@needs("trl", "peft")
+def test_trls_trainers_train_as_the_plain_loop_does(tmp_path):
+    for report in launch(with_trl, RANKS if GPUS else 1, tmp_path, gpu=True):
+        for weights, plain in report:
+            assert weights == pytest.approx(plain, abs=1e-4)

@@ -14,6 +14,7 @@ SMALLER = {
     "range(90)": "range(2)",
     "pack(4096)": "pack(16)",
     '"cuda"': '"cpu"',
+    "bf16=True": "bf16=False, use_cpu=True",
 }
 
 

@@ -73,6 +73,17 @@ def trainer():
     return _training() | {"tokens": _tokens(), "args": TrainingArguments("out", use_cpu=True)}
 
 
+def trl():
+    from tests.frameworks.trl_jobs import model, records, tokenizer
+
+    for part in (model(), tokenizer()):
+        part.save_pretrained("Qwen/Qwen3-0.6B")  # A folder of that name is taken before the Hub is asked.
+    for name, kind in {"chats/0": "messages", "chats-val": "messages", "pairs": "chat pairs"}.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records(kind))))
+    return {}
+
+
 def accelerate():
     from accelerate import Accelerator
 

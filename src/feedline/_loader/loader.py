@@ -152,6 +152,10 @@ def runner_of(loader: Loader) -> Runner:
     return loader._runner  # noqa: SLF001
 
 
+def data_of(loader: Loader) -> Dataset | Stream:
+    return loader._data  # noqa: SLF001
+
+
 def fresh_copy(loader: _L) -> _L:
     """A loader of the same data and options at its start, which an adapter may bind without changing the user's."""
     return changed(loader, _runner=runner_of(loader).fresh())

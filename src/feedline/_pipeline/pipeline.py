@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -180,6 +180,9 @@ class Pipeline(Described, ABC):
             raise ValueError(f"{method} works on records, and these are already batched.\nMove it before batch().")
 
 
+_P = TypeVar("_P", bound=Pipeline)
+
+
 def program_of(data: Pipeline) -> Program:
     """The engine's view of a dataset or a stream. Its `batching` is `UNBATCHED` until `batch` is called."""
     return data._program()  # noqa: SLF001
@@ -187,3 +190,8 @@ def program_of(data: Pipeline) -> Program:
 
 def is_batched(data: Pipeline) -> bool:
     return program_of(data).batching is not UNBATCHED
+
+
+def with_batching(data: _P, batching: Batching | None) -> _P:
+    """The same records, batched otherwise or not at all. Token batches must keep their grouping."""
+    return changed(data, _batching=batching)
