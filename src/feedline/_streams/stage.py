@@ -135,6 +135,10 @@ class Cycled(Derived):
         lap = pass_number(lane.lap, cycle, self.times)
         return self.parent.open(lane._replace(number=(lane.number + shift) % lane.lanes, lap=lap), cursor)
 
+    def _is_empty(self, lane: Lane, cycle: int) -> bool:
+        """Looks at all lanes of one pass, since a shuffle can keep a few records out of one lane for many passes."""
+        return not any(next(self._pass(lane, cycle, shift, None), None) for shift in range(lane.lanes))
+
     def _items(self, lane: Lane, cycle: int, shift: int, has_given: bool, items: Iterator[Item]) -> Iterator[Item]:
         empty = 0
         while True:
@@ -144,7 +148,7 @@ class Cycled(Derived):
             cycle, empty = cycle + 1, 0 if has_given else empty + 1
             if cycle == self.times:
                 return
-            if self.times is None and empty >= lane.lanes:
+            if self.times is None and empty and empty % lane.lanes == 0 and self._is_empty(lane, cycle):
                 raise nothing_passes()
             shift += self.times is None and bool(shift or not has_given or not self.is_large)
             has_given, items = False, self._pass(lane, cycle, shift, None)
