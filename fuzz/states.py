@@ -10,12 +10,13 @@ from functools import cache
 from itertools import islice
 
 import feedline as fl
+from feedline._loader.state import with_cursors_as_text
 from fuzz.harness import knobs, pick
 
 WORDS = [b"\xff"]
 VALUES = [None, True, False, 0, 1, 2, 3, 7, -1, 1.0, float("nan"), float("inf"), "", "a", "1", "\ud800", [], {}, [1, 2]]
 VALUES += [[0, 0], [1, "a", 1], {"a": 1}, {"0": [0, None]}, *(2**n - 1 for n in (20, 31, 32, 33, 53, 61, 62, 63, 64))]
-VALUES += [10**5000, "x" * 10**5]
+VALUES += [10**5000, "x" * 10**5, "{}", "[" * 10**4, '{"sources": {"a": 1}}', '{"cursors": {"0": 1}, "check": ""}']
 _DEEP, _DELETE, _ADD, _NEXT = range(len(VALUES), len(VALUES) + 4)
 _BATCHES = 3
 _POSITION = ("epoch", "step", "lap", "offset", "micro")
@@ -49,7 +50,7 @@ PIPELINES = [
 
 
 def seeds():
-    return [bytes([number, stop, 3 + stop, 4]) for number in range(len(PIPELINES)) for stop in (0, 3, 6)]
+    return [bytes([number, stop, 3 + stop, 4]) for number in range(len(PIPELINES)) for stop in (0, 3, 6, 11)]
 
 
 def check(data, folder):
@@ -57,6 +58,8 @@ def check(data, folder):
     saved, expected = _unbroken(number % len(PIPELINES), stop % 8)
     pipeline, options = pick(PIPELINES, number)
     state = json.loads(saved)
+    if stop & 8 and isinstance(state["lanes"], dict):
+        state = with_cursors_as_text(state, "0")
     for place, value in islice(zip(edits[::2], edits[1::2], strict=False), 6):
         _edit(state, place, value)
     if isinstance(pipeline, fl.Stream) and _is_count(offset := state.get("offset")) and offset > 1000:

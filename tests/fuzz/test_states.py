@@ -29,6 +29,12 @@ def test_any_value_can_be_shown(key, value):
     assert key in refusal(NUMBERS, lambda _: {key: value()})
 
 
+@pytest.mark.parametrize("text", ["", "[]", "{}", '{"sources": 1}', "[" * 10**4, "1" * 10**4], ids=range(6))
+def test_damaged_json_text_is_refused(text):
+    assert "'lanes'" in refusal(MIX, lambda _: {"lanes": text})
+    assert "'lanes'" in refusal(NUMBERS.stream(2), lambda _: {"lanes": {"shards": {"0": text}}})
+
+
 def test_nesting_has_a_limit():
     assert "200 levels" in refusal(NUMBERS, lambda _: {"epoch": nested(200)})
 

@@ -29,8 +29,15 @@ def _recorded_files(tmp_path, monkeypatch):
     enter(tmp_path, monkeypatch)
 
 
+def as_version_1(state):
+    """The state of a mix of datasets has gained a copy of its mix."""
+    has_copy = state["version"] == 2 and state["lanes"] == json.dumps(state["mix"])
+    return state | {"version": 1, "lanes": None} if has_copy else state
+
+
 def comparable(name, found):
-    kept = {run: dict(found[run], **({"state": None} if name in TIMED_STATES else {})) for run in runs(name)}
+    states = {run: None if name in TIMED_STATES else as_version_1(found[run]["state"]) for run in runs(name)}
+    kept = {run: dict(found[run], state=state) for run, state in states.items()}
     return kept | {"keys": found["keys"] if sys.version_info[:2] == RECORDED_ON else len(found["keys"])}
 
 

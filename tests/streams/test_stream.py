@@ -160,6 +160,24 @@ def test_a_changed_mix_goes_on_in_each_source_if_allowed():
     assert sorted(ids(head + take(batches(3, may_change=True), 2, state=state))) == list(range(-80, 48))
 
 
+@pytest.mark.filterwarnings("ignore:.*no cursor")
+def test_a_changed_mix_refuses_a_state_that_would_skip_records():
+    def loader(weight, **options):
+        data = fl.mix({"a": numbers(99), "b": numbers(99)}, {"a": 1, "b": weight}, may_change=True)
+        return fl.Loader(data.batch(8), workers=0, **options)
+
+    for options, message in [({"shard": (0, 2)}, "no cursor for"), ({"accumulate": 2}, "inside a step")]:
+        next(iter(first := loader(1, **options)))
+        second = loader(3, accumulate=first.accumulate)
+        with pytest.raises(fl.StateError, match=message):
+            second.load_state_dict(first.state_dict()) or next(iter(second))
+
+
+def test_a_shuffle_that_keeps_the_only_record_out_of_a_lane_is_no_error():
+    data = fl.sequence([{"id": 0}, {"id": 1}]).shuffle(7).stream(3).filter(lambda record: record["id"])
+    assert ids(take(data.batch(6), epochs=1, steps=5)) == [1] * 30
+
+
 @pytest.mark.parametrize("steps", [None, 5])
 def test_a_filter_that_passes_nothing_raises(steps):
     with pytest.raises(fl.DataError, match="yields nothing"):

@@ -13,7 +13,7 @@ from feedline._engine.feed import Feed
 from feedline._engine.program import Program, Runtime
 from feedline._engine.workers import WorkerConfig
 from feedline._errors import DataError
-from feedline._loader import state
+from feedline._loader import distributed_checkpoint, state
 from feedline._loader.epochs import EpochTracker
 from feedline._loader.shard import Shard, find_shard
 from feedline._loader.stats import Tally
@@ -149,16 +149,19 @@ class Runner:
         progress, epoch = self.epochs.progress, self.epochs.epoch
         if progress is None:
             progress = state.Progress(self.schedule().at(epoch) if epoch else Position(0, 0, 0, 0))
-        if gather and (ranks := self.ranks):
+        if ranks := self.ranks if gather else None:
             everyones = self.program.gather_cursors(progress.lanes or {}, ranks)
             progress = progress._replace(lanes=self.epochs.progress and everyones)
-        return state.save(progress, self.program, self.steps)
+        saved = state.save(progress, self.program, self.steps)
+        if progress.lanes and distributed_checkpoint.is_saving():
+            return state.with_cursors_as_text(saved, "all" if ranks else str(self.shard.index))
+        return distributed_checkpoint.Template(saved) if distributed_checkpoint.is_loading() else saved
 
     def load(self, saved: Mapping[str, Any]) -> None:
         progress = state.load(saved, state.identity(self.program, self.steps))
         if self.chosen_shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
             state.resume_position(progress, self.schedule())
-        self.program = self.program.restored(saved.get("mix"), progress.position)
+        self.program = self.program.restored(state.saved_mix(saved, self.program), progress.position)
         self.close()  # The workers may hold an older mix, and lanes that have read ahead.
         self.epochs.load(progress)
 

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 from feedline._engine.program import Program
 from feedline._errors import StateError, is_count, shortened
+from feedline._loader.distributed_checkpoint import Template
 from feedline._ops.context import Cursors
 from feedline._plan.keys import ORDER_VERSION, derive
 from feedline._plan.schedule import Position, Schedule
 
-STATE_VERSION = 1
+STATE_VERSION = 2
+"""That of a state with JSON text in "lanes". All others are still written as version 1."""
 
 MAX_DEPTH = 200
 MAX_VALUES = 10**7
@@ -47,8 +49,8 @@ def mix_entry(program: Program) -> dict[str, Any]:
 
 
 def save(progress: Progress, program: Program, steps: int | None) -> dict[str, Any]:
-    return {
-        "version": STATE_VERSION,
+    state = {
+        "version": 1,
         "order_version": ORDER_VERSION,
         **progress.position._asdict(),
         "finished": progress.finished,
@@ -57,6 +59,15 @@ def save(progress: Progress, program: Program, steps: int | None) -> dict[str, A
         "data": identity(program, steps),
         **mix_entry(program),
     }
+    if program.is_planned and "mix" in state:
+        # For `saved_mix`. A new key would make DCP refuse older checkpoints, and a dataset has no other use for this.
+        state |= {"version": STATE_VERSION, "lanes": json.dumps(state["mix"])}
+    return state
+
+
+def with_cursors_as_text(state: dict[str, Any], owner: str) -> dict[str, Any]:
+    """For DCP, which then stores each owner's cursors whole, and beside those of the others."""
+    return state | {"version": STATE_VERSION, "lanes": {"shards": {owner: json.dumps(state["lanes"])}}}
 
 
 def load(state: Any, data: Mapping[str, Any]) -> Progress:
@@ -64,10 +75,10 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
     if not isinstance(state, Mapping) or "version" not in state or "order_version" not in state:
         raise StateError("This is not a feedline state.\nPass what Loader.state_dict() returned.")
     _require_bounded(state)
-    for key, known in (("version", STATE_VERSION), ("order_version", ORDER_VERSION)):
-        if state[key] != known:
+    for key, newest in (("version", STATE_VERSION), ("order_version", ORDER_VERSION)):
+        if state[key] not in range(1, newest + 1):
             raise StateError(
-                f"This state has {key} {_show(state[key])}, and this feedline reads {known}.\n"
+                f"This state has {key} {_show(state[key])}, and this feedline reads up to {newest}.\n"
                 f"Upgrade feedline, {_OR_START_AGAIN}"
             )
     saved = _field(state, "data", isinstance(state.get("data"), Mapping) and data.keys() <= state["data"].keys())
@@ -85,6 +96,18 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
     )
     _field(state, "micro", position.micro < accumulate and not finished)
     return Progress(position, finished, (shards, accumulate), lanes)
+
+
+def saved_mix(state: Mapping[str, Any], program: Program) -> Any:
+    """The state's "mix" entry, or the copy of it if the entry lists this program's sources in place of the saved ones.
+
+    That happens when DCP loads into a state that is no `Template`, such as one from a `DataLoader`'s worker.
+    """
+    if not isinstance(state.get("lanes"), str):
+        return state.get("mix")
+    mix, copy = state.get("mix"), _parsed(state["lanes"])
+    _field(state, "lanes", program.is_planned and bool(_sources(copy)))
+    return copy if _sources(mix) == _sources(program.mix_state()) != _sources(copy) else mix
 
 
 def resume_position(progress: Progress, schedule: Schedule) -> Position:
@@ -151,15 +174,42 @@ def _saved_lanes(lanes: Mapping[int, Any]) -> dict[str, Any]:
 
 
 def _loaded_lanes(state: Mapping[str, Any]) -> dict[int, tuple[int, Any]] | None:
-    if state.get("lanes") is None:
-        return None
+    match state.get("lanes"):
+        case None | str():
+            return None
+        case {"shards": Mapping() as shards} if shards:
+            parts = [_sound_cursors(_parsed(text)) for text in shards.values()]
+        case saved:
+            parts = [_sound_cursors(saved)]
+            if None in parts and isinstance(state, Template):
+                return None  # DCP has spliced several ranks' cursors, so the lanes must be read again.
+    _field(state, "lanes", None not in parts)
+    # A shard also passes on old cursors of the lanes that it does not read, so the furthest of each lane wins.
+    return dict(sorted((item for part in parts if part for item in part.items()), key=lambda item: item[1][0]))
+
+
+def _sound_cursors(saved: Any) -> dict[int, tuple[int, Any]] | None:
     try:
-        lanes = {int(lane): (int(given), cursor) for lane, (given, cursor) in state["lanes"]["cursors"].items()}
-        is_sound = _saved_lanes(lanes)["check"] == state["lanes"]["check"]
+        lanes = {int(lane): (int(given), cursor) for lane, (given, cursor) in saved["cursors"].items()}
+        return lanes if _saved_lanes(lanes)["check"] == saved["check"] else None
     except (AttributeError, KeyError, OverflowError, RecursionError, TypeError, ValueError):
-        lanes, is_sound = {}, False
-    _field(state, "lanes", is_sound)
-    return lanes
+        return None
+
+
+def _parsed(text: Any) -> dict[str, Any] | None:
+    """The dict that a state holds as JSON text, or None if that is malformed."""
+    try:
+        value = json.loads(text)
+    except (RecursionError, TypeError, ValueError):
+        return None
+    if not isinstance(value, dict):
+        return None
+    _require_bounded(value)
+    return value
+
+
+def _sources(mix: Any) -> set[str]:
+    return set(mix["sources"]) if isinstance(mix, Mapping) and isinstance(mix.get("sources"), Mapping) else set()
 
 
 def _field(state: Mapping[str, Any], key: str, is_sound: bool) -> Any:

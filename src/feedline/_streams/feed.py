@@ -13,6 +13,7 @@ from feedline._engine.feed import Feed, ReadAhead, Wait
 from feedline._engine.open_windows import require_quota
 from feedline._engine.program import Runtime
 from feedline._engine.workers import Workers
+from feedline._errors import StateError
 from feedline._log import warn
 from feedline._ops.context import Cursors, Result, Skip
 from feedline._plan.order import Picks
@@ -34,8 +35,17 @@ class StreamFeed(Feed):
     Built-in collation runs in the caller, which is cheaper than sending the records away. A user's goes to the workers.
     """
 
-    def __init__(self, root: Stage, lanes: int, batching: Batching, schedule: Schedule, runtime: Runtime) -> None:
+    def __init__(
+        self,
+        root: Stage,
+        lanes: int,
+        batching: Batching,
+        schedule: Schedule,
+        runtime: Runtime,
+        mix_changed_at: Position | None,
+    ) -> None:
         self._root, self._lanes, self._batching, self._schedule = root, lanes, batching, schedule
+        self._mix_changed_at = mix_changed_at
         self._known_cursors, config = runtime.cursors, runtime.config
         stages = tuple(dict.fromkeys(stage for stage in root.walk() if isinstance(stage, Working)))
         if config.is_local:
@@ -104,6 +114,7 @@ class StreamFeed(Feed):
         offsets = (position.offset + n * steps.usual_size for n in range(lanes // np.gcd(lanes, steps.usual_size)))
         parts = [(offset, self._part(micro)) for offset in offsets for micro in range(self._schedule.accumulate)]
         ours = dict.fromkeys(n for at, part in parts for n in (steps.micro_batch(0, at, part)[0] % lanes).tolist())
+        self._require_cursors(ours, cursors, position)
         behind = [n for n in ours if (due[n] - cursors[n][0] > _WORTH_A_WARNING if n in cursors else due[n])]
         if behind and not self._has_warned:
             self._has_warned = True
@@ -113,6 +124,18 @@ class StreamFeed(Feed):
                 stacklevel=1,
             )
         self._ours.open(ours)
+
+    def _require_cursors(self, ours: Iterable[int], cursors: Cursors, position: Position) -> None:
+        """Under a changed mix, reading a lane again would give other records than were delivered, and skip some."""
+        change = self._mix_changed_at
+        if change is None or change.lap != position.lap or change.offset > position.offset:
+            return
+        given = {lane: cursor[0] for lane, cursor in cursors.items()}
+        if lost := [lane for lane in ours if given.get(lane, 0) * self._lanes + lane < change.offset]:
+            raise StateError(
+                f"The mix has changed, and this state has no cursor for {len(lost)} of this shard's lanes.\n"
+                "Resume with the old mix, save loader.gather_state() on every rank after a step, and change it then."
+            )
 
     def _start(self, position: Position, part: int, lanes: "_Lanes") -> Wait:
         """Takes a micro-batch's records from the lanes, and starts to finish it."""

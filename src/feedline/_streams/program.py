@@ -25,6 +25,8 @@ class StreamProgram(Program):
     stage: Stage
     lanes: int
     seed: int | None
+    mix_changed_at: Position | None = None
+    """Where a resume has changed a mix. Records before it cannot be found again by reading."""
     is_planned = False
 
     @property
@@ -39,7 +41,7 @@ class StreamProgram(Program):
 
     def open(self, schedule: Schedule, runtime: Runtime) -> Feed:
         root = self.stage if schedule.limit is None else self.stage.cycling()
-        feed = runtime.deliver(StreamFeed(root, self.lanes, self.batching, schedule, runtime))
+        feed = runtime.deliver(StreamFeed(root, self.lanes, self.batching, schedule, runtime, self.mix_changed_at))
         if root.is_endless:
             return feed
         return OnePass(feed, schedule, self.lanes, self.batching.grouping.last == "drop", runtime.ranks)
@@ -51,12 +53,17 @@ class StreamProgram(Program):
         return [mix.describe() for mix in self._mixes] or None
 
     def restored(self, mix_state: Any, position: Position) -> Self:
-        """Only checks: a mix's cursors go by its sources' names, so they hold under any weights."""
+        """A mix's cursors go by its sources' names, so they hold under any weights."""
         if self._mixes and not (isinstance(mix_state, list) and mix_state):
             raise StateError(DAMAGED)
         for mix, was in zip(self._mixes, mix_state or (), strict=False):
             if mix.may_change:  # Then the mixes inside it may have come and gone too.
-                break
+                is_changed = mix_state != self.mix_state()
+                if is_changed and position.micro:
+                    raise StateError(
+                        "The mix has changed, and this state lies inside a step.\nUse a state from the end of one."
+                    )
+                return replace(self, mix_changed_at=position if is_changed else None)
             items = was.items() if isinstance(was, Mapping) else ()
             rows = {name: [*row, 0] for name, row in items if isinstance(row, list)}
             if change := difference(checked({"start": 0, "sources": rows})[1], mix.describe()):

@@ -101,6 +101,10 @@ class _State:
         runner_of(loader := fresh_copy(self._loader)).bind(shard=self.shard)
         return loader
 
+    def keep_mix_of(self, loader: Loader) -> None:
+        """Makes this process's later loops go on with the mix as that loader has restored it."""
+        runner_of(self._loader).program = runner_of(loader).program
+
 
 class _Share(Iterator[Any]):
     """One worker's turns in one loop. A `DataLoader` asks its workers in rotation, which restores the order."""
@@ -143,6 +147,8 @@ class _Share(Iterator[Any]):
                 "Resume on as many. With batch(size), a state resumes on any."
             )
         self._loader.load_state_dict(state["loader"])
+        self._refuse_changed_mix_in_workers(state["loader"])
+        self._dataset.keep_mix_of(self._loader)
         self._epoch, self._turn, self._given = state["epoch"], state["turn"], state["given"]
         self._loader.set_epoch(state["epoch"])
         if self._worker < self._busy_workers():
@@ -150,6 +156,17 @@ class _Share(Iterator[Any]):
         if state["loader"]["finished"]:
             self._items.skip(1)
             self._report()
+
+    def _refuse_changed_mix_in_workers(self, saved: Mapping[str, Any]) -> None:
+        """Each worker would change a mix at its own position, and the next epoch's workers would not know of it."""
+        mix = runner_of(self._loader).program.mix_state()
+        if not mix or mix["start"] == saved["mix"]["start"] or torch.utils.data.get_worker_info() is None:
+            return
+        if self._workers > 1 or self._outline.steps_per_epoch is not None:
+            raise StateError(
+                "The mix has changed, and a DataLoader's workers cannot agree on the step where it did.\n"
+                "Restore the mix to resume. To change one, train with feedline.torch.Loader or with num_workers=0."
+            )
 
     def _begin(self, batch_size: int | None) -> None:
         if batch_size is not None and not self._dataset.of_records:
