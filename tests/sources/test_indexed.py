@@ -59,7 +59,7 @@ def test_a_folder_of_gzipped_chunks_has_a_true_length_and_is_left_as_it_was(tmp_
     assert source.block_starts().tolist() == [0, 7, 14, 21, 28, 35]
     assert source.locate(8) == f"{tmp_path}/001.txt.gz, line 2"
     assert sorted(tmp_path.iterdir()) == before
-    assert sorted(path.suffix for path in (cache / "indexes").iterdir()) == [".arrays", ".lock"]
+    assert sorted(path.suffix for path in (cache / "indexes").iterdir()) == [".arrays"]
 
 
 def test_a_copy_maps_the_index_and_a_damaged_one_is_built_again(tmp_path, cache, monkeypatch):

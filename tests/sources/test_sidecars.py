@@ -8,6 +8,7 @@ from itertools import accumulate
 import pytest
 
 import feedline as fl
+from feedline._pickling import without_cached
 from feedline._sources.formats.format import Format, Found, cut_out
 from feedline._sources.indexed import IndexedSource
 
@@ -86,5 +87,5 @@ def test_a_published_index_notices_a_changed_sidecar(folder, tmp_path):
 
 def test_a_file_without_sidecars_keeps_the_attributes_that_key_caches(folder):
     [file] = fl.lines(folder / "x.idx").source.file_set.files
-    assert list(vars(file)) == ["path", "size", "stamp"]
+    assert list(without_cached(file)) == ["path", "size", "stamp"]
     assert file.identity == (file.path, file.stamp)

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from shutil import rmtree
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from feedline._cache.chunk_file import encode
 from feedline._cache.identity import identity_of
 from feedline._cache.pass_work import Read
 from feedline._cache.passes import Pass
-from feedline._cache.summary import open_summary, write_summary
+from feedline._cache.summary import SUMMARY, open_summary, write_summary
 from feedline._cache.table import FORMAT_VERSION, Table, summarise
 from feedline._ops.reader import Reader
 from feedline._plan.keys import Ids
@@ -21,11 +20,15 @@ from feedline._plan.order import Order, Picks
 from feedline._records.values import copied, size_of
 from feedline._sources.source import Source, VersionedSource
 from feedline._storage.array_file import ArrayFile
+from feedline._storage.atomic import partial_path, remove, remove_partials
 from feedline._storage.build_once import open_or_build
+from feedline._storage.cache_errors import with_retries
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.chunked_build import publish
+from feedline._storage.permissions import make_folder
 
 _SHARED_CHUNK_BYTES = 16 << 20
+_SHARED_PATIENCE = 300.0  # The user's function may hold the GIL for minutes, as `json.load` does, and so touch no lock.
 
 
 class Stored(VersionedSource):
@@ -57,7 +60,8 @@ class Cached(Stored):
     @cached_property
     def table(self) -> Table:
         folder = (self._root or cache_folder() / "caches") / identity_of(FORMAT_VERSION, self._pass.key)
-        table = Table(folder, open_summary(folder) or self._build(folder))
+        summary = with_retries(folder, "storing a cache", lambda: open_summary(folder) or self._build(folder))
+        table = Table(folder, summary)
         self._pass.require_few_dropped(self._pass.length - len(table))
         return table
 
@@ -98,7 +102,8 @@ class Shared(Stored):
     def table(self) -> Table:
         folder, about = cache_folder() / "shared" / identity_of(FORMAT_VERSION, self._name, self._build), self._about
         find, build = partial(open_summary, folder), partial(self._write, folder)
-        return Table(folder, open_or_build(find, build, folder.with_suffix(".lock"), about))
+        attempt = partial(open_or_build, find, build, folder.with_suffix(".lock"), about, _SHARED_PATIENCE)
+        return Table(folder, with_retries(folder.parent, about, attempt))
 
     def locate(self, index: int) -> str:
         return f"record {index} of {self._name!r}"
@@ -113,14 +118,24 @@ class Shared(Stored):
     def _about(self) -> str:
         return f"building {self._name!r}"
 
-    def _write(self, folder: Path) -> ArrayFile:
-        rmtree(folder, ignore_errors=True)  # What a killed build left may have come in another order.
-        folder.mkdir()
-        chunks: list[Path] = []
-        for read in self._reads():
-            chunks.append(folder / f"{len(chunks):06}.arrow")
-            publish(chunks[-1], [encode([read])], self._about)
-        return write_summary(folder, chunks, self._about, partial(summarise, chunks))
+    def _write(self, folder: Path) -> ArrayFile | None:
+        """Publishes a whole folder at once, since two builds may give their records in different orders."""
+        remove(folder)
+        make_folder(draft := partial_path(folder))
+        try:
+            chunks: list[Path] = []
+            for read in self._reads():
+                chunks.append(draft / f"{len(chunks):06}.arrow")
+                publish(chunks[-1], [encode([read])], self._about)
+            write_summary(draft, chunks, self._about, partial(summarise, chunks))
+            draft.rename(folder)
+        except OSError:
+            if not (folder / SUMMARY).exists():  # Otherwise another process has finished first.
+                raise
+        finally:
+            remove(draft)
+        remove_partials(folder)
+        return open_summary(folder)
 
     def _reads(self) -> Iterator[Read]:
         records, first = self._records(), 0

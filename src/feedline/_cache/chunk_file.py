@@ -6,6 +6,8 @@ its form. `POSITION` says where each record stood before bad ones were left out.
 - "list", or a dtype: lists of integers, or flat arrays of that dtype. Stored as lists of the narrowest type that fits.
 - "native": all `int`, `float`, `bool`, `str` or `bytes`. Stored as Arrow's own type.
 - "packed": anything else. Stored as binary: see `cells`.
+
+A checksum lies before Arrow's footer, except in the files of release 0.1.0.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,10 +24,14 @@ from feedline._plan.keys import Ids
 from feedline._records import cells
 from feedline._records.columns import Columns, as_columns
 from feedline._records.ragged import Ragged, narrowest
+from feedline._storage.cache_errors import removed
+from feedline._storage.checksum import Verdict, check, with_checksum
+from feedline._storage.mapping import map_to_read
 
 WHOLE, POSITION = "__record__", "__position__"
 
 _NATIVE = {int: "int64", float: "float64", bool: "bool", str: "large_string", bytes: "large_binary"}
+_MAGIC, _END_OF_STREAM = b"ARROW1", b"\xff" * 4 + bytes(4)
 
 
 def encode(reads: Iterable[Read]) -> NDArray[np.uint8]:
@@ -49,7 +55,24 @@ def encode(reads: Iterable[Read]) -> NDArray[np.uint8]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, schema) as writer:
         writer.write_batch(pa.RecordBatch.from_arrays([array for _, array in arrays.values()], schema=schema))
-    return np.frombuffer(sink.getvalue(), np.uint8)
+    data = memoryview(sink.getvalue()).cast("B")
+    footer = _footer_start(data)
+    return np.frombuffer(b"".join(with_checksum([data[:footer]], data[footer:])), np.uint8)
+
+
+def verify(path: Path) -> Verdict:
+    """Reads the whole file."""
+    import pyarrow as pa
+
+    data = map_to_read(path)
+    footer = _footer_start(data)
+    if (matches := check(data, footer)) is not None:
+        return Verdict.INTACT if matches else Verdict.DAMAGED
+    with suppress(pa.ArrowException, OSError, ValueError):
+        pa.ipc.open_file(pa.py_buffer(data)).get_batch(0).validate(full=True)
+        if data[footer - len(_END_OF_STREAM) : footer] == _END_OF_STREAM:  # Or a checksum's mark is damaged.
+            return Verdict.NO_CHECKSUM
+    return Verdict.DAMAGED
 
 
 class ChunkFile:
@@ -58,7 +81,11 @@ class ChunkFile:
     def __init__(self, path: Path) -> None:
         import pyarrow as pa
 
-        with pa.memory_map(str(path)) as file:
+        try:
+            file = pa.memory_map(str(path))
+        except FileNotFoundError:
+            raise removed(path) from None
+        with file:
             batch = pa.ipc.open_file(file).get_batch(0)
         self._arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
         self.forms: dict[str, str] = {field.name: field.metadata[b"form"].decode() for field in batch.schema}
@@ -83,6 +110,12 @@ class ChunkFile:
         values, offsets = self.tokens[name]
         tokens = values[offsets[row] : offsets[row + 1]]
         return tokens.tolist() if form == "list" else tokens.astype(form)
+
+
+def _footer_start(data: memoryview) -> int:
+    """An Arrow file ends with its footer, the footer's length in 4 bytes, and its magic."""
+    end = len(data) - len(_MAGIC) - 4
+    return end - int.from_bytes(data[end : end + 4], "little")
 
 
 def _columns(records: Sequence[Any]) -> Mapping[str, Any] | None:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from feedline._cache.identity import identity_of
 from feedline._cache.pass_work import Encode, Read
 from feedline._cache.passes import Pass
-from feedline._cache.summary import open_summary, reopen_summary, write_summary
+from feedline._cache.summary import CHUNKS_CHECKSUM, open_summary, reopen_summary, write_summary
 from feedline._plan.keys import Ids
 from feedline._storage.array_file import ArrayFile, Metadata
+from feedline._storage.cache_errors import with_retries
 from feedline._storage.cache_folder import cache_folder
 
 DROPPED = -1
@@ -83,13 +84,15 @@ class Measured:
         encode = partial(_encode, self._measure)
         if self._pass.can_be_stored:
             folder = cache_folder() / "passes" / identity_of(_VERSION, self._pass.key, self._measure.tag)
-            file = open_summary(folder) or self._build(folder, encode)
+            task = f"storing the pass for {self._pass.verb}"
+            file = with_retries(folder, task, lambda: open_summary(folder) or self._build(folder, encode))
+            stored: Path | None = folder
         else:
-            folder, parts = None, list[Ids]()
+            stored, parts = None, list[Ids]()
             metadata = self._gather(self._pass.in_memory(encode), parts.append)
             file = ArrayFile({"values": np.concatenate(parts)}, metadata)
         self._pass.require_few_dropped(file.metadata["dropped"])
-        self._folder = folder
+        self._folder = stored
         return file
 
     def _build(self, folder: Path, encode: Encode) -> ArrayFile:
@@ -101,12 +104,13 @@ class Measured:
     def _gather(self, chunks: Iterable[NDArray[Any]], append: Callable[[Ids], object]) -> Metadata:
         from xxhash import xxh3_64
 
-        digest, first, dropped = xxh3_64(), 0, 0
+        digest, checksum, first, dropped = xxh3_64(), xxh3_64(), 0, 0
         for measures in itertools.chain([np.empty(0, "<i4")], chunks):
             append(kept := self._measure.kept(measures, first))
             digest.update(kept.tobytes())
+            checksum.update(measures.data)
             first, dropped = first + len(measures), dropped + int((measures == DROPPED).sum())
-        return {"digest": digest.hexdigest(), "dropped": dropped}
+        return {"digest": digest.hexdigest(), "dropped": dropped, CHUNKS_CHECKSUM: checksum.hexdigest()}
 
 
 def _encode(measure: Measure, reads: Iterator[Read]) -> NDArray[Any]:

@@ -4,12 +4,14 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from feedline._errors import printable
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import open_or_build
+from feedline._storage.cache_errors import removed
 from feedline._storage.cache_folder import mark_used
 
 SUMMARY = "summary.arrays"
+CHUNKS_CHECKSUM = "checksum of pieces"
+"""In a summary's metadata: the XXH3-64 of all chunks end to end, if their format has no room for one of their own."""
 
 
 def open_summary(folder: Path) -> ArrayFile | None:
@@ -18,9 +20,10 @@ def open_summary(folder: Path) -> ArrayFile | None:
     if summary is None:
         return None
     sizes = summary.metadata["pieces"]
-    damaged = [name for name, size in sizes.items() if _size(f"{folder}/{name}") != size]
-    for name in (SUMMARY, *damaged) if damaged else ():
-        (folder / os.path.basename(name)).unlink(missing_ok=True)
+    damaged = {name: found for name, size in sizes.items() if (found := _size(f"{folder}/{name}")) != size}
+    if damaged:
+        for name in (SUMMARY, *(name for name, found in damaged.items() if found is not None)):
+            (folder / os.path.basename(name)).unlink(missing_ok=True)
     mark_used(folder)
     return None if damaged else summary
 
@@ -28,10 +31,7 @@ def open_summary(folder: Path) -> ArrayFile | None:
 def reopen_summary(folder: Path) -> ArrayFile:
     """Opens the summary in a worker, which cannot build it."""
     if (summary := ArrayFile.open(folder / SUMMARY)) is None:
-        raise OSError(
-            f"{printable(str(folder))} is gone, or this machine cannot see it.\n"
-            "Keep caches on storage that all workers share and nothing clears, and make the dataset again."
-        )
+        raise removed(folder)
     return summary
 
 

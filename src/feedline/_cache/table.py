@@ -1,15 +1,13 @@
 """A finished folder of chunks, read as one."""
 
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from feedline._cache.chunk_file import WHOLE, ChunkFile
+from feedline._cache.mapped_chunks import MappedChunks
 from feedline._cache.summary import reopen_summary
 from feedline._plan.keys import Ids
 from feedline._records.columns import Columns, View
@@ -29,8 +27,8 @@ class Table:
         sizes = np.diff(self._firsts)
         self._each = int(sizes[0]) if len(sizes) and (sizes[:-1] == sizes[0]).all() and sizes[-1] <= sizes[0] else 0
         """The records in every chunk but the last, unless they differ."""
-        self._chunks = _ChunkFiles([folder / name for name in summary.metadata["pieces"]])
-        self._tokens = {name: _Tokens(self._chunks, name) for name in summary.metadata["tokens"]}
+        self._chunks = MappedChunks(folder, list(summary.metadata["pieces"]), summary.metadata["tokens"])
+        self._tokens = self._chunks.tokens
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self.folder,)
@@ -93,32 +91,10 @@ def _reopen(folder: Path) -> Table:
     return Table(folder, reopen_summary(folder))
 
 
-class _ChunkFiles(dict[int, ChunkFile]):
-    """The chunks by number. Each is mapped at its first read."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
-
-    def __missing__(self, number: int) -> ChunkFile:
-        return self.setdefault(number, ChunkFile(self._paths[number]))
-
-
-class _Tokens(dict[int, NDArray[Any]]):
-    def __init__(self, chunks: _ChunkFiles, name: str) -> None:
-        self._chunks, self._name = chunks, name
-        with suppress(ImportError):
-            from feedline._records import _rows
-
-            self.opened = _rows.Opened(weakref.proxy(self))
-
-    def __missing__(self, number: int) -> NDArray[Any]:
-        return self.setdefault(number, self._chunks[number].tokens[self._name][0])
-
-
 class _Cells(View[Any]):
     """A column that costs nothing unless it is used."""
 
-    def __init__(self, chunks: _ChunkFiles, name: str, numbers: Ids, rows: Ids) -> None:
+    def __init__(self, chunks: MappedChunks, name: str, numbers: Ids, rows: Ids) -> None:
         self._chunks, self._name, self._numbers, self._rows = chunks, name, numbers, rows
 
     def __len__(self) -> int:

@@ -14,12 +14,15 @@ from feedline._cache.summary import SUMMARY
 from feedline._cli.output import Report, counted, table
 from feedline._storage import cache_quota
 from feedline._storage.array_file import ArrayFile
+from feedline._storage.block_folder import machines_folders
+from feedline._storage.cache_errors import explained
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.cache_quota import in_units
 
+BLOCKS = "blocks"
+
 _KINDS = ("caches", "shared", "passes", "plans", "indexes", "listings")
-_BLOCKS = "blocks"
-_ENTRY = re.compile(r"[0-9a-f]{32}(?:\.arrays|\.pieces)?")
+_ENTRY = re.compile(r"[0-9a-f]{32}(?:\.arrays|\.pieces|\.[0-9a-f]{16}\.partial)?")
 _CHUNK_FILE = re.compile(r"\d{6,}\.(?:of-\d+\.|arrow|arrays|piece|lock).*|summary\.(?:arrays|lock).*")
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?([mhdw])")
 _SECONDS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -44,7 +47,7 @@ class Listed(Report):
     entries: list[Entry]
 
     def lines(self) -> Iterator[str]:
-        yield from _table(self.entries)
+        yield from entry_table(self.entries)
         yield f"{self.folder} holds {in_units(self.bytes)}."
 
 
@@ -56,7 +59,7 @@ class Pruned(Report):
     dry_run: bool
 
     def lines(self) -> Iterator[str]:
-        yield from _table(self.entries)
+        yield from entry_table(self.entries)
         verb = "Would free" if self.dry_run else "Freed"
         yield f"{verb} {in_units(self.bytes)} in {self.folder}, from {counted(len(self.entries), 'item')}."
 
@@ -65,9 +68,11 @@ def list_entries(folder: Path | None) -> Listed:
     """Lists only what feedline wrote, so that a folder which holds other things too is safe to prune."""
     root = folder.absolute() if folder else cache_folder()
     folders = {root: "caches"} | {root / kind: kind for kind in _KINDS if (root / kind).is_dir()}
-    found = [_entry(path, kind) for parent, kind in folders.items() for path in parent.iterdir()] + [
-        _blocks(root / _BLOCKS)
-    ]
+    found = [_blocks(path) for path in (root / BLOCKS, *machines_folders(root / BLOCKS))]
+    for parent, kind in folders.items():
+        for path in parent.iterdir():
+            with suppress(FileNotFoundError):  # A running job has just removed it.
+                found.append(_entry(path, kind, is_ours=parent != root))
     entries = sorted(filter(None, found), key=lambda entry: entry.last_used, reverse=True)
     return Listed(str(root), sum(entry.bytes for entry in entries), entries)
 
@@ -86,16 +91,18 @@ def prune(folder: Path | None, names: Sequence[str], older_than: str | None, eve
     return Pruned(listed.folder, sum(entry.bytes for entry in chosen), chosen, dry_run)
 
 
-def _entry(path: Path, kind: str) -> Entry | None:
+def _entry(path: Path, kind: str, is_ours: bool) -> Entry | None:
+    """`is_ours` says that the path is in one of feedline's own subfolders, and not among a user's files."""
     if not _ENTRY.fullmatch(path.name) or path.is_symlink():
         return None
     is_folder = path.is_dir()
     inside = list(path.iterdir()) if is_folder else []
     file = ArrayFile.open(path / SUMMARY if is_folder else path)
-    if not (file or (inside and all(_CHUNK_FILE.fullmatch(each.name) for each in inside))):
+    is_damaged = not file and is_ours and path.suffix == ".arrays" and path.is_file()
+    if not (file or is_damaged or (inside and all(_CHUNK_FILE.fullmatch(each.name) for each in inside))):
         return None
     size, used = _measured([path, *inside])
-    about = str(file.metadata.get("about", "")) if file else "an unfinished build"
+    about = str(file.metadata.get("about", "")) if file else "a damaged file" if is_damaged else "an unfinished build"
     return Entry(path.name.removesuffix(".arrays"), kind, size, _moment(used), about, str(path))
 
 
@@ -104,7 +111,7 @@ def _blocks(folder: Path) -> Entry | None:
         return None
     size, used = _measured(paths)
     about = f"{counted(len(paths), 'piece')} of fetched, unpacked or scanned files"
-    return Entry(_BLOCKS, _BLOCKS, size, _moment(used), about, str(folder))
+    return Entry(folder.name, BLOCKS, size, _moment(used), about, str(folder))
 
 
 def _measured(paths: Sequence[Path]) -> tuple[int, float]:
@@ -119,8 +126,8 @@ def _measured(paths: Sequence[Path]) -> tuple[int, float]:
 
 def _remove(entry: Entry) -> None:
     path = Path(entry.path)
-    with suppress(FileNotFoundError):
-        if entry.kind == _BLOCKS:
+    with explained(path, "pruning the cache"), suppress(FileNotFoundError):
+        if entry.kind == BLOCKS:
             cache_quota.clear(path)
         elif path.is_dir():
             (path / SUMMARY).unlink(missing_ok=True)  # First, so that a half-removed cache never passes for whole.
@@ -130,7 +137,8 @@ def _remove(entry: Entry) -> None:
 
 
 def _named(name: str, entries: Sequence[Entry]) -> Entry:
-    matches = [entry for entry in entries if name and entry.name.startswith(name)]
+    exact = [entry for entry in entries if entry.name == name]  # One host's name may start with another's.
+    matches = exact or [entry for entry in entries if name and entry.name.startswith(name)]
     if len(matches) != 1:
         raise ValueError(f"{len(matches)} names start with {name!r}.\nCopy one from `feedline cache list`.")
     return matches[0]
@@ -146,10 +154,10 @@ def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(max(seconds, 0), UTC).isoformat(timespec="milliseconds")
 
 
-def _table(entries: Sequence[Entry]) -> Iterator[str]:
+def entry_table(entries: Sequence[Entry]) -> Iterator[str]:
     rows = [
         (
-            entry.name[:_SHOWN_OF_A_NAME],
+            entry.name if entry.kind == BLOCKS else entry.name[:_SHOWN_OF_A_NAME],
             entry.kind,
             in_units(entry.bytes),
             f"{datetime.fromisoformat(entry.last_used).astimezone():%Y-%m-%d %H:%M}",

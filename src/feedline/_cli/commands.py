@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import feedline
-from feedline._cli import benching, caches, indexing, inspecting, verifying
+from feedline._cli import benching, cache_verifying, caches, indexing, inspecting, verifying
 from feedline._cli.lengths import TokenOptions
 from feedline._cli.opening import Kind, open_data
 from feedline._cli.output import Commands, Report, finish
@@ -15,7 +15,7 @@ from feedline.vision import IMAGENET, Decode
 
 # A traceback that shows locals would show storage_options.
 app = typer.Typer(cls=Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-cache = typer.Typer(no_args_is_help=True, help="List or clear out what feedline has stored.")
+cache = typer.Typer(no_args_is_help=True, help="List, check or clear out what feedline has stored.")
 app.add_typer(cache, name="cache")
 
 
@@ -45,7 +45,7 @@ def _feedline(
 ) -> None:
     """Look at training data as feedline reads it.
 
-    Exits with 0 if all is well, 1 if verify finds bad records, and 2 if the command cannot be carried out.
+    Exits with 0 if all is well, 1 if a verify finds bad records or files, and 2 if the command cannot be carried out.
     """
 
 
@@ -128,6 +128,16 @@ def bench(
 def list_caches(folder: Folder = None, as_json: AsJson = False) -> None:
     """List caches, indexes, listings and fetched blocks, the last used first."""
     finish(lambda: caches.list_entries(folder), as_json)
+
+
+@cache.command("verify")
+def verify_caches(
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what is damaged.")] = False,
+    folder: Folder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check every stored file against its checksum, and remove the damaged ones so that they are built again."""
+    finish(lambda: cache_verifying.verify(folder, dry_run), as_json)
 
 
 @cache.command()

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain, filterfalse
 
 from feedline._errors import DataError, printable
@@ -43,7 +42,7 @@ def data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], format: Format) -> 
 def _with_sidecars(walk: AnyWalk, path: str, sidecars: Sequence[str]) -> DataFile:
     for name in filterfalse(walk.exists, sidecars):
         raise DataError(f"{printable(name)}: no such file, and {printable(path)} needs it.\nCopy the two together.")
-    return replace(walk.file(path), sidecars=tuple(map(walk.file, sidecars))) if sidecars else walk.file(path)
+    return walk.file(path).with_sidecars(tuple(map(walk.file, sidecars))) if sidecars else walk.file(path)
 
 
 def is_note(relative: str) -> bool:

@@ -1,12 +1,12 @@
 """One file of named, one-dimensional arrays and JSON metadata, written incrementally and read by mapping.
 
-    arrays, each aligned to 64 bytes | JSON index | its length, 8 bytes | magic
+    arrays, each aligned to 64 bytes | checksum | JSON index | its length, 8 bytes | magic
 
-The index comes last, so a truncated file is never taken for a whole one.
+The index comes last, so a truncated file is never taken for a whole one. Only `verify` reads the checksum, which
+release 0.1.0 did not write.
 """
 
 import json
-import mmap
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._storage.atomic import atomic_write
+from feedline._storage.checksum import Verdict, check, with_checksum
+from feedline._storage.mapping import map_to_read
 
 Metadata = dict[str, Any]
 
@@ -39,16 +41,34 @@ class ArrayFile:
     def open(cls, path: Path) -> Self | None:
         """Map `path`, reading only its index. None if it is missing, truncated or some other kind of file."""
         try:
-            with open(path, "rb") as file:
-                data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if data[-len(_MAGIC) :] != _MAGIC:
-                return None
-            end = len(data) - len(_MAGIC) - 8
-            index = json.loads(data[end - int.from_bytes(data[end : end + 8], "little") : end])
+            data, _, index = _mapped(path)
             arrays = {name: np.frombuffer(data, **layout) for name, layout in index["arrays"].items()}
             return cls(arrays, index["metadata"])
         except (FileNotFoundError, *_MALFORMED):
             return None
+
+
+def verify(path: Path) -> Verdict:
+    """Reads the whole file."""
+    try:
+        data, start, index = _mapped(path)
+        if (matches := check(data, start)) is not None:
+            return Verdict.INTACT if matches else Verdict.DAMAGED
+        ends = [layout["offset"] + np.frombuffer(data, **layout).nbytes for layout in index["arrays"].values()]
+        # A gap before the index is a checksum with a damaged mark.
+        return Verdict.NO_CHECKSUM if max(ends, default=0) == start and "metadata" in index else Verdict.DAMAGED
+    except _MALFORMED:
+        return Verdict.DAMAGED
+
+
+def _mapped(path: Path) -> tuple[memoryview, int, Any]:
+    """The file's bytes, where its index starts, and the index."""
+    data = map_to_read(path)
+    end = len(data) - len(_MAGIC) - 8
+    start = end - int.from_bytes(data[end : end + 8], "little")
+    if data[-len(_MAGIC) :] != _MAGIC or start < 0:
+        raise ValueError("not an array file")
+    return data, start, json.loads(bytes(data[start:end]))
 
 
 class ArrayWriter(ExitStack):
@@ -56,7 +76,7 @@ class ArrayWriter(ExitStack):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._path = path
+        self._path, self._replaces = path, path.exists()
         self._spools: dict[str, tuple[np.dtype[Any], BufferedRandom]] = {}
 
     def append(self, name: str, values: NDArray[Any]) -> None:
@@ -76,20 +96,26 @@ class ArrayWriter(ExitStack):
 
     def contents(self, metadata: Metadata) -> Iterator[bytes]:
         """The bytes of the finished file."""
-        layout, size = {}, 0
+        layout, size = dict[str, dict[str, Any]](), 0
         for name, (dtype, spool) in self._spools.items():
+            size += -size % _ALIGNMENT
+            layout[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": size}
+            size += spool.tell()
+        index = json.dumps({"arrays": layout, "metadata": metadata}).encode()
+        return with_checksum(self._arrays(), index + len(index).to_bytes(8, "little") + _MAGIC)
+
+    def publish(self, metadata: Metadata) -> None:
+        """Replaces the stale file that was at `path` at the start, if any. One that has appeared since then stays."""
+        with atomic_write(self._path, replace=self._replaces) as file:
+            file.writelines(self.contents(metadata))
+
+    def _arrays(self) -> Iterator[bytes]:
+        size = 0
+        for _, spool in self._spools.values():
             yield (padding := bytes(-size % _ALIGNMENT))
-            layout[name] = {"dtype": dtype.str, "count": spool.tell() // dtype.itemsize, "offset": size + len(padding)}
             size += len(padding) + spool.tell()
             spool.seek(0)
             yield from iter(partial(spool.read, 1 << 20), b"")
-        index = json.dumps({"arrays": layout, "metadata": metadata}).encode()
-        yield index + len(index).to_bytes(8, "little") + _MAGIC
-
-    def publish(self, metadata: Metadata) -> None:
-        """Replace the file at `path`, atomically."""
-        with atomic_write(self._path) as file:
-            file.writelines(self.contents(metadata))
 
     def _new_spool(self) -> BufferedRandom:
         from tempfile import TemporaryFile  # Slow to import, and only a builder needs it.

@@ -3,8 +3,8 @@
     the bytes | their length, 8 bytes | their hash, 8 bytes
 
 An entry is written as `<name>.partial` and renamed. That file is also the lock, so others wait for the one process
-that makes it, and take over if it dies. Readers hold no lock: an entry may be removed at any time, and is then made
-again.
+that makes it, and take over if it dies or stops. No two processes ever write to one file. Readers hold no lock: an
+entry may be removed at any time, and is then made again.
 """
 
 import errno
@@ -14,15 +14,20 @@ import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any, Self
 
 from feedline._errors import printable
 from feedline._storage import cache_quota, heartbeat
-from feedline._storage.cache_folder import cache_folder, mark_used
+from feedline._storage.block_folder import BlockFolder, block_folder
+from feedline._storage.cache_errors import explained, with_retries
+from feedline._storage.cache_folder import mark_used
+from feedline._storage.checksum import Verdict
 from feedline._storage.data_file import read_at
-from feedline._storage.lock import flock, is_same_file
+from feedline._storage.lock import claim, is_same_file, show_progress
+from feedline._storage.permissions import make_folder
 from feedline._storage.ranges import Range, Ranges
 
 Key = tuple[object, ...]
@@ -33,7 +38,8 @@ _VERSION = 1
 _TRAILER = struct.Struct("<QQ")
 _BOOTED = time.time() - time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 _TOUCH_AFTER = 0.02
-_STALL_SECONDS = 600.0  # Seconds in which another process adds nothing to the entry that it holds.
+_TASK = "filling the block cache"
+_STALL_SECONDS = 600.0  # Seconds in which a live process gets no further with the entry that it holds.
 
 
 class Entry(Ranges):
@@ -58,7 +64,7 @@ class Entry(Ranges):
 class Sink(io.RawIOBase):
     """Writes a new entry, reserving quota before each write."""
 
-    def __init__(self, folder: str, descriptor: int) -> None:
+    def __init__(self, folder: BlockFolder, descriptor: int) -> None:
         from xxhash import xxh3_64
 
         self.size, self._hash = 0, xxh3_64()
@@ -83,55 +89,67 @@ class Sink(io.RawIOBase):
 
     def _put(self, view: memoryview) -> None:
         done = 0
-        with cache_quota.explain_full_disk(self._folder, "filling the block cache", "Or lower FEEDLINE_CACHE_SIZE."):
+        with explained(self._folder.root, _TASK, "Or lower FEEDLINE_CACHE_SIZE."):
             while done < len(view):
                 done += os.pwrite(self._descriptor, view[done:], self.size + done)
 
 
 def entry(key: Key, fill: Fill) -> Entry:
     """Opens the entry, which one process of the machine first makes with `fill` if it is missing or damaged."""
-    path, pause, seen, since = _path(key), 0.001, None, 0.0
-    while (found := _open(path) or _make(path, fill)) is None:
-        with suppress(FileNotFoundError):
-            if (changed := os.stat(path + cache_quota.PARTIAL).st_mtime_ns) != seen:
+    folder, name, pause, seen, since = block_folder(), _name(key), 0.001, None, 0.0
+    while (found := _find(folder, name) or _make(folder, name, fill)) is None:
+        with suppress(OSError):
+            status = os.stat(unfinished := f"{folder.path}/{name}{cache_quota.PARTIAL}")
+            if (changed := status.st_atime_ns) != seen:
                 seen, since = changed, time.monotonic()
                 heartbeat.beat()
-            elif time.monotonic() - since > _STALL_SECONDS:
-                raise TimeoutError(
-                    f"Waited {_STALL_SECONDS:.0f} s for another process to fetch or unpack a block.\n"
-                    f"If it is stuck, end the process that holds {printable(path)}{cache_quota.PARTIAL}."
-                )
+        if seen and time.monotonic() - since > _STALL_SECONDS:
+            raise TimeoutError(
+                f"Waited {_STALL_SECONDS:.0f} s for another process to fetch or unpack a block.\n"
+                f"If it is stuck, end the process that holds {printable(unfinished)}."
+            )
         time.sleep(pause := min(1.5 * pause, 0.02))
     return found
 
 
 def provide(key: Key, fill: Fill) -> None:
     """Makes the entry, unless it exists or another process is making it."""
-    if not holds(key) and (made := _make(_path(key), fill)):
+    if not holds(key) and (made := _make(block_folder(), _name(key), fill)):
         os.close(made.descriptor)
 
 
 def holds(key: Key) -> bool:
     """Whether the entry exists. Asking marks it as used."""
-    if found := _open(_path(key)):
+    if found := _find(block_folder(), _name(key)):
         os.close(found.descriptor)
     return found is not None
 
 
 def capacity() -> int:
-    return cache_quota.capacity(_folder(os.environ.get("FEEDLINE_CACHE")))
+    return cache_quota.capacity(block_folder())
+
+
+def verify(path: Path) -> Verdict:
+    """Reads a whole entry, without marking it as used."""
+    with open(path, "rb", buffering=0) as file:
+        found = Entry(str(path), file.fileno(), os.fstat(file.fileno()).st_size - _TRAILER.size)
+        return Verdict.INTACT if _stored_digest(found) == _digest(found) else Verdict.DAMAGED
+
+
+def _find(folder: BlockFolder, name: str) -> Entry | None:
+    return _open(f"{folder.path}/{name}") or (_open(f"{folder.root}/{name}") if folder.root != folder.path else None)
 
 
 def _open(path: str) -> Entry | None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return None
     status = os.fstat(descriptor)
     found = Entry(path, descriptor, status.st_size - _TRAILER.size)
-    size, digest = _TRAILER.unpack(os.pread(descriptor, _TRAILER.size, found.size)) if found.size >= 0 else (0, 0)
+    digest = _stored_digest(found)
     # Entries are not synced to the disk, so one from before a restart may have lost pages to a power cut.
-    if size != found.size or not digest or (status.st_mtime < _BOOTED and digest != _digest(found)):
+    if not digest or (status.st_mtime < _BOOTED and digest != _digest(found)):
         os.close(descriptor)
         return None
     if time.time() - status.st_mtime > _TOUCH_AFTER:
@@ -139,25 +157,32 @@ def _open(path: str) -> Entry | None:
     return found
 
 
-def _make(path: str, fill: Fill) -> Entry | None:
+def _make(folder: BlockFolder, name: str, fill: Fill) -> Entry | None:
     """Makes and opens the entry, or returns None if another process is making it."""
-    folder, partial = os.path.dirname(path), path + cache_quota.PARTIAL
-    os.makedirs(folder, exist_ok=True)
-    with flock(partial) as descriptor:
-        if descriptor is None or not is_same_file(descriptor, partial):
+    return with_retries(folder.root, _TASK, partial(_write, folder, f"{folder.path}/{name}", fill))
+
+
+def _write(folder: BlockFolder, path: str, fill: Fill) -> Entry | None:
+    make_folder(folder.path)
+    with claim(unfinished := path + cache_quota.PARTIAL, is_local=True) as descriptor:
+        if descriptor is None:
             return None
-        try:
-            if found := _open(path):
-                return found
-            os.ftruncate(descriptor, 0)
+        if found := _open(path):
+            return found
+        with heartbeat.listening(partial(show_progress, descriptor)):  # A fetch beats under a rate limit too.
             fill(sink := Sink(folder, descriptor))
-            sink.finish()
-            with suppress(FileNotFoundError):  # The cache is safe to delete.
-                os.rename(partial, path)
-            return Entry(path, os.dup(descriptor), sink.size)
-        finally:
-            if is_same_file(descriptor, partial):
-                os.unlink(partial)
+        sink.finish()
+        with suppress(FileNotFoundError):
+            if is_same_file(descriptor, unfinished):  # Or the cache was deleted, or another process has taken over.
+                os.rename(unfinished, path)
+        return Entry(path, os.dup(descriptor), sink.size)
+
+
+def _stored_digest(found: Entry) -> int | None:
+    """None if the entry does not end in its own length."""
+    trailer = os.pread(found.descriptor, _TRAILER.size, max(found.size, 0))
+    size, digest = _TRAILER.unpack(trailer) if len(trailer) == _TRAILER.size else (None, None)
+    return digest if size == found.size else None
 
 
 def _digest(found: Entry) -> int:
@@ -169,16 +194,6 @@ def _digest(found: Entry) -> int:
     return digest.intdigest()
 
 
-def _path(key: Key) -> str:
-    return f"{_folder(os.environ.get('FEEDLINE_CACHE'))}/{_name(key)}"
-
-
 @lru_cache(maxsize=1 << 12)
 def _name(key: Key) -> str:
     return blake2b(ascii((_VERSION, key)).encode(), digest_size=16).hexdigest()
-
-
-@lru_cache(maxsize=1)
-def _folder(_chosen: str | None) -> str:
-    """The block cache's folder. Every read needs it, so it is looked up only when FEEDLINE_CACHE changes."""
-    return str(cache_folder() / "blocks")

@@ -1,38 +1,38 @@
 """Array files in the cache folder that one process builds and all map, with no barrier."""
 
 import json
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
-from feedline._errors import printable
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.atomic import remove_partials
-from feedline._storage.cache_folder import cache_folder, mark_used
-from feedline._storage.lock import locked
+from feedline._storage.atomic import remove, remove_partials
+from feedline._storage.cache_errors import removed, with_retries
+from feedline._storage.cache_folder import cache_folder, is_shared, mark_used
+from feedline._storage.lock import PATIENCE, claim, wait_until_free
+from feedline._storage.permissions import make_folder
 
 Find = Callable[[], ArrayFile | None]
 
 _KEEP_UNUSED_SECONDS = 30 * 24 * 3600
 
 
-def open_or_build(find: Find, build: Find, lock: Path, task: str) -> ArrayFile:
-    """Returns what `find` opens, or else what `build` makes and opens, which one process at a time may call.
+def open_or_build(find: Find, build: Find, lock: Path, task: str, patience: float = PATIENCE) -> ArrayFile:
+    """Returns what `find` opens, or else what `build` makes and opens. `task` is for people: "indexing x".
 
-    A file that exists costs no lock. If a builder dies, the next waiter builds. `task` is for people: "indexing x".
+    A file that exists costs no lock. One process builds while the others wait. If it dies, or stops for `patience`
+    seconds, another builds too, so `build` must keep what another process has published meanwhile.
     """
-    if (file := find()) is None:
-        lock.parent.mkdir(exist_ok=True)
-        with locked(lock, task):
-            file = find() or build()
-    if file is None:
-        raise OSError(
-            f"{printable(str(lock.parent))} changed just after {task}.\n"
-            "Keep caches, and FEEDLINE_CACHE, in a folder that nothing else clears."
-        )
+    while (file := find()) is None:
+        make_folder(lock.parent)
+        with claim(lock, patience=patience) as descriptor:
+            if descriptor is not None:
+                if (file := find() or build()) is None:
+                    raise removed(lock.parent)
+                return file
+        wait_until_free(lock, task, patience)
     return file
 
 
@@ -52,14 +52,18 @@ def build_once(
     path = cached_path(kind, key)
 
     def write() -> ArrayFile | None:
-        remove_partials(path)
         with ArrayWriter(path) as writer:
             writer.publish(build(writer) | {"about": task})
         file = ArrayFile.open(path)
-        _remove_unused(path.parent)
+        remove_partials(path)
+        if not is_shared(path.parent):  # There, a long job on another machine may have an old file mapped.
+            _remove_unused(path.parent)
         return file
 
-    return open_or_build(lambda: open_cached(path, is_fresh), write, path.with_suffix(".lock"), task)
+    def attempt() -> ArrayFile:
+        return open_or_build(lambda: open_cached(path, is_fresh), write, path.with_suffix(".lock"), task)
+
+    return with_retries(path.parent, task, attempt)
 
 
 def cached_path(kind: str, key: object) -> Path:
@@ -84,4 +88,4 @@ def _remove_unused(folder: Path) -> None:
     for path in folder.iterdir():
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _KEEP_UNUSED_SECONDS:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+                remove(path)

@@ -1,7 +1,6 @@
 """Array files whose parts are computed by all processes together, and then joined by one."""
 
 import os
-import shutil
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -11,9 +10,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.atomic import remove
 from feedline._storage.background import DaemonPool
 from feedline._storage.build_once import build_once, cached_path, open_cached
-from feedline._storage.cache_quota import explain_full_disk
+from feedline._storage.cache_errors import explained, removed, with_retries
 from feedline._storage.chunked_build import PROGRESS_IS_KEPT, ChunkedBuild, publish
 
 Append = tuple[str, NDArray[Any]]
@@ -30,17 +30,18 @@ def build_together(kind: str, key: object, *, plan: Callable[[], Sequence[Part]]
     kill, and are removed once they are joined.
     """
     path = cached_path(kind, key)
-    if file := open_cached(path):
-        return file
-    parts = plan()
-    chunks = ChunkedBuild(path.with_suffix(".pieces"), len(parts), ".arrays")
-    try:
+
+    def attempt() -> ArrayFile:
+        if file := open_cached(path):
+            return file
+        parts = plan()
+        chunks = ChunkedBuild(path.with_suffix(".pieces"), len(parts), ".arrays")
         _run_parts(chunks, parts, path, task)
-        file = build_once(kind, key, build=partial(_join, chunks), task=task)
-    except FileNotFoundError:  # The first process to finish removes the chunks from under the others.
-        if (file := open_cached(path)) is None:
-            raise
-    shutil.rmtree(chunks.folder, ignore_errors=True)
+        return build_once(kind, key, build=partial(_join, chunks), task=task)
+
+    # The first process to finish removes the chunks from under the others, whose next attempt finds the joined file.
+    file = with_retries(path.parent, task, attempt)
+    remove(path.with_suffix(".pieces"))
     return file
 
 
@@ -48,7 +49,7 @@ def _run_parts(chunks: ChunkedBuild, parts: Sequence[Part], joined: Path, task: 
     is_abandoned = threading.Event()
 
     def write(part: Part, path: Path) -> None:
-        with explain_full_disk(chunks.folder, task, PROGRESS_IS_KEPT), ArrayWriter(path) as writer:
+        with explained(chunks.folder, task, PROGRESS_IS_KEPT), ArrayWriter(path) as writer:
             for name, values in part():
                 if is_abandoned.is_set():
                     return
@@ -57,7 +58,7 @@ def _run_parts(chunks: ChunkedBuild, parts: Sequence[Part], joined: Path, task: 
 
     def start(number: int) -> Callable[[], None]:
         if ArrayFile.open(joined):
-            raise FileNotFoundError(chunks.path(number))
+            raise removed(chunks.folder)
         return pool.submit(write, parts[number], chunks.path(number)).result
 
     with DaemonPool(_THREADS, "feedline-index") as pool:
@@ -70,7 +71,8 @@ def _run_parts(chunks: ChunkedBuild, parts: Sequence[Part], joined: Path, task: 
 def _join(chunks: ChunkedBuild, writer: ArrayWriter) -> Metadata:
     for path in map(chunks.path, range(chunks.count)):
         if (chunk := ArrayFile.open(path)) is None:
-            raise FileNotFoundError(path)
+            remove(path)  # If it is damaged, the next attempt makes it again.
+            raise removed(path)
         for name, values in chunk.arrays.items():
             writer.append(name, values)
     return {}

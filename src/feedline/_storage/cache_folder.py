@@ -1,12 +1,16 @@
 """Where feedline keeps what it can build again."""
 
 import os
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from feedline._errors import printable
 from feedline._log import announce
+
+_MOUNTS = Path("/proc/self/mounts")
+_LOCAL_TYPES = re.compile(r"ext[234]|xfs|btrfs|zfs|f2fs|bcachefs|(?:tmp|ram|root)fs|overlay|vfat|exfat|ntfs3|fuseblk")
 
 
 def cache_folder() -> Path:
@@ -31,6 +35,18 @@ def cache_folder() -> Path:
     raise PermissionError(
         f"{printable(str(folder))}: cannot write to this cache folder.\nSet FEEDLINE_CACHE to a writable folder."
     )
+
+
+def is_shared(folder: Path) -> bool:
+    """Whether other machines may use the folder: its file system is not of a known local type. False outside Linux."""
+    try:
+        mounts = [line.split(" ") for line in os.fsdecode(_MOUNTS.read_bytes()).split("\n") if line]
+    except OSError:
+        return False
+    types = {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point): kind for _, point, kind, *_ in mounts}
+    real = folder.resolve()
+    nearest = next((str(path) for path in (real, *real.parents) if str(path) in types), None)
+    return nearest is None or not _LOCAL_TYPES.fullmatch(types[nearest])
 
 
 def mark_used(path: str | Path | int) -> None:

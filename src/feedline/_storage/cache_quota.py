@@ -5,19 +5,22 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from feedline._errors import DataError, printable
-from feedline._storage.lock import flock, is_same_file
+from feedline._storage import lock
+from feedline._storage.block_folder import BlockFolder, remove_unused
+from feedline._storage.permissions import make_folder, open_file
 
 PARTIAL = ".partial"
 
 _LARGEST_DEFAULT = 200 * 10**9
 _MOST_ENTRIES = 1 << 21  # An entry counts as at least this share of the quota, or tiny ones would use up inodes.
 _KEPT = 0.9  # Eviction lists the folder, so it frees a tenth of the quota at once.
-_LEDGER = "ledger"
+_LEDGER, _LEDGER_LOCK = "ledger", "ledger.lock"
+_OPEN_ON_NFS = ".nfs"  # NFS gives this prefix to a removed file until it is closed.
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE)
 
 
@@ -27,8 +30,8 @@ class QuotaError(DataError, OSError):
     errno = errno.ENOSPC
 
 
-def capacity(folder: str) -> int:
-    """The quota: `FEEDLINE_CACHE_SIZE`, else half of the space that the disk has for the cache, up to 200 GB."""
+def capacity(folder: BlockFolder) -> int:
+    """A machine's quota: `FEEDLINE_CACHE_SIZE`, else half of its share of the disk's space, up to 200 GB."""
     if not (chosen := os.environ.get("FEEDLINE_CACHE_SIZE", "").strip()):
         return _default(folder)
     if not (match := _SIZE.fullmatch(chosen)):
@@ -38,25 +41,13 @@ def capacity(folder: str) -> int:
     return int(float(number) * (1024 if is_binary else 1000) ** " kmgt".index((prefix or " ").lower()))
 
 
-@contextmanager
-def explain_full_disk(folder: str | Path, task: str, advice: str) -> Iterator[None]:
-    """Rewords the system's error for a full disk, with the folder and the remedy."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or error.strerror != os.strerror(error.errno):
-            raise
-        remedy = f"Free some, or set FEEDLINE_CACHE to a larger disk. {advice}"
-        raise OSError(error.errno, f"{printable(str(folder))}: no room left while {task}.\n{remedy}") from None
-
-
 def in_units(size: float) -> str:
     """A size in bytes, rounded up, in a form that `FEEDLINE_CACHE_SIZE` takes."""
     power = min((len(str(int(size))) - 1) // 3, 4)
     return f"{-(-size * 10 // 1000**power) / 10:g}{('B', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def grow(folder: str, descriptor: int, size: int) -> None:
+def grow(folder: BlockFolder, descriptor: int, size: int) -> None:
     """Extends an entry that is being written to `size`, first evicting the least recently used if it would not fit.
 
     The ledger is one number, raised before the bytes are written. So a kill can only leave it too high, which brings
@@ -65,16 +56,16 @@ def grow(folder: str, descriptor: int, size: int) -> None:
     quota, least = capacity(folder), capacity(folder) // _MOST_ENTRIES
     if size > quota:
         raise QuotaError(
-            f"{printable(folder)}: one block takes more than the {in_units(quota)} that the block cache may hold.\n"
+            f"{printable(folder.path)}: one block takes more than the {in_units(quota)} that the cache may hold.\n"
             "Raise FEEDLINE_CACHE_SIZE, or store the data in smaller files or row groups."
         )
-    with flock(os.path.join(folder, _LEDGER), wait=True) as ledger:
-        assert ledger is not None
+    with _ledger(folder.path) as ledger:
         before, written = os.fstat(descriptor).st_size, os.pread(ledger, 8, 0)
         more = max(size, least) - (before and max(before, least))
         total = int.from_bytes(written, "little")
         if len(written) < 8 or total + more > quota:
-            total = _evict(folder, int(quota * _KEPT) - more, least)
+            remove_unused(folder)
+            total = _evict(folder.path, int(quota * _KEPT) - more, least)
         os.pwrite(ledger, (total + more).to_bytes(8, "little"), 0)
         os.ftruncate(descriptor, size)
 
@@ -92,13 +83,26 @@ def clear(folder: Path) -> None:
         os.truncate(folder / _LEDGER, 0)  # The next writer counts the folder again.
 
 
+@contextmanager
+def _ledger(folder: str) -> Iterator[int]:
+    """The ledger's descriptor, locked. Every write needs it, so a lock file is used only where there is no `flock`."""
+    make_folder(folder)
+    with ExitStack() as stack:
+        stack.callback(os.close, ledger := open_file(os.path.join(folder, _LEDGER), os.O_RDWR | os.O_CREAT))
+        if not lock.flock(ledger, stack, wait=True):
+            while stack.enter_context(lock.claim(path := Path(folder, _LEDGER_LOCK))) is None:
+                lock.wait_until_free(path, "counting the block cache")
+        yield ledger
+
+
 def _evict(folder: str, target: int, least: int) -> int:
     """Evicts down to `target` and returns the bytes left. Abandoned partial files go first, and live ones stay."""
     entries = {}  # By inode, since one that is finished meanwhile shows under two names, or under only its old one.
     for _ in range(2):
         for entry in os.scandir(folder):
             with suppress(FileNotFoundError):
-                if entry.name != _LEDGER and entry.inode() not in entries and not _remove_abandoned(entry.path):
+                is_entry = entry.is_file() and not entry.name.startswith((_LEDGER, _OPEN_ON_NFS))
+                if is_entry and entry.inode() not in entries and not _remove_abandoned(entry.path):
                     status = entry.stat()
                     entries[entry.inode()] = status.st_mtime_ns, max(status.st_size, least), entry.path
     total = sum(size for _, size, _ in entries.values())
@@ -111,18 +115,13 @@ def _evict(folder: str, target: int, least: int) -> int:
 
 
 def _remove_abandoned(path: str) -> bool:
-    if not path.endswith(PARTIAL):
-        return False
-    with flock(path, create=False) as descriptor:
-        if is_abandoned := descriptor is not None and is_same_file(descriptor, path):
-            os.unlink(path)
-        return is_abandoned
+    return path.endswith(PARTIAL) and lock.is_free(path, is_local=True)
 
 
 @cache
-def _default(folder: str) -> int:
+def _default(folder: BlockFolder) -> int:
     used = 0
-    with suppress(FileNotFoundError), open(os.path.join(folder, _LEDGER), "rb") as ledger:
+    with suppress(OSError), open(os.path.join(folder.path, _LEDGER), "rb") as ledger:
         used = int.from_bytes(ledger.read(8), "little")
-    free = shutil.disk_usage(folder if os.path.isdir(folder) else os.path.dirname(folder)).free
-    return min((free + used) // 2, _LARGEST_DEFAULT)
+    free = shutil.disk_usage(next(filter(Path.is_dir, (Path(folder.path), *Path(folder.path).parents)))).free
+    return min((free // folder.machines + used) // 2, _LARGEST_DEFAULT)

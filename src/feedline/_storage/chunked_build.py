@@ -1,7 +1,7 @@
 """Builds a large result in chunks, on every process that needs it, with no barrier.
 
-A chunk is a pure function of its number, and appears by atomic rename. Locks only keep two processes from doing the
-same work, so a file system on which they do not reach other machines costs time, never correctness.
+A chunk is a pure function of its number, and the first whole copy of it stays. Locks only keep two processes from
+doing the same work.
 """
 
 import os
@@ -12,9 +12,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from feedline._log import report
+from feedline._storage import lock
 from feedline._storage.atomic import atomic_write
-from feedline._storage.cache_quota import explain_full_disk
-from feedline._storage.lock import flock
+from feedline._storage.cache_errors import RemovedError, explained
+from feedline._storage.permissions import make_folder
 from feedline._storage.progress import Progress
 
 Finish = Callable[[], Iterable[Any] | None]
@@ -24,7 +26,7 @@ Start = Callable[[int], Callable[[], Iterable[Any]]]
 
 PROGRESS_IS_KEPT = "The finished pieces are kept."
 
-_STALL_SECONDS = 600.0  # Seconds in which no chunk appears, after which other processes' locks are ignored.
+_STALL_SECONDS = 600.0  # Seconds in which no chunk appears, after which even live processes' locks are ignored.
 _POLL_SECONDS = 0.05
 
 
@@ -41,7 +43,7 @@ class ChunkedBuild:
 
     def build(self, start: Callable[[int], Finish], *, at_once: int, task: str) -> None:
         """Makes the chunks that no other process makes, and returns when all exist. `task` is for messages."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self.folder)
         present = set(os.listdir(self.folder))
         missing = deque(number for number in range(self.count) if self.path(number).name not in present)
         running: deque[tuple[int, ExitStack, Finish]] = deque()
@@ -53,7 +55,7 @@ class ChunkedBuild:
                         break
                     number = missing.popleft()
                     with ExitStack() as claim:
-                        is_ours = self._claim(number, claim) or time.monotonic() - since > _STALL_SECONDS
+                        is_ours = self._claim(number, claim, waited=time.monotonic() - since)
                         if self.path(number).exists():
                             continue
                         if is_ours:
@@ -73,10 +75,14 @@ class ChunkedBuild:
                 progress.update(self.count - left)
         self._remove_leftovers()
 
-    def _claim(self, number: int, claim: ExitStack) -> bool:
+    def _claim(self, number: int, claim: ExitStack, waited: float) -> bool:
         if self.path(number).exists():
             return False
-        return claim.enter_context(flock(self.path(number).with_suffix(".lock"), optional=True)) is not None
+        if claim.enter_context(lock.claim(path := self.path(number).with_suffix(".lock"))) is not None:
+            return True
+        if is_stalled := waited > _STALL_SECONDS:
+            report(f"Taking over work in the cache from {lock.holder_of(path)}, after a wait of {waited:.0f} s.")
+        return is_stalled
 
     def _remove_leftovers(self) -> None:
         for name in os.listdir(self.folder):
@@ -88,8 +94,8 @@ class ChunkedBuild:
 def publish(path: Path, buffers: Iterable[Any], task: str) -> None:
     """Writes a file whole or not at all. Another process may be writing the same bytes."""
     try:
-        with explain_full_disk(path.parent, task, PROGRESS_IS_KEPT), atomic_write(path) as file:
+        with explained(path.parent, task, PROGRESS_IS_KEPT), atomic_write(path, replace=False) as file:
             file.writelines(buffers)
-    except FileNotFoundError:
+    except RemovedError:
         if not path.exists():  # Otherwise the process that finished first has removed our partial file.
             raise

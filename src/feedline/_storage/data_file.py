@@ -3,12 +3,13 @@
 import errno
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from feedline._errors import DataError, printable
 from feedline._storage.ranges import Range, Ranges
-from feedline._storage.stamp import settled_stamp, stamp
+from feedline._storage.stamp import Attributes, Stamp, only_attributes_differ, settled_stamp, stamp_and_attributes
 
 
 class DataChangedError(DataError, OSError):
@@ -42,7 +43,14 @@ class DataFile(Ranges):
             ) from None
         if not os.path.isfile(path):
             raise not_regular(path)
-        return cls(path, version[0], tuple(version))
+        file = cls(path, version[0], tuple(version))
+        file.current_stamp()  # Notes its attributes.
+        return file
+
+    def with_sidecars(self, sidecars: tuple["DataFile", ...]) -> Self:
+        file = replace(self, sidecars=sidecars)
+        file.current_stamp()
+        return file
 
     def __str__(self) -> str:
         return printable(self.path)
@@ -69,8 +77,18 @@ class DataFile(Ranges):
         """Starts fetching a remote file's hinted ranges, and does not wait."""
 
     def current_stamp(self) -> tuple[int | str, ...]:
-        """The file's stamp now. Empty if it is gone."""
-        return tuple(stamp(self.path) or ())
+        """The file's stamp now, or still `stamp` if only its links, mode or owner have changed. Empty if it is gone."""
+        before, now = self._last_unchanged, stamp_and_attributes(self.path)
+        if now != before:
+            if tuple(now[0]) != self.stamp and not (before and only_attributes_differ(before, now)):
+                return tuple(now[0])
+            vars(self)["_last_unchanged"] = now
+        return self.stamp
+
+    @cached_property
+    def _last_unchanged(self) -> tuple[Stamp, Attributes] | None:
+        """How the file last looked while it was unchanged. As a cached property, it stays out of users' cache keys."""
+        return None
 
     def require_unchanged(self) -> None:
         if self.current_stamp() != self.stamp:

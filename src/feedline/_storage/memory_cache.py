@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from feedline._storage import heartbeat
 from feedline._storage.cache_folder import mark_used
 
 MEMORY_BYTES = 256 << 20
@@ -34,7 +35,7 @@ class CacheEntry(NamedTuple):
         path, before = self.mapped
         try:
             return not os.path.samestat(now := os.stat(path), before) or now.st_size != before.st_size
-        except FileNotFoundError:
+        except OSError:
             return True
 
 
@@ -43,6 +44,23 @@ class _Slot:
     entry: CacheEntry | None = None
     share: float = 0.0
     lock: threading.Lock = field(default_factory=threading.Lock)
+    beats: int = 0
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Takes the lock. A thread that waits for it has a heartbeat as long as the holder has."""
+        seen = self.beats
+        while not self.lock.acquire(timeout=0.05):
+            if seen != (seen := self.beats):
+                heartbeat.beat()
+        try:
+            with heartbeat.listening(self._beat):
+                yield
+        finally:
+            self.lock.release()
+
+    def _beat(self) -> None:
+        self.beats += 1
 
 
 class MemoryCache:
@@ -62,7 +80,7 @@ class MemoryCache:
         with self._lock:
             slot = self._slots.get(key) or self._slots.setdefault(key, _Slot())
             self._slots.move_to_end(key)
-        with slot.lock:
+        with slot.held():
             try:
                 if slot.entry is None or slot.entry.is_stale:
                     self._sweep()

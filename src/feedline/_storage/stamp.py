@@ -4,6 +4,8 @@ import os
 import time
 
 Stamp = list[int]  # A list, so that it equals itself after a trip through JSON.
+Attributes = tuple[int, ...]
+"""A file's inode, and then what moves its change time without touching its bytes: links, mode, owner and group."""
 
 _SECOND = 10**9
 _FINE_TICK = _SECOND // 50  # Kernels take file times from a clock that moves every 1 to 10 ms.
@@ -16,6 +18,20 @@ def stamp(path: str) -> Stamp | None:
         return _stamp_of(os.stat(path))
     except OSError:
         return None
+
+
+def stamp_and_attributes(path: str) -> tuple[Stamp, Attributes]:
+    """Both are empty if `path` is gone."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return [], ()
+    return _stamp_of(status), (status.st_ino, status.st_nlink, status.st_mode, status.st_uid, status.st_gid)
+
+
+def only_attributes_differ(before: tuple[Stamp, Attributes], now: tuple[Stamp, Attributes]) -> bool:
+    """Whether a link, `chmod` or `chown` explains a new change time: the same inode has the same size and mtime."""
+    return before[0][:2] == now[0][:2] and before[1][:1] == now[1][:1] and before[1] != now[1]
 
 
 def settled_stamp(path: str) -> Stamp:
