@@ -1,4 +1,4 @@
-"""Tar files against `tarfile`, and the files that feedline writes itself: array files and published indexes."""
+"""Tar files against `tarfile`, and the files that feedline writes itself: arrays, chunks and published indexes."""
 
 import io
 import json
@@ -11,8 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import feedline as fl
+from feedline._cache import chunk_file
+from feedline._cache.pass_work import Read
 from feedline._sources.formats.tar import Tar
+from feedline._storage import array_file
 from feedline._storage.array_file import ArrayFile, ArrayWriter
+from feedline._storage.checksum import Verdict
 from feedline._storage.walk import is_junk
 from fuzz.harness import BAD, indexed, knobs, outcomes, pick, same
 
@@ -38,6 +42,7 @@ def check(data, folder):
     knob, step, content = knobs(data, 2)
     if knob % 4 == _ARRAYS:
         _check_arrays(content, folder / "a.arrays")
+        _check_chunk(content, folder / "a.arrow")
     elif knob % 4 == _INDEX:
         _check_index(content, step, folder)
     else:
@@ -96,7 +101,7 @@ def _spliced(whole, edit):
 
 
 def _check_arrays(edit, path):
-    """It has no checksum. So a damaged one must pass for missing, and be built again, or give what its index says."""
+    """Opening reads no checksum. So a damaged one must pass for missing, or give what its index says."""
     with ArrayWriter(path) as writer:
         writer.append("numbers", np.array([1, 2, 3]))
         writer.append("more", np.array([4.5]))
@@ -105,7 +110,7 @@ def _check_arrays(edit, path):
     start, end = whole.index(b'{"arrays"'), whole.rindex(b"}") + 1
     path.write_bytes(whole[: len(edit) % len(whole)])
     assert ArrayFile.open(path) is None, "a file that is cut short has passed"
-    path.write_bytes(_spliced(whole, edit))
+    _check_verdict(array_file.verify, whole, edit, path)
     ArrayFile.open(path)
     index = _spliced(whole[start:end], edit)
     path.write_bytes(whole := whole[:start] + index + len(index).to_bytes(8, "little") + whole[end + 8 :])
@@ -114,6 +119,16 @@ def _check_arrays(edit, path):
         assert same(file.metadata, stated["metadata"]), "the metadata differs"
         for name, place in stated["arrays"].items():
             assert whole.startswith(file.arrays[name].tobytes(), place.get("offset", 0)), "an array differs"
+
+
+def _check_chunk(edit, path):
+    whole = chunk_file.encode([Read([{"ids": [1, 2], "text": "a"}], np.arange(1), range(1), str)]).tobytes()
+    _check_verdict(chunk_file.verify, whole, edit, path)
+
+
+def _check_verdict(verify, whole, edit, path):
+    path.write_bytes(edited := _spliced(whole, edit))
+    assert (verify(path) is Verdict.INTACT) == (edited == whole), "the checksum's verdict is wrong"
 
 
 def _parquet():

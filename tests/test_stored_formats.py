@@ -1,6 +1,7 @@
 """What users stored with a release opens in every later one. Add a fixture for a new version, and never rewrite one.
 
-`stored-1/data` is the input, and all beside it is what feedline wrote for the pipelines below.
+`stored-1/data` is the input, and all beside it is what feedline wrote for the pipelines below. `stored-2/cache`
+is from the same input, with checksums, and with its blocks in a machine's own folder as on a shared file system.
 """
 
 import json
@@ -14,6 +15,7 @@ import pytest
 import feedline as fl
 from feedline._storage import stamp
 from feedline._storage.cache_folder import cache_folder
+from feedline._storage.memory_cache import memory_cache
 
 FIXTURE = Path(__file__).parent / "fixtures/stored-1"
 DATA = "/proc/self/cwd/data"  # Keys hold absolute paths, and this one is the same on every machine.
@@ -69,7 +71,17 @@ def inodes():
     return {path: path.stat().st_ino for path in cache_folder().rglob("*") if path.is_file() and path.suffix != ".lock"}
 
 
-def test_a_cache_folder_is_read_with_nothing_built_again(stored):
+def use_cache_of(fixture, folder, file_system, monkeypatch):
+    shutil.rmtree(folder / "cache")
+    shutil.copytree(FIXTURE.with_name(fixture) / "cache", folder / "cache")
+    (folder / "mounts").write_text(f"device / {file_system} rw 0 0\n")
+    monkeypatch.setattr("feedline._storage.cache_folder._MOUNTS", folder / "mounts")
+    memory_cache.clear()
+
+
+@pytest.mark.parametrize(("fixture", "file_system"), [("stored-1", "ext4"), ("stored-1", "nfs"), ("stored-2", "nfs")])
+def test_a_cache_folder_is_read_with_nothing_built_again(stored, fixture, file_system, monkeypatch):
+    use_cache_of(fixture, stored, file_system, monkeypatch)
     before = inodes()
     assert everything() == json.loads((stored / "records.json").read_text())
     assert inodes() == before
