@@ -2,6 +2,8 @@
 
 import gzip
 import math
+import signal
+import threading
 import time
 from email.utils import formatdate
 from types import SimpleNamespace
@@ -9,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 import feedline as fl
+from feedline._storage import heartbeat
+from feedline._storage.memory_cache import CacheEntry, MemoryCache
 from feedline._storage.remote.waiting import rate_limit_of
 from tests.remote.corpora import write_corpus
 from tests.remote.fakes import Google, Web
@@ -112,3 +116,61 @@ def test_threads_wait_together_and_the_wait_is_logged_once(hub, caplog, monkeypa
         assert sorted(map(int, next(iter(loader))["data"])) == list(range(150))
     assert 1 <= len(refusals) <= 65  # Each thread that was already asking.
     assert len(caplog.messages) == 1
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("fetcher", ["the worker", "another rank"])
+def test_a_wait_longer_than_the_timeout_is_no_stall(web, fetcher):
+    data = fl.files(web.url)
+    refusals = limit(web, 3.5, headers=lambda: {"retry-after": "4"})  # Too long for a prefetch, which leaves it.
+    if fetcher == "another rank":
+        threading.Thread(target=data.__getitem__, args=[0], daemon=True).start()
+        wait_until(lambda: refusals)
+    with fl.Loader(data.batch(1), workers=1, executor="thread", timeout=1) as loader:
+        assert [batch["data"] for batch in loader] == [[web.objects["/000.jsonl"]]]
+        assert loader.stats().restarts == 0
+    assert refusals
+
+
+def test_a_thread_that_waits_for_anothers_entry_in_memory_shares_its_heartbeat():
+    cache, is_making, has_beaten = MemoryCache(), threading.Event(), threading.Event()
+
+    def make():
+        is_making.set()
+        deadline = time.monotonic() + 10
+        while not has_beaten.wait(0.01) and time.monotonic() < deadline:
+            heartbeat.beat()
+        return CacheEntry("made")
+
+    threading.Thread(target=cache.get, args=("key", make), daemon=True).start()
+    assert is_making.wait(10)
+    assert heartbeat.while_calling(has_beaten.set, lambda key: cache.get(key, make), "key").value == "made"
+    assert has_beaten.is_set()
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ctrl_c_and_close_end_a_wait(web, workers):
+    data = fl.files(web.url).skip_errors().batch(1)
+    refusals = limit(web, math.inf, headers=lambda: {"retry-after": "400"})
+    before, main, is_over = set(threading.enumerate()), threading.get_ident(), threading.Event()
+
+    def interrupt_the_wait():
+        wait_until(lambda: len(refusals) >= 2 or is_over.is_set())
+        if not is_over.wait(0.3):
+            signal.pthread_kill(main, signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    try:
+        threading.Thread(target=interrupt_the_wait, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt), fl.Loader(data, workers=workers, executor="thread") as loader:
+            next(iter(loader))
+    finally:
+        is_over.set()
+        signal.signal(signal.SIGINT, handler)
+    assert not [thread for thread in set(threading.enumerate()) - before if thread.name == "feedline-worker"]

@@ -8,16 +8,21 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
+from feedline._storage import heartbeat
 from feedline._workers.buffers import BufferPool
 from feedline._workers.pool import Function, FutureJob, Heartbeat, Job, Pool
 from feedline._workers.workspace import Workspace
 
 _CLOSE_SECONDS = 5.0
+
+
+class _Closed(BaseException):
+    """Ends a task that waits for storage. It is no `Exception`, so that nothing takes it for a bad record."""
 
 
 class Threads(Pool):
@@ -75,6 +80,10 @@ class Threads(Pool):
                 return None
             return self._queue.popleft()
 
+    def require_open(self) -> None:
+        if self._closed:
+            raise _Closed
+
     def hasten(self, future: Future[Any]) -> None:
         """Moves a call to the front of the queue, or it would wait one timeout for each stalled call ahead of it."""
         with self._changed:
@@ -107,8 +116,9 @@ class _Worker(Workspace):
         self._pool.together(work)
 
     def _work(self) -> None:
-        while self._run_next():
-            self.running = None  # An idle thread must not keep a batch's buffer from the pool.
+        with heartbeat.listening(self._pool.require_open):
+            while self._run_next():
+                self.running = None  # An idle thread must not keep a batch's buffer from the pool.
 
     def _run_next(self) -> bool:
         if (call := self._pool.next_call(self)) is None:
@@ -118,6 +128,8 @@ class _Worker(Workspace):
         if self.running.set_running_or_notify_cancel():
             try:
                 self.running.set_result(function(task, self))
+            except _Closed:
+                self.running.set_exception(CancelledError())
             except BaseException as error:
                 self.running.set_exception(error)
         return True
