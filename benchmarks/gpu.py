@@ -106,7 +106,7 @@ def dali(data: Photos, device: str) -> Batches:
 def no_loading(data: Photos, device: str) -> Batches:
     """A few batches that stay on the device."""
     batches = feedline(data, device)
-    kept = list(itertools.islice(batches, 2))
+    kept = list(itertools.islice(batches, max(2, 64 // data.batch)))
     batches.close()
     return itertools.cycle(kept)
 

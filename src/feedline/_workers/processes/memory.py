@@ -1,20 +1,15 @@
 """Shared memory with no name, which needs no room in /dev/shm and cannot outlive its users."""
 
-import ctypes
 import mmap
 import os
-import weakref
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-_ALIGNMENT = 64
+from feedline._storage.mapping import map_whole
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
-_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_ALIGNMENT = 64
 
 
 def unnamed_file(size: int) -> int:
@@ -35,14 +30,8 @@ def map_file(descriptor: int, *, private: bool = False) -> NDArray[np.uint8]:
 
     Python's own `mmap` would hold a descriptor for each map, and so for each batch that a caller keeps.
     """
-    size = os.fstat(descriptor).st_size
     flags = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-    address = _libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, descriptor, 0)
-    if address == -1:
-        raise OSError(ctypes.get_errno(), f"Cannot map {size} bytes: {os.strerror(ctypes.get_errno())}")
-    memory = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(memory, _libc.munmap, address, size).atexit = False
-    return np.frombuffer(memoryview(memory), np.uint8)
+    return np.frombuffer(map_whole(descriptor, mmap.PROT_READ | mmap.PROT_WRITE, flags), np.uint8)
 
 
 def lay_out(pieces: Sequence[NDArray[np.uint8]]) -> tuple[list[slice], int]:
