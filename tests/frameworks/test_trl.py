@@ -90,10 +90,12 @@ def test_batches_are_trls_own(jobs, tmp_path, method, kind, config):
 
 @pytest.mark.parametrize(("method", "kind"), [("SFT", "chat completion"), ("SFT", "text"), ("DPO", "chat pairs")])
 def test_a_processor_gives_trls_batches_of_text(jobs, tmp_path, method, kind):
-    from transformers import CLIPImageProcessorPil, LlavaProcessor
+    import transformers
+
+    images = getattr(transformers, "CLIPImageProcessorPil", None) or transformers.CLIPImageProcessor
 
     def made(stock):
-        processor = LlavaProcessor(CLIPImageProcessorPil(), jobs.tokenizer(), chat_template=jobs.TEMPLATE)
+        processor = transformers.LlavaProcessor(images(), jobs.tokenizer(), chat_template=jobs.TEMPLATE)
         return jobs.trainer(method, tmp_path, jobs.records(kind), None, stock, {"processing_class": processor})
 
     assert batches(made(False).get_train_dataloader()) == batches(made(True).get_train_dataloader()) != []
@@ -261,6 +263,8 @@ def test_lora_stopped_on_two_ranks_resumes_on_one(jobs, tmp_path, two_ranks, nam
     ids=["dft", "smoothing", "compute_loss_func"],
 )
 def test_other_losses_are_trls_under_accumulation(jobs, tmp_path, config):
+    if "label_smoothing_factor" in config:
+        pytest.importorskip("transformers", minversion="5.15")  # Before, TRL sums the micro-batches' means.
     data, sizes = jobs.records("completion", 4), {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
     ours, theirs = (jobs.trainer("SFT", tmp_path, data, None, stock, **sizes, **config) for stock in (False, True))
     assert jobs.trained(ours) == close(jobs.trained(theirs))
@@ -277,7 +281,7 @@ def test_workers_tokenise_files_without_importing_trl(jobs, tmp_path):
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, data)))
     options, config = {"formatting_func": format_elsewhere}, {"packing": True, "max_length": 64}
     ours = jobs.trainer("SFT", tmp_path, fl.jsonl(tmp_path / "a.jsonl"), options=options, dataset_num_proc=1, **config)
-    theirs = jobs.trainer("SFT", tmp_path, data, stock=True, dataset_text_field="body", per_device_train_batch_size=8)
+    theirs = jobs.trainer("SFT", tmp_path, data, stock=True, dataset_text_field="body", **config)
     assert jobs.trained(ours) == close(jobs.trained(theirs))
 
 

@@ -89,11 +89,11 @@ def records(kind, count=8):
     return [make[kind]() for _ in range(count)]
 
 
-def trainer(method, folder, train, evaluate=None, stock=False, options=(), **config):
+def trainer(method, folder, train, evaluate=None, stock=False, options=(), shuffles=False, **config):
     """feedline's or TRL's, with plain SGD and the data in its order. A list becomes its kind of dataset."""
     defaults = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "disable_tqdm": True, "report_to": []}
     defaults |= {"optim": "sgd", "learning_rate": RATE, "lr_scheduler_type": "constant", "max_grad_norm": 0}
-    defaults |= {"num_train_epochs": 1, "train_sampling_strategy": "sequential", "save_strategy": "no"}
+    defaults |= {"num_train_epochs": 1, "save_strategy": "no"}
     defaults |= {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "logging_steps": 1}
     options = {"model": model(), "processing_class": tokenizer()} | dict(options)
     if method == "DPO" and "peft_config" not in options:
@@ -101,8 +101,11 @@ def trainer(method, folder, train, evaluate=None, stock=False, options=(), **con
     wrap = datasets.Dataset.from_list if stock else fl.sequence
     train, evaluate = (wrap(data) if isinstance(data, list) else data for data in (train, evaluate))
     args = getattr(trl, f"{method}Config")(str(folder), **defaults | config)
-    made = getattr(trl if stock else feedline.trl, f"{method}Trainer")
-    return made(args=args, train_dataset=train, eval_dataset=evaluate, **options)
+    cls = getattr(trl if stock else feedline.trl, f"{method}Trainer")
+    made = cls(args=args, train_dataset=train, eval_dataset=evaluate, **options)
+    if not shuffles:  # Older releases of transformers have no such option.
+        made.args.train_sampling_strategy, made._get_train_sampler = "sequential", torch.utils.data.SequentialSampler
+    return made
 
 
 def weights_of(module):
@@ -209,7 +212,7 @@ RESUMED = {
 def with_lora(folder, name, ranks, steps, **options):
     """Shuffled steps of four records or rows, with a checkpoint after the second."""
     method, data, config = RESUMED[name]
-    config = config | {"per_device_train_batch_size": 4 // ranks, "train_sampling_strategy": "random"}
+    config = config | {"per_device_train_batch_size": 4 // ranks, "shuffles": True}
     config |= {"max_steps": steps, "save_strategy": "steps", "save_steps": 2, "gradient_checkpointing": True}
     return trained(trainer(method, f"{folder}/{name}", data(), options={"peft_config": lora()}, **config), **options)
 
