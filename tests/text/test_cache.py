@@ -6,7 +6,6 @@ import resource
 import signal
 import subprocess
 import sys
-import textwrap
 from collections import Counter
 
 import ml_dtypes
@@ -17,6 +16,7 @@ import pytest
 import feedline as fl
 from feedline.testing import _leaves
 from tests.jobs import flat, run
+from tests.keys.kept import defined
 from tests.tokens import random_documents, word_tokenizer, write_corpus
 from tests.workers.processes import eventually, script
 
@@ -108,12 +108,6 @@ def test_a_file_edited_to_the_same_size_and_time_rebuilds(corpus):
     corpus.write_text(corpus.read_text().replace("w298", "w297"))
     os.utime(corpus, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert before != ids(tokens_of(corpus).cache()) == [[297 if t == 298 else t for t in d] for d in DOCUMENTS]
-
-
-def defined(code):
-    names = {"__name__": "__main__"}
-    exec(textwrap.dedent(code), names)
-    return names["f"]
 
 
 # Each changes record 101 alone, which is not among the probes.
@@ -221,7 +215,7 @@ def test_counters_memos_and_unused_arguments_leave_the_key_alone(corpus, tmp_pat
 def test_what_the_code_does_not_show_the_probes_do(corpus, monkeypatch):
     for value in "ab":
         monkeypatch.setenv("PREFIX", value)
-        assert fl.jsonl(corpus).map(lambda record: os.environ["PREFIX"]).cache()[0] == value
+        assert fl.jsonl(corpus).map(lambda record: os.path.expandvars("$PREFIX")).cache()[0] == value
 
 
 def test_data_in_memory_needs_a_version():

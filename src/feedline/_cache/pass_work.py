@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._cache.identity import identity_of
+from feedline._cache.digest import digest_of
+from feedline._cache.identity import imported_identity
 from feedline._ops.chain import Chain
 from feedline._ops.context import Skip, TaskContext
 from feedline._ops.reader import Reader
@@ -46,7 +47,7 @@ class PassWork(Work):
     encode: Encode | None = None
 
     def user_code(self) -> str:
-        return identity_of(
+        return imported_identity(
             type(self.reader.source), [op.identity for op in self.reader.chain.operations if op.runs_user_code]
         )
 
@@ -71,7 +72,7 @@ class Probe(NamedTuple):
         stop = max((n + 1 for n, operation in enumerate(operations) if operation.runs_user_code), default=0)
         reader = replace(work.reader, chain=Chain(operations[:stop]))
         records = read_singly(reader, self.picks, indexes := range(len(self.picks)), context)
-        return identity_of([records.get(index) for index in indexes])
+        return digest_of([records.get(index) for index in indexes])
 
 
 class Sample(NamedTuple):

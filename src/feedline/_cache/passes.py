@@ -3,25 +3,27 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._cache.identity import identity_of
+from feedline._cache.digest import digest_of
+from feedline._cache.identity import identify, warn_of_gaps
 from feedline._cache.pass_work import Chunk, Encode, PassWork, Probe, Sample, read_singly, refuse_randomness
 from feedline._engine.workers import WorkerConfig, Workers
 from feedline._errors import DataError
-from feedline._ops.context import TaskContext
+from feedline._log import warn
+from feedline._ops.context import Skip, TaskContext
 from feedline._ops.reader import Reader
 from feedline._ops.records import Supplied
 from feedline._ops.skipping import SkipCount
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
 from feedline._sources.source import BlockSource, VersionedSource
-from feedline._storage.chunked_build import ChunkedBuild, Start
+from feedline._storage.chunked_build import ChunkedBuild
 from feedline._workers.choice import ExecutorChoice
 from feedline._workers.pool import NotPicklable
 from feedline._workers.task import Task
@@ -34,6 +36,12 @@ _READ_BYTES = 1 << 19
 _FEWEST_CHUNKS, _MOST_CHUNKS, _FEWEST_RECORDS = 64, 16384, 16
 _WORTH_WORKERS = 0.5  # Seconds.
 _TIMEOUT = 600.0  # Nothing waits at a collective, and a slow function is what caches are for.
+_REMEDIES = dict.fromkeys(("cache()", "filter()"), 'Pass it version="1", and change that whenever they do.')
+_CACHE_FIRST = 'Put cache(version="1") before it, and change that whenever they do.'
+_STAYS_HERE = (
+    "runs in this process alone, since workers would see other values in your modules or in the environment.\n"
+    "Hand your function what it needs, as with functools.partial, instead of setting it in a module."
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +72,7 @@ class Pass:
         """The data, for progress messages."""
         if not self.length:
             return "no records"
-        return f"{self.length:,} records ({self.reader.locate(self._picks(np.arange(1)), 0)} and on)"
+        return f"{self.length:,} records ({self.reader.locate(self.picks(np.arange(1)), 0)} and on)"
 
     @property
     def can_be_stored(self) -> bool:
@@ -75,26 +83,25 @@ class Pass:
         """Stands for all that the records depend on, as far as can be told without reading them all."""
         stamp = self.reader.records.stamp()
         operations = [operation.identity for operation in self.reader.chain.operations]
-        described = identity_of(self.version, stamp, self.length, str(self.order), operations)
-        return identity_of(described, self._probe() if self.reader.runs_user_code or not stamp else None)
+        described, gaps, changing = identify(self.version, stamp, self.length, str(self.order), operations)
+        if not self.version:
+            warn_of_gaps(gaps + changing, self.verb, _REMEDIES.get(self.verb, _CACHE_FIRST))
+            described += "?" * bool(gaps)  # What 0.1.0 stored without a warning may be stale already.
+        return digest_of(described, self._probe() if self.reader.runs_user_code or not stamp else None)
 
     def build(self, folder: Path, suffix: str, encode: Encode, about: str) -> list[Path]:
         """The files of all chunks, after making those that `folder` lacks."""
-        with self._started(encode) as (start, size, at_once):
-            chunks = ChunkedBuild(folder, -(-self.length // size), f".of-{size}{suffix}")
-            chunks.build(start, at_once=at_once, task=about)
+        with self._started(encode) as run:
+            chunks = ChunkedBuild(folder, run.count, f".of-{run.size}{suffix}")
+            chunks.build(run.start, at_once=2 * run.workers.count or 1, task=about)
         return [chunks.path(number) for number in range(chunks.count)]
 
     def in_memory(self, encode: Encode) -> Iterator[NDArray[Any]]:
         """Every chunk in order, made by this rank alone."""
-        with self._started(encode) as (start, size, at_once):
-            running = []
-            for number in range(-(-self.length // size)):
-                running.append(start(number))
-                if len(running) >= at_once:
-                    yield from map(np.array, running.pop(0)())
-            for finish in running:
-                yield from map(np.array, finish())
+        with self._started(encode) as run:
+            results = run.workers.map(map(run.task, range(run.count)))
+            for _ in range(run.count):
+                yield np.array(*run.finish(results.__next__))
 
     def require_few_dropped(self, dropped: int) -> None:
         """Each rank saw its own chunks alone, or none, so the limit is held against the total."""
@@ -105,41 +112,22 @@ class Pass:
             )
 
     @contextmanager
-    def _started(self, encode: Encode) -> Iterator[tuple[Start, int, int]]:
-        """How to start a chunk, the records in each, and how many to keep going."""
+    def _started(self, encode: Encode) -> Iterator["_Run"]:
         work, config = PassWork(self.reader, self.order, self.verb, encode), self._config(self.workers)
         probes = self._spread(_PROBES)
         sample = _tolerant_task(Sample(Picks.join([probes, self._spread(_TIMED)]), len(probes)))
-        skips = SkipCount(f"the pass for {self.verb}")
         with ExitStack() as stack:
             if workers := self._user_code_workers(work, config, stack):
                 record_bytes, _ = workers.submit(sample, in_process=config.is_threads)()
             else:
                 record_bytes, seconds = work(sample, Workspace())
                 is_quick = seconds * self.length < _WORTH_WORKERS and (self.workers, self.executor) == (None, None)
-                workers = stack.enter_context(
-                    closing(Workers(work, self._config(0) if is_quick else config, "process"))
-                )
-            size = min(_CHUNK_BYTES // record_bytes, max(_FEWEST_RECORDS, -(-self.length // _FEWEST_CHUNKS)))
-            size = max(1, size, -(-self.length // _MOST_CHUNKS))
-
-            def start(number: int) -> Callable[[], list[NDArray[Any]]]:
-                picks = self._picks(np.arange(number * size, min((number + 1) * size, self.length)))
-                chunk = Chunk(picks, number * size, max(1, _READ_BYTES // record_bytes))
-                pending = workers.submit(Task(chunk, len(picks), self.reader.skip_limit))
-
-                def finish() -> list[NDArray[Any]]:
-                    try:
-                        data, skipped = pending()
-                    except DataError as error:
-                        error.add_note(f"skip_errors() must come before {self.verb} to guard its pass.")
-                        raise
-                    skips.add(skipped)
-                    return [data]
-
-                return finish
-
-            yield start, size, 2 * workers.count or 1
+                must_stay = self.reader.runs_user_code and self.workers != 0
+                if must_stay and not is_quick:
+                    warn(f"The pass for {self.verb} {_STAYS_HERE}", RuntimeWarning)
+                config = self._config(0) if is_quick or must_stay else config
+                workers = stack.enter_context(closing(Workers(work, config, "process")))
+            yield _Run(self, workers, record_bytes)
 
     def _probe(self) -> str:
         """Runs the user's code on one worker. A built-in source is read here, so that it need not be sent."""
@@ -174,10 +162,38 @@ class Pass:
         """Fixed records from all over the data, or the first ones where random access is expensive."""
         source, count = self.reader.source, min(count, self.length)
         is_expensive = isinstance(source, BlockSource) and source.random_access_cost is not None
-        return self._picks(np.arange(count) * (1 if is_expensive else self.length // max(1, count)))
+        return self.picks(np.arange(count) * (1 if is_expensive else self.length // max(1, count)))
 
-    def _picks(self, positions: Ids) -> Picks:
+    def picks(self, positions: Ids) -> Picks:
         return self.order.resolve(Picks.at(positions, 0))
+
+
+class _Run:
+    """A pass whose workers have started, cut into `count` chunks of `size` records."""
+
+    def __init__(self, over: Pass, workers: Workers, record_bytes: int) -> None:
+        self._pass, self.workers, self._read_at_once = over, workers, max(1, _READ_BYTES // record_bytes)
+        size = min(_CHUNK_BYTES // record_bytes, max(_FEWEST_RECORDS, -(-over.length // _FEWEST_CHUNKS)))
+        self.size = max(1, size, -(-over.length // _MOST_CHUNKS))
+        self.count = -(-over.length // self.size)
+        self._skips = SkipCount(f"the pass for {over.verb}")
+
+    def task(self, number: int) -> Task:
+        first = number * self.size
+        picks = self._pass.picks(np.arange(first, min(first + self.size, self._pass.length)))
+        return Task(Chunk(picks, first, self._read_at_once), len(picks), self._pass.reader.skip_limit)
+
+    def start(self, number: int) -> Callable[[], list[NDArray[Any]]]:
+        return partial(self.finish, self.workers.submit(self.task(number)))
+
+    def finish(self, result: Callable[[], tuple[NDArray[Any], list[Skip]]]) -> list[NDArray[Any]]:
+        try:
+            data, skipped = result()
+        except DataError as error:
+            error.add_note(f"skip_errors() must come before {self._pass.verb} to guard its pass.")
+            raise
+        self._skips.add(skipped)
+        return [data]
 
 
 def _tolerant_task(payload: Probe | Sample) -> Task:

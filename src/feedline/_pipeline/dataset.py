@@ -222,9 +222,9 @@ class Dataset(Pipeline):
     def _on_records(self, operation: Operation) -> Self:
         return changed(self, _reader=replace(self._reader, chain=self._reader.chain.then(operation)))
 
-    def _filtered(self, fn: Callable[[Any], object]) -> Self:
+    def _filtered(self, fn: Callable[[Any], object], version: str) -> Self:
         reader = replace(self._reader, chain=self._reader.chain.then(Predicate(fn)))
-        kept = Measured(Pass(reader, self._order.base, "filter()"), IsTrue())
+        kept = Measured(Pass(reader, self._order.base, "filter()", version), IsTrue())
         return changed(self, _order=self._order.over(Filtered(self._order.base, kept)))
 
     def _repeated(self, times: int | None) -> Self:

@@ -47,14 +47,15 @@ class Pipeline(Described, ABC):
         return self._then(RandomMap(fn))
 
     @described
-    def filter(self, fn: Callable[[Any], object]) -> Self:
+    def filter(self, fn: Callable[[Any], object], version: str = "") -> Self:
         """Keeps the records for which `fn(record)` is true.
 
         A stream decides on the fly. A dataset makes one stored pass at first use, so that its length stays exact.
+        Change `version` to make that pass again, as for `cache`.
         """
         self._require_records("filter")
         require_callable("filter", fn)
-        return self._filtered(fn)
+        return self._filtered(fn, str(version))
 
     @described
     def skip_errors(self, limit: int = 100) -> Self:
@@ -152,7 +153,7 @@ class Pipeline(Described, ABC):
     def _on_records(self, operation: Operation) -> Self: ...
 
     @abstractmethod
-    def _filtered(self, fn: Callable[[Any], object]) -> Self: ...
+    def _filtered(self, fn: Callable[[Any], object], version: str) -> Self: ...
 
     def _guarded(self, guard: SkipErrors) -> Self:
         return self._on_records(guard)

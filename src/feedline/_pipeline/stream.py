@@ -68,7 +68,7 @@ class Stream(Pipeline):
         stage = self._stage if isinstance(self._stage, Chunked) else Mapped(self._stage)
         return changed(self, _stage=stage.then(operation))
 
-    def _filtered(self, fn: Callable[[Any], object]) -> Self:
+    def _filtered(self, fn: Callable[[Any], object], version: str) -> Self:
         return self._on_records(Filter(fn))
 
     def _guarded(self, guard: SkipErrors) -> Self:
