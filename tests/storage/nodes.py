@@ -123,6 +123,8 @@ KINDS = {
     "plans": lambda data: fl.sequence(RECORDS).cache(version="1").pack(len(TOKENS), "whole"),
     "shared": lambda data: fl.shared(in_this_process_order, "records"),
 }
+PREREQUISITES = {"plans": "caches", "passes": "indexes"}
+"""What a kind's pipeline stores before it gets to that kind."""
 
 
 def tokens(kind, data):

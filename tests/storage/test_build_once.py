@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import signal
@@ -6,6 +7,7 @@ import time
 import numpy as np
 import pytest
 
+from feedline._storage.atomic import atomic_write
 from feedline._storage.build_once import build_once
 
 DEADLINE = 60
@@ -93,6 +95,17 @@ def test_a_damaged_file_is_built_again(cache, kept):
     (path,) = cache.glob("*.arrays")
     path.write_bytes(path.read_bytes()[kept])
     assert numbers().metadata != first
+
+
+def test_the_first_copy_stays_on_a_file_system_without_hard_links(tmp_path, monkeypatch):
+    def link(*_):
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    monkeypatch.setattr(os, "link", link)
+    for content in (b"first", b"second"):
+        with atomic_write(tmp_path / "file", replace=False) as file:
+            file.write(content)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"first"]
 
 
 def test_files_unused_for_a_month_are_cleared_out(cache):

@@ -11,9 +11,7 @@ from pathlib import Path
 import pytest
 
 import feedline as fl
-from tests.storage.nodes import KINDS, RECORDS, TOKENS, tokens
-
-PREREQUISITES = {"plans": "caches", "passes": "indexes"}
+from tests.storage.nodes import KINDS, PREREQUISITES, RECORDS, TOKENS, tokens
 
 
 @pytest.fixture(autouse=True)
@@ -110,7 +108,7 @@ def test_a_second_user_can_add_to_a_groups_folder_and_is_told_why_not_to_another
 def test_mixes_of_more_sources_than_a_process_may_have_open_files(tmp_path):
     for number in range(60):
         (tmp_path / f"{number}.jsonl").write_text(f'{{"id": {number}}}\n')
-    with limited(resource.RLIMIT_NOFILE, max(map(int, os.listdir("/proc/self/fd"))) + 30):
+    with limited(resource.RLIMIT_NOFILE, len(os.listdir("/proc/self/fd")) + 30):
         plain = {str(number): fl.jsonl(tmp_path / f"{number}.jsonl") for number in range(60)}
         mixes = [fl.mix(plain, size=60), fl.mix({name: data.cache() for name, data in plain.items()}, size=60)]
         assert [sorted(record["id"] for record in mix) for mix in mixes] == [list(range(60))] * 2

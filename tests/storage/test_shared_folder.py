@@ -13,6 +13,7 @@ from feedline._storage import block_cache, cache_folder
 from tests.storage.nodes import (
     DEADLINE,
     KINDS,
+    PREREQUISITES,
     TOKENS,
     Node,
     become,
@@ -56,13 +57,19 @@ def finished_files(cache):
     return {path: path.stat().st_ino for path in paths}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_stopped_builder_is_taken_over_and_then_replaces_nothing(cluster, kind, data, tmp_path):
+# The call of `os` after which the builder stops. `urandom` names a new file, `fsync` ends it, and a block's data
+# follows one write to the ledger.
+STOPS = [(kind, "pwrite", 2) for kind in KINDS if "blocks" in kind]
+STOPS += [(kind, function, 1) for kind in KINDS if "blocks" not in kind for function in ("urandom", "fsync")]
+
+
+@pytest.mark.parametrize(("kind", "function", "call"), STOPS)
+def test_a_stopped_builder_is_taken_over_and_then_replaces_nothing(cluster, kind, function, call, data, tmp_path):
     """On NFS, to replace a file is to crash the nodes that have it mapped."""
     (first, second), cache = cluster, tmp_path / "cache"
-    if prerequisite := {"plans": "caches", "passes": "indexes"}.get(kind):
-        first.run(tokens, prerequisite, data)
-    first.run(stop_after, *(("pwrite", 2) if "blocks" in kind else ("fsync",)))
+    if kind in PREREQUISITES:
+        first.run(tokens, PREREQUISITES[kind], data)
+    first.run(stop_after, function, call)
     stopped = first.start(tokens, kind, data)
     first.wait_until_stopped()
     pretend_an_hour_has_passed(cache)
