@@ -8,7 +8,7 @@ NATIVE := -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick lint wheel test-install test-gpu gpu-wheels bench
+.PHONY: demo test quick lint wheel test-install test-versions test-gpu gpu-wheels bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -49,6 +49,24 @@ wheel: $(TOOLS)/installed
 
 test-install: $(TOOLS)/installed
 	$(TOOLS)/bin/pytest -m install tests/install $(ARGS)
+
+# Each file in tests/frameworks/versions pins older frameworks. They go in a folder that shadows the environment's own,
+# without their dependencies, so that torch is not installed again. A shadowed package's pytest plugin would not load.
+VERSIONS ?= floors 5.0 5.17
+FRAMEWORK_TESTS ?= $(wildcard $(addprefix tests/frameworks/test_,accelerate* deepspeed.py stored* streams* trainer* trl*))
+
+test-versions: $(addprefix test-version-,$(VERSIONS))
+
+test-version-floors: FRAMEWORK_TESTS += tests/frameworks/test_lightning.py
+test-version-%: $(INSTALLED) build/versions/%/installed
+	PYTHONPATH="$(abspath build/versions/$*)" PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(PYTEST) -p xdist -p timeout $(FRAMEWORK_TESTS) $(ARGS)
+
+.PRECIOUS: build/versions/%/installed
+build/versions/%/installed: tests/frameworks/versions/%.txt | $(INSTALLED)
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --target $(@D) --requirement $<
+	touch $@
 
 $(TOOLS)/installed: Makefile
 	bash .ci/system-packages $(PYTHON)

@@ -93,6 +93,7 @@ def on_the_engine(stage, name, save=None, resume=None, prepared=True):
 def trainer_of(folder, stage, build, data, **options):
     AcceleratorState._reset_state()  # It would keep the first DeepSpeed configuration of the process.
     settings = config(stage, universal=RANKS == 1) | {"train_micro_batch_size_per_gpu": "auto"}
+    settings["fp16"] = {"enabled": False}  # Left out, it makes older Trainers cast the inputs to float16.
     options |= {"ddp_backend": "gloo", "deepspeed": settings, "gradient_accumulation_steps": 2, "save_steps": STOP}
     model = build()  # Before the arguments, after which ZeRO 3 would draw other weights as it partitions them.
     # ZeRO 3 restores only a single parameter group rightly from a universal checkpoint, and Trainer makes two.
@@ -197,6 +198,8 @@ def under_accelerate():
     report["peers"] = [
         path for batch in prepare_for_accelerate(accelerator, records(8).batch(4)) for path in batch["path"]
     ]
+    if not hasattr(ParallelismConfig, "sp_size"):
+        return report
     accelerator.state.parallelism_config = ParallelismConfig(sp_size=2, sp_backend="deepspeed")
     return report | {"refused": failure(lambda: prepare_for_accelerate(accelerator, data))}
 

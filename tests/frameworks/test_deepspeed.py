@@ -102,4 +102,5 @@ def test_under_accelerate_tensor_parallel_peers_get_the_same_records(two):
 
 
 def test_under_accelerate_sequence_parallelism_is_refused(two):
+    pytest.importorskip("accelerate", "1.12", reason="Sequence parallelism came with accelerate 1.12")
     assert "Use context parallelism" in two[0]["accelerate"]["refused"]
