@@ -270,6 +270,7 @@ def test_other_losses_are_trls_under_accumulation(jobs, tmp_path, config):
     assert jobs.trained(ours) == close(jobs.trained(theirs))
 
 
+@pytest.mark.filterwarnings("ignore:The key of pack")  # Of the look at sys.modules.
 def test_workers_tokenise_files_without_importing_trl(jobs, tmp_path):
     def format_elsewhere(record):
         import sys
