@@ -84,6 +84,8 @@ REACHED = {
     "partial": "def h(k, c): return c.n\np = functools.partial(h, 0)\ng = lambda: p(args)",
     "default argument": "def h(c): return c.n\ndef g(c=args): return h(c)",
     "memoised helper": "class C: n = X\nh = functools.cache(lambda c: c.n)\ng = lambda: h(C)",
+    "singledispatch": "h = functools.singledispatch(lambda x: 0)\nh.register(int, lambda x: X)\ng = lambda: h(0)",
+    "field that a helper derives": "def h(c):\n c.m = c.n\n return c.m\ng = lambda: h(args)",
     "function's attribute": "def g(): return g.n\ng.n = X",
     "field beside one that is written": "args.seen = {}\ndef g():\n args.seen[len(args.out)] = 1\n return args.n",
     "item beside one that is written": "C = {'n': X}\ndef g():\n C['last'] = 1\n return C['n']",
@@ -262,7 +264,7 @@ def test_ordinary_values_in_a_config_give_no_warning(build):
         "args.all = [re.compile('a'), logging.getLogger(), np.ones(3), np.sqrt, threading.Lock(), sys.stderr]\n"
         "args.more = [pathlib.Path('a'), json.JSONEncoder(), str.lower, ' '.join, np.int32, Image.NEAREST]\n"
         "args.eos_token, args.text_key = '</s>', 'text'\n"
-        "decode = lambda data: Image.open(io.BytesIO(data))\n"
+        "decode = lambda data: [Image.open(io.BytesIO(each)) for each in data]\n"
         "g = lambda: len(vars(args)) or decode(b'')"
     )
     function.__globals__["args"].tokenizer = word_tokenizer()

@@ -78,7 +78,7 @@ class Findings:
             self.tested.add(place)
         # What the code sets only if it is unset is loaded at first use, unless it is an option with a default.
         if place in self.assigned and not following.is_held:
-            if place not in self.tested:
+            if place not in self.tested and value is not ABSENT:
                 self.changing.append(following)
             if place not in self.tested or type(value) not in (str, int, float):
                 return None

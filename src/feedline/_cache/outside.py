@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from feedline._cache.bytecode import Call, Constant, Import, Path
+from feedline._cache.digest import names_in
 from feedline._cache.lookup import constant, resolve
 from feedline._cache.origin import is_users, package_of, users_module
 from feedline._ranks import global_rank, local_rank
@@ -18,8 +19,8 @@ _RANK_FIELDS = frozenset(
     | {"rank", "gpu", "gpu_id", "device_id", "device"}
 )
 _CREDENTIAL = re.compile(
-    r"(.*_)?(secret|password|passwd|pwd|passphrase|credentials?|authorization|apikey|connection_string)(_.*)?"
-    r"|(.*_)?(api|access|account|private)_key(_id)?|pgpassword"
+    r"(.*_)?(secret|password|passwd|passphrase|credentials?|authorization|apikey|connection_string)(_.*)?"
+    r"|(.*_)?(api|access|account|private)_key(_id)?|pgpassword|.+_pwd"
     r"|((.*_)?(hf|hub|auth|access|api|session|bearer|refresh|sas|github|gh)_)?token",
     re.I,
 )
@@ -91,7 +92,7 @@ def unseen_input(call: Call, function: FunctionType) -> str | None:
         )
     modes = [mode.value for at in (0, 1, "mode") if isinstance(mode := call.arguments.get(at), Constant)]
     only_writes = name == "open" and any(re.fullmatch("[wax][bt]?", str(mode)) for mode in modes)
-    is_in_memory = not {"BytesIO", "StringIO", "BufferReader"}.isdisjoint(function.__code__.co_names)
+    is_in_memory = not {"BytesIO", "StringIO", "BufferReader"}.isdisjoint(names_in(function.__code__))
     return "reads a file or a connection" if reads and not (only_writes or is_in_memory) else None
 
 

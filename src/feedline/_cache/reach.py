@@ -293,8 +293,6 @@ class _Walk:
         value = found.value
         if value is os.environ or value is os.getenv:
             self._read_environment(found, None)
-        elif value is open:
-            return
         elif is_leaf(value) or is_data(value, self._findings.filled):
             self._findings.note_data(found)
         elif isinstance(value, FunctionType | MethodType | BuiltinMethodType | partial):
@@ -317,6 +315,8 @@ class _Walk:
             self._findings.note(found, [value.__module__, value.__qualname__] if is_users(value.__module__) else value)
             if wrapped := vars(value).get("__wrapped__"):
                 self._read(found.part(wrapped))
+                for implementation in vars(value).get("registry", {}).values():  # Of a `functools.singledispatch`.
+                    self._read(found.part(implementation))
             elif "<locals>" in value.__qualname__:  # A library made it for the user, from their options.
                 for name in value.__code__.co_freevars:
                     cell, item = home_of(value, name) or (value, ABSENT)
