@@ -69,7 +69,7 @@ def registered_state(value: Any) -> list[Any] | None:
     with suppress(Exception):
         reduce = copyreg.dispatch_table.get(type(value))
         reduced: Any = reduce(value) if reduce else value.__reduce_ex__(4)
-        return [(reduced,), None] if isinstance(reduced, str) else [reduced[1:3], None]
+        return [(), None] if isinstance(reduced, str) else [reduced[1:3], None]
     return None
 
 

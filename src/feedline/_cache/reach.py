@@ -381,6 +381,7 @@ class _Walk:
                 own = getattr(value, "__dict__", {}).items()
                 self._read_attributes(found, {name: item for name, item in own if items.get(name, own) is not item})
         elif state := self._states.get(id(value)) or state_of(value) or registered_state(value):
+            self._findings.note(found, getattr(value, "__name__", None) if callable(value) else None)
             arguments, attributes, *rest = *state, None
             if isinstance(attributes, tuple) and [type(part) for part in attributes] in _WITH_SLOTS:
                 attributes = (attributes[0] or {}) | attributes[1]
