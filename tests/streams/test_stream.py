@@ -178,6 +178,11 @@ def test_a_shuffle_that_keeps_the_only_record_out_of_a_lane_is_no_error():
     assert ids(take(data.batch(6), epochs=1, steps=5)) == [1] * 30
 
 
+def test_one_pass_drops_only_short_steps_if_their_size_does_not_divide_the_lanes():
+    data = fl.stream(lambda lane, lanes: ({"id": 10 * lane + n} for n in range(4 if lane else 0)), 3)
+    assert ids(take(data.batch(2, last="drop"), epochs=1)) == [11, 21, 13, 23]
+
+
 @pytest.mark.parametrize("steps", [None, 5])
 def test_a_filter_that_passes_nothing_raises(steps):
     with pytest.raises(fl.DataError, match="yields nothing"):

@@ -1,5 +1,7 @@
 """How ranks agree where one pass over a stream ends."""
 
+from math import gcd
+
 from feedline._engine.feed import Feed, FeedWrapper
 from feedline._errors import DataError
 from feedline._ops.context import Result
@@ -26,7 +28,9 @@ class OnePass(FeedWrapper):
     def __init__(self, inner: Feed, schedule: Schedule, lanes: int, drops: bool, ranks: Collective | None) -> None:
         super().__init__(inner)
         self._schedule, self._drops, self._ranks = schedule, drops, ranks
-        self._steps_a_round = -(-lanes // schedule.steps.usual_size)
+        size = schedule.steps.usual_size
+        # A full step needs all its lanes, so with `drops` each set of lanes that a step can have must be tried.
+        self._steps_a_round = lanes // gcd(lanes, size) if drops and size < lanes else -(-lanes // size)
         self._expected: Position | None = None
         self._current: Step | None = None
         self._next: Step | None = None
