@@ -8,10 +8,12 @@ import time
 from email.utils import formatdate
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import feedline as fl
 from feedline._storage import heartbeat
+from feedline._storage.background import background
 from feedline._storage.memory_cache import CacheEntry, MemoryCache
 from feedline._storage.remote.waiting import rate_limit_of
 from tests.remote.corpora import write_corpus
@@ -104,6 +106,25 @@ def test_a_limit_that_does_not_end_is_an_error_within_eight_minutes(web, clock, 
     assert least <= clock.now <= (least and 480)
     web.reset()
     assert data[0]["data"]
+
+
+def test_a_busy_server_that_still_answers_is_not_taken_for_one_long_limit(clock):
+    """Of each round of requests it refuses some at once, and answers the others during the pause."""
+    limit = rate_limit_of("http://busy", "")
+    while clock.now < 600:
+        assert limit.note_refusal("429", None, waited=0)
+        limit.note_success()
+        assert limit.seconds_left < 1
+        clock.sleep(limit.seconds_left + 1)
+
+
+def test_a_prefetch_does_not_keep_asking_a_busy_server(web, clock):
+    data = fl.files(web.url)
+    refusals = limit(web, math.inf, clock.monotonic)
+    data.source.prefetch(np.arange(1))
+    wait_until(lambda: refusals)
+    background.stop(30)
+    assert len(set(refusals)) == 3
 
 
 def test_threads_wait_together_and_the_wait_is_logged_once(hub, caplog, monkeypatch):

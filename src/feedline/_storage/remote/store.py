@@ -124,7 +124,8 @@ class Store:
         pauses, reached, has_renewed, waited = iter(allowed), 0, False, 0.0
         limit = rate_limit_of(self.origin, self.endpoint)
         for attempt in count(1):
-            if (left := limit.seconds_left) > WORTH_A_WARNING and is_in_background():  # Its reader does the waiting.
+            left = limit.seconds_left
+            if left > (WORTH_A_WARNING if attempt <= _FEW_PAUSES else 0) and is_in_background():  # Its reader waits.
                 raise error_for(self.url(key), RequestError(429, "429"), attempt)
             if left > 0:
                 sleep(left)

@@ -39,8 +39,8 @@ class RateLimit:
         return self._until - time.monotonic()
 
     def note_success(self) -> None:
-        if self.seconds_left <= 0:  # Otherwise the request was sent before the refusal.
-            self._since = math.inf
+        """Restarts the backoff, even during a pause: a busy server refuses at once, and answers later."""
+        self._since = math.inf
 
     def note_refusal(self, reason: str, retry_after: float | None, waited: float) -> bool:
         """Starts a pause. Returns False if that would take the limit, or a request that has `waited`, too long."""
@@ -48,9 +48,8 @@ class RateLimit:
             if (now := time.monotonic()) > self._until + _OVER_AFTER:
                 self._since, self._is_reported = now, False
             since = self._since = min(self._since, now)
-            waited = max(waited, now - since)
-            pause = max(retry_after or 0, jittered(min(max(waited, _SHORTEST), _LONGEST)))
-            if waited + pause > RATE_LIMIT_SECONDS:
+            pause = max(retry_after or 0, jittered(min(max(now - since, _SHORTEST), _LONGEST)))
+            if max(waited, now - since) + pause > RATE_LIMIT_SECONDS:
                 return False
             self._until = max(self._until, now + pause)
             if pause > WORTH_A_WARNING and not self._is_reported:
