@@ -134,3 +134,21 @@ def test_a_wrong_name_or_offline_mode_is_named_at_once(hub, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(fl.DataError, match="offline mode"):
         fl.jsonl(hub.url, storage_options=hub.options)
+
+
+@pytest.mark.parametrize(("read", "field"), [(fl.files, "data"), (fl.image_folder, "image")])
+def test_a_worker_does_not_take_the_listing_of_a_later_commit(hub, read, field):
+    hub.push({"new/cat/a.jpg": b"old"})
+    for_a_worker = pickle.dumps(read(f"{hub.url}/new", storage_options=hub.options))
+    hub.push({"new/cat/a.jpg": b"new"})
+    assert read(f"{hub.url}/new", storage_options=hub.options)[0][field] == b"new"
+    assert pickle.loads(for_a_worker)[0][field] == b"old"
+
+
+def test_a_worker_refuses_a_buckets_later_listing_in_which_only_versions_differ(hub):
+    hub.push({"new/a": b"old"})
+    for_a_worker = pickle.dumps(fl.files("hf://buckets/org/name/new", storage_options=hub.options))
+    hub.push({"new/a": b"new"})
+    assert fl.files("hf://buckets/org/name/new", storage_options=hub.options)[0]["data"] == b"new"
+    with pytest.raises(fl.DataError, match="has changed"):
+        pickle.loads(for_a_worker)[0]

@@ -49,5 +49,10 @@ class FileList(ListedSource):
             writer.append("labels", chunk.labels)
         return {"fingerprint": fingerprint_of(writer, "labels"), "stamp": file.stamp}
 
+    @property
+    def _commits(self) -> list[str]:
+        """None, or every push would make all the cached images stale."""
+        return []
+
     def _is_fresh(self, listing: ArrayFile) -> bool:
         return tuple(listing.metadata["stamp"]) == self._file.current_stamp()

@@ -4,6 +4,7 @@ import json
 import os
 import posixpath
 import time
+import zlib
 from abc import abstractmethod
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -47,6 +48,7 @@ class ListedSource(VersionedSource):
         self._mapped: ArrayFile | None = self._open()
         self._length = len(self._mapped.arrays["names.offsets"]) - 1
         self._fingerprint: str = self._mapped.metadata["fingerprint"]
+        self._contents = _contents_of(self._mapped)
 
     @abstractmethod
     def _build(self, writer: ArrayWriter) -> Metadata:
@@ -133,8 +135,8 @@ class ListedSource(VersionedSource):
     def _listing(self) -> ArrayFile:
         # Threads that race here each map the same records, so there is no lock for a fork to copy.
         if self._mapped is None:
-            listing = self._open(self._fingerprint)
-            if listing.metadata["fingerprint"] != self._fingerprint:
+            listing = self._open(self._contents)
+            if _contents_of(listing) != self._contents:
                 raise DataError(
                     f"{self._origin}: the data has changed since the dataset was made.\n"
                     "Restore it, or make the dataset again."
@@ -142,16 +144,27 @@ class ListedSource(VersionedSource):
             self._mapped = listing
         return self._mapped
 
-    def _open(self, fingerprint: str | None = None) -> ArrayFile:
+    @property
+    def _commits(self) -> list[str]:
+        """The commits that the listing depends on. Jobs that read other commits must not replace it."""
+        return self._stores.commits if self._stores else []
+
+    def _open(self, contents: tuple[str, int] | None = None) -> ArrayFile:
         # Machines that share a home folder may each have their own data at the same path.
         key = [_VERSION, os.uname().nodename, self.tag, self._key, self._stores and self._stores.endpoints]
         return build_once(
             "listings",
-            key,
+            key + self._commits,
             build=lambda writer: self._build(writer) | {"finished": time.time()},
-            is_fresh=lambda listing: listing.metadata["fingerprint"] == fingerprint or self._is_fresh(listing),
+            is_fresh=lambda listing: _contents_of(listing) == contents or self._is_fresh(listing),
             task=f"listing {self._origin}",
         )
+
+
+def _contents_of(listing: ArrayFile) -> tuple[str, int]:
+    """The fingerprint leaves out objects' versions, since copies of the data must have the same one."""
+    versions = listing.arrays.get("versions")
+    return listing.metadata["fingerprint"], 0 if versions is None else zlib.crc32(versions.data)
 
 
 def fingerprint_of(writer: ArrayWriter, *arrays: str, extra: object = None) -> str:

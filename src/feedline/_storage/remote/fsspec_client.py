@@ -12,7 +12,18 @@ from feedline._storage.ranges import Range
 from feedline._storage.remote.client import UNTRUSTED, Client, LastingError, Object, RequestError
 from feedline._storage.remote.waiting import requested_pause
 
-_VERSIONS = ("ETag", "etag", "blob_id", "sha", "mtime", "LastModified", "last_modified", "modify", "created")
+_VERSIONS = (
+    "ETag",
+    "etag",
+    "blob_id",
+    "sha",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "modify",
+    "created",
+    "xet_hash",
+)
 
 
 class FsspecClient(Client):

@@ -64,6 +64,10 @@ class Store:
         if scheme_of(self.origin) == "hf":
             self._with_retries(key, lambda client: client.pin(key))
 
+    @property
+    def commits(self) -> list[str]:
+        return [commit.sha for commit in self._commits]
+
     def stat(self, key: str) -> Object | None:
         """The object's size and version, or None if there is no such object."""
         with suppress(MissingError):

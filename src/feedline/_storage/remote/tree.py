@@ -47,6 +47,11 @@ class Stores:
         self.endpoints = sorted({store.endpoint for store in made.values()})
         """Part of keys, since different endpoints may have buckets of the same name."""
 
+    @property
+    def commits(self) -> list[str]:
+        """The commits that the URLs' branches are pinned to."""
+        return sorted({commit for store in set(self._stores.values()) for commit in store.commits})
+
     def find(self, url: str) -> tuple[Store, str]:
         """The store and the key of one of `urls`, or of anything else at their origins."""
         origin, key = split(url)
