@@ -60,6 +60,11 @@ def test_joined_archives_are_whole_and_the_litter_of_macos_splits_no_record(tmp_
     assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"], ["jpg"]]
 
 
+def test_a_record_that_spans_joined_archives_keeps_all_its_fields(tmp_path):
+    joined = written(tmp_path, archive(["a.jpg"]) + archive(["a.cls"]))
+    assert list(fl.tar(joined)) == [{"__key__": "a", "jpg": b"a.jpg" * 20, "cls": b"a.cls" * 20}]
+
+
 def test_the_litter_of_windows_is_no_record_and_splits_none(tmp_path):
     data = archive(["d/a.jpg", "d/Thumbs.db", "d/a.jpg:Zone.Identifier", "d/a.cls", "d/desktop.ini"])
     assert [list(record)[1:] for record in fl.tar(written(tmp_path, data))] == [["jpg", "cls"]]

@@ -47,7 +47,9 @@ class Tar(Format):
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         for data in cut_out(_content(block.file), spans, MAX_RECORD_BYTES):
             record: dict[str, Any] = {}
-            for member, key, extension in _members(tarfile.TarFile(fileobj=io.BytesIO(data), encoding="utf-8")):
+            # Where archives were joined with `cat`, an end mark may lie inside a record.
+            archive = tarfile.TarFile(fileobj=io.BytesIO(data), ignore_zeros=True, encoding="utf-8")
+            for member, key, extension in _members(archive):
                 record["__key__"] = key
                 if extension in record:
                     raise MalformedError(f"{member.name!r} is in the record twice.\nRename one of them, {SKIP}")
