@@ -63,9 +63,12 @@ def is_free(path: str | Path, *, patience: float = PATIENCE, is_local: bool = Fa
             is_unlocked = flock(descriptor, stack, wait=False)
             holder = "" if is_local else _holder(descriptor)
             if not (is_unlocked and (is_local or holder.endswith(f" on {os.uname().nodename}"))):
-                if abs(time.time() - os.fstat(descriptor).st_mtime) < patience:
+                # Release 0.1.0 leaves its empty lock files behind. But one may also be another machine's, just created.
+                is_leftover = is_unlocked and not holder
+                if abs(time.time() - os.fstat(descriptor).st_mtime) < (PATIENCE if is_leftover else patience):
                     return False
-                _report_takeover(holder or "another process", patience)
+                if not is_leftover:
+                    _report_takeover(holder or "another process", patience)
             remove_if_same(descriptor, path)
     except OSError as error:
         if error.errno not in GONE:
