@@ -82,6 +82,30 @@ def test_a_stopped_builder_is_taken_over_and_then_replaces_nothing(cluster, kind
     assert not [*cache.rglob("*.lock"), *cache.rglob("*.partial"), *cache.rglob("*.pieces")]
 
 
+def stop_once_the_lock_is_taken_and_nothing_is_found():
+    from feedline._cache.cached import Shared
+
+    real = Shared._write
+
+    def stopping(*arguments):
+        Shared._write = real
+        signal.raise_signal(signal.SIGSTOP)
+        return real(*arguments)
+
+    Shared._write = stopping
+
+
+def test_a_late_builder_of_shared_records_keeps_those_that_are_in_use(two_hosts, data, tmp_path):
+    first, second = two_hosts
+    first.run(stop_once_the_lock_is_taken_and_nothing_is_found)
+    late = first.start(tokens, "shared", data)
+    first.wait_until_stopped()
+    pretend_an_hour_has_passed(tmp_path / "cache")
+    found = second.run(tokens, "shared", data)
+    first.process.resume()
+    assert late.result(DEADLINE) == found
+
+
 def test_nodes_that_start_together_agree(cluster, data):
     for kind in KINDS:
         first, second = (each.result(DEADLINE) for each in [node.start(tokens, kind, data) for node in cluster])

@@ -120,7 +120,8 @@ class Shared(Stored):
 
     def _write(self, folder: Path) -> ArrayFile | None:
         """Publishes a whole folder at once, since two builds may give their records in different orders."""
-        remove(folder)
+        if folder.exists() and not open_summary(folder):  # A builder that was taken over may have just finished.
+            remove(folder)
         make_folder(draft := partial_path(folder))
         try:
             chunks: list[Path] = []
