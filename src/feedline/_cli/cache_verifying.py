@@ -21,7 +21,7 @@ _VERIFIERS = {".arrays": array_file.verify, ".arrow": chunk_file.verify}
 
 
 @dataclass(frozen=True)
-class Verified(Report):
+class CacheVerified(Report):
     folder: str
     items: int
     damaged: list[str]
@@ -46,7 +46,7 @@ class Verified(Report):
         return FOUND_FAULTS if self.damaged else 0
 
 
-def verify(folder: Path | None, dry_run: bool) -> Verified:
+def verify(folder: Path | None, dry_run: bool) -> CacheVerified:
     listed = list_entries(folder)
     all_damaged, without_checksum, done = list[str](), list[Entry](), 0
     with Progress("verifying the cache", listed.bytes) as progress:
@@ -61,7 +61,7 @@ def verify(folder: Path | None, dry_run: bool) -> Verified:
             if any(verdict is Verdict.NO_CHECKSUM and path.exists() for path, verdict in verdicts.items()):
                 without_checksum.append(entry)
             progress.update(done := done + entry.bytes)
-    return Verified(listed.folder, len(listed.entries), sorted(all_damaged), without_checksum, dry_run)
+    return CacheVerified(listed.folder, len(listed.entries), sorted(all_damaged), without_checksum, dry_run)
 
 
 def _verdicts(entry: Entry) -> Verdicts:

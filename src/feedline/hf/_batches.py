@@ -15,7 +15,7 @@ from feedline._text.model_inputs import Fields
 from feedline.hf._inputs import Inputs, real_inputs, warn_if_documents_mix
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active
-from feedline.torch._foreign import ForeignBatches
+from feedline.torch._foreign import ForeignBatches, records_in
 
 _OR_START_THE_EPOCH = "or set ignore_data_skip=True to start the epoch again."
 _WORTH_WORKERS = 3.0  # Seconds of work: about what a process takes to import torch and a collator.
@@ -54,7 +54,7 @@ class Batches:
     def inputs_of(self, batch: Any) -> Inputs:
         """The model's arguments for the batch that the loader has just delivered."""
         if self.planned is None:
-            return real_inputs(batch, self.fields, ForeignBatches.records_in(batch))
+            return real_inputs(batch, self.fields, records_in(batch))
         return real_inputs(batch, self.fields, runner_of(self.planned).tally.last_records)
 
     def set_epoch(self, epoch: int) -> None:

@@ -14,7 +14,7 @@ class ForeignBatches(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
-    @staticmethod
-    def records_in(batch: dict[str, Any]) -> int:
-        """The real records in one of its batches, all of whose fields have one row a record."""
-        return int(batch["valid"].sum()) if "valid" in batch else len(next(iter(batch.values())))
+
+def records_in(batch: dict[str, Any]) -> int:
+    """The real records in a foreign batch, all of whose fields have one row a record."""
+    return int(batch["valid"].sum()) if "valid" in batch else len(next(iter(batch.values())))
