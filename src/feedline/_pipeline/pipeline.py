@@ -47,7 +47,7 @@ class Pipeline(Described, ABC):
         return self._then(RandomMap(fn))
 
     @described
-    def filter(self, fn: Callable[[Any], object], version: str = "") -> Self:
+    def filter(self, fn: Callable[[Any], object], *, version: str = "") -> Self:
         """Keeps the records for which `fn(record)` is true.
 
         A stream decides on the fly. A dataset makes one stored pass at first use, so that its length stays exact.
