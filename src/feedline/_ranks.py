@@ -21,6 +21,17 @@ _LOCAL_COUNTS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE",
 # A framework's module, and the adapter whose `world()` gives its default group.
 _ADAPTERS = {"torch.distributed": "feedline._torch_group", "jax.distributed": "feedline._jax_group"}
 
+inherited_groups: list[object] = []
+"""torch's default group as it was when this process was forked. Its sockets are the parent's."""
+
+
+def _note_fork() -> None:
+    if group := getattr(sys.modules.get("torch.distributed"), "group", None):
+        inherited_groups.append(group.WORLD)
+
+
+os.register_at_fork(after_in_child=_note_fork)
+
 
 class Collective(Protocol):
     """A group of ranks. Every member must call `sum` and `gather` in the same order."""

@@ -1,11 +1,11 @@
 """What the torch loader asks of torch.distributed: a shard, and whether all ranks see the same data."""
 
-import contextlib
 import json
 import os
 import traceback
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch.distributed as dist
@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from feedline._errors import DataError, printable
 from feedline._loader.shard import Shard
 from feedline._plan.keys import derive
-from feedline._torch_group import TorchGroup, job_store, meet
+from feedline._torch_group import TorchGroup, ask_store, meet
 
 _built_at: Counter[int] = Counter()
 
@@ -32,7 +32,7 @@ def shard_in(group: Any) -> tuple[Shard, TorchGroup]:
         raise TypeError(
             f"shard must be a feedline.Shard, a DeviceMesh dimension or a process group with this rank, not {group!r}."
         )
-    ranks = TorchGroup(group)
+    ranks = TorchGroup.of(group)
     return Shard(ranks.rank, ranks.size), ranks
 
 
@@ -56,15 +56,12 @@ def require_same_data(name: str, identity: Mapping[str, Any], shard: Shard, peer
         return
     if peers is None and shard.count != dist.get_world_size():
         return
-    key = f"data/{derive(str(peers)):x}/{name}"
-    with contextlib.suppress(dist.DistError):  # The store is gone once its host has finished.
-        theirs = _other_opinion(key, {"rank": dist.get_rank(), "data": dict(identity)}, shard.count)
-        if theirs is not None:
-            raise DataError(_disagreement(identity, theirs))
+    key, mine = f"data/{derive(str(peers)):x}/{name}", {"rank": dist.get_rank(), "data": dict(identity)}
+    if theirs := ask_store(partial(_other_opinion, key, mine, shard.count)):
+        raise DataError(_disagreement(identity, theirs))
 
 
-def _other_opinion(key: str, mine: dict[str, Any], count: int) -> dict[str, Any] | None:
-    store = job_store()
+def _other_opinion(key: str, mine: dict[str, Any], count: int, store: Any) -> dict[str, Any] | None:
     first: dict[str, Any] = json.loads(store.compare_set(f"{key}/first", "", json.dumps(mine)))
     if first["data"] != mine["data"]:
         store.set(f"{key}/other", json.dumps(mine))
