@@ -142,11 +142,15 @@ def test_a_state_counts_delivered_batches_and_not_uploaded_ones(is_stream):
 
 
 @needs_gpu
-def test_gpu_memory_does_not_grow_with_the_epochs(images):
+@pytest.mark.parametrize("closes", [False, True])
+def test_gpu_memory_does_not_grow_with_the_epochs(images, closes):
+    torch.cuda.empty_cache()  # What earlier tests left would hide any growth.
     loader, reserved = Loader(images.map(crop()).repeat(40).batch(12), device=DEVICE), []
-    for _ in range(6):
+    for _ in range(12):
         for _ in loader:
             torch.cuda.synchronize()
+        if closes:  # As Trainer does after each evaluation.
+            loader.close()
         reserved.append(torch.cuda.memory_reserved())
     assert reserved[-1] <= reserved[1] + (4 << 20)
 

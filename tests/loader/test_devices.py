@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_sequence
 import feedline as fl
 from feedline._loader.loader import runner_of
 from feedline.torch import Loader
+from feedline.torch._device import _side_stream
 
 DATA = fl.sequence([{"x": n} for n in range(8)]).batch(4)
 
@@ -51,6 +52,19 @@ def test_each_rank_chooses_its_own_gpu(gpus, situation, expected):
     assert runner_of(Loader(DATA, device="cuda:1")).device == torch.device("cuda", 1)
 
 
+def test_a_rank_that_no_variable_numbers_takes_the_gpu_of_its_model(gpus, request):
+    gpus(local_rank="", used=[2])
+    assert runner_of(Loader(DATA, device="cuda")).device == torch.device("cuda", 0)  # No rank: as torch does.
+    request.getfixturevalue("rank_0_of_2")
+    assert runner_of(Loader(DATA, device="cuda")).device == torch.device("cuda", 2)
+
+
+@pytest.mark.parametrize("loader", [fl.Loader, Loader])
+def test_a_group_needs_no_working_store(rank_0_of_2, loader):
+    """The store of the fake back end, like that of MPI, is a placeholder whose methods all raise."""
+    assert [batch["x"].tolist() for batch in loader(DATA)] == [[0, 1], [4, 5]]
+
+
 def test_a_plain_cuda_is_the_frameworks_gpu(gpus):
     gpus()
     runner = runner_of(Loader(DATA, device="cuda"))
@@ -83,6 +97,18 @@ def test_a_sum_goes_to_the_loaders_device_where_the_back_end_needs_one(
     monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device: moves.append(str(device)) or tensor)
     runner_of(Loader(DATA, device=device)).ranks.sum(1)
     assert moves == [expected]
+
+
+def test_all_loops_on_a_gpu_share_one_side_stream(gpus, monkeypatch):
+    gpus(local_rank=0)
+    made = []
+    _side_stream.cache_clear()
+    monkeypatch.setattr(torch.cuda, "Stream", made.append)  # Its None makes the loader copy with no stream.
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor)
+    for index in (1, 1, 2, 1):
+        assert len(list(Loader(DATA, device=f"cuda:{index}", workers=0))) == 2
+    _side_stream.cache_clear()
+    assert [device.index for device in made] == [1, 2]
 
 
 def test_a_chosen_cpu_stays_under_a_framework():

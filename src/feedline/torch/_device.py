@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,7 +25,7 @@ class OnHost(FeedWrapper):
 
 
 class OnDevice(FeedWrapper):
-    """Copies the host's batches to a device: on a thread and a CUDA stream of its own, `depth` batches ahead.
+    """Copies the host's batches to a device: on a thread of its own and a side CUDA stream, `depth` batches ahead.
 
     With a depth of 0 it works in the caller. `finish` always runs there, on the caller's stream.
     """
@@ -40,7 +40,7 @@ class OnDevice(FeedWrapper):
     ) -> None:
         super().__init__(inner)
         self.schedule, self.device, self._finish = schedule, device, finish
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
+        self._stream = _side_stream(device) if device.type == "cuda" else None
         self._thread = Threads(lambda work, _: work(), 1, BufferPool()) if depth else None
         self._ahead = ReadAhead(schedule, depth)
         self._inner_lock = threading.RLock()
@@ -102,6 +102,15 @@ class OnDevice(FeedWrapper):
         """Runs on the caller's stream, since the tensors inside the object cannot be found and claimed."""
         moved = value.to(self.device)
         return value if moved is None else moved
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all loops, since torch caches freed memory for each stream, and gives out the same 32 streams in turn.
+
+    A new one for each evaluation would leave its batches' memory reserved, and in time be NCCL's or the user's.
+    """
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def pinned_buffers(device: torch.device) -> BufferPool:
