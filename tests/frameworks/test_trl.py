@@ -57,6 +57,8 @@ SAME_BATCHES = [
     ("SFT", "messages", {"assistant_only_loss": True, "max_length": 6}),
     ("SFT", "tools", {}),
     ("SFT", "sharegpt", {}),
+    ("SFT", "text of conversations", {}),
+    ("SFT", "text of JSON", {}),
     ("SFT", "completion", {}),
     ("SFT", "completion", {"max_length": 6}),
     ("SFT", "completion", {"completion_only_loss": False}),
@@ -414,6 +416,12 @@ def test_what_cannot_be_honoured_is_refused_before_training(jobs, tmp_path, meth
         jobs.trainer(method, tmp_path, data, data, **config)
 
 
+def test_every_packed_row_must_fit_and_not_only_the_first(jobs, tmp_path):
+    rows = [{"input_ids": [5] * length, "position_ids": list(range(length))} for length in (3, 9)]
+    with pytest.raises(fl.DataError, match="row of 9 tokens is longer than max_length"):
+        batches(jobs.trainer("SFT", tmp_path, rows, max_length=6).get_train_dataloader())
+
+
 def test_data_given_to_evaluate_is_checked_too(jobs, tmp_path):
     made = jobs.trainer("SFT", tmp_path, jobs.records("labels"), **SKIPS)
     with pytest.raises(ValueError, match="completion_mask cannot"):
@@ -428,6 +436,8 @@ def test_data_given_to_evaluate_is_checked_too(jobs, tmp_path):
         ("SFT", "messages", {"text": "w5"}, {"assistant_only_loss": True}, "no assistant's tokens"),
         ("SFT", "labels", {"input_ids": [5, 6], "labels": [6]}, {}, "'labels' has 1 values for 2 tokens"),
         ("SFT", "tokens", {"input_ids": [[5]]}, {}, "flat list of integers"),
+        ("SFT", "text", {"messages": "[]"}, {}, "no field 'text'"),
+        ("SFT", "tokens", {"input_ids": [5] * 10, "seq_lengths": [4, 6]}, {"max_length": 9}, "longer than max_length"),
         ("DPO", "pairs", {"prompt": "w5", "chosen": "w6"}, {}, "no field 'rejected'"),
     ],
 )

@@ -74,6 +74,8 @@ def records(kind, count=8):
         "messages": lambda: {"messages": turns("user", "assistant", "user", "assistant")},
         "tools": lambda: make["messages"]() | {"tools": '[{"name": "w9"}]', "chat_template_kwargs": {"extra": "w8"}},
         "sharegpt": lambda: {"conversations": [{"from": role, "value": text()} for role in ("user", "assistant")]},
+        "text of conversations": lambda: {"conversations": turns("user", "assistant"), "text": text()},
+        "text of JSON": lambda: {"messages": '[{"role": "user", "content": "w5"}]', "text": text()},
         "completion": lambda: {"prompt": text(), "completion": text()},
         "merging": lambda: {"prompt": text() + "w1", "completion": "7 " + text()},
         "chat completion": lambda: {"prompt": turns("user", "assistant", "user"), "completion": turns("assistant")},

@@ -18,6 +18,7 @@ from feedline._workers.workspace import Workspace
 Record = dict[str, Any]
 
 MASKS = ("completion_mask", "assistant_masks")
+PACKED = ("position_ids", "seq_lengths")
 PAIR_IDS = ("prompt_ids", "chosen_ids", "rejected_ids")
 _OR_DROP_IT = "or leave the record out with filter()."
 _CHATML_NAMES = {"from": "role", "value": "content"}
@@ -91,6 +92,11 @@ class Supervised:
         if "labels" not in record or "position_ids" in record:
             for name in record.keys() & (MASKS if completion_only else MASKS[1:]):
                 labels = [label if on else IGNORED for label, on in zip(labels, _per_token(record, name), strict=True)]
+        if len(tokens[self.kept]) < len(tokens) and record.keys() & PACKED:
+            raise DataError(
+                f"This row of {len(tokens)} tokens is longer than max_length, and counts as packed, so it is not cut.\n"
+                "Raise max_length. If it is one document, drop its position_ids and seq_lengths with select()."
+            )
         return record | {"input_ids": tokens[self.kept], "labels": labels[self.kept]}
 
     def _tokenized(self, record: Record) -> Record:
@@ -99,14 +105,13 @@ class Supervised:
             if not isinstance(text := self.formatting_func(record), str):
                 raise DataError(f"formatting_func gave a {type(text).__name__}.\nMake it return one record's text.")
             record = {self.text_field: text}
-        elif "conversations" in record:
-            turns = record["conversations"]
+        elif _is_messages(turns := record.get("conversations", ()), "from") and turns:
             record = record | {"messages": [{_CHATML_NAMES.get(k, k): v for k, v in turn.items()} for turn in turns]}
         if "prompt" in record:
             length, (encoded,) = template.continuations(record, "completion", **options)
             encoded["completion_mask"] = [int(place >= length) for place in range(len(encoded["input_ids"]))]
         else:
-            (content,) = _contents(record, "messages" if "messages" in record else self.text_field)
+            (content,) = _contents(record, "messages" if isinstance(record.get("messages"), list) else self.text_field)
             encoded = template.encode(template.ended(content), record, **options)
         if self.assistant_only and not any(encoded.get("assistant_masks", ())):
             raise DataError(
@@ -184,8 +189,8 @@ def _contents(record: Record, *names: str) -> list[Any]:
     return values
 
 
-def _is_messages(value: Any) -> bool:
-    return isinstance(value, list) and all(isinstance(turn, Mapping) and "role" in turn for turn in value)
+def _is_messages(value: Any, speaker: str = "role") -> bool:
+    return isinstance(value, list) and all(isinstance(turn, Mapping) and speaker in turn for turn in value)
 
 
 def _split_prompt(chosen: Any, rejected: Any) -> Record:

@@ -18,7 +18,7 @@ from feedline._indexed.mix import Mix
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import Pipeline, program_of
 from feedline._text.fields import IGNORED
-from feedline._text.finetuning import MASKS, Preferences, Record, Supervised, Template, has_labels, has_room
+from feedline._text.finetuning import MASKS, PACKED, Preferences, Record, Supervised, Template, has_labels, has_room
 from feedline._text.pad import Pad
 from feedline._text.rows import PackMode
 from feedline.hf._private import model_inputs
@@ -46,7 +46,7 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
         refuse(_OWN_BATCHES, _TURN_OFF, **limits, **packs, **shuffles, **masks, **reads_text, **collates)
         return Prepared(given.data, None)
 
-    is_packed = bool(first.keys() & {"position_ids", "seq_lengths"})
+    is_packed = bool(first.keys() & PACKED)
     collate = _collate(trainer, _language_collator(trainer, given, packing or "position_ids" in first))
     if skips:
         remedy = "Set each to None or False, or leave skip_prepare_dataset out."
@@ -65,9 +65,8 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
         too_long = {"max_length": args.max_length and args.max_length < len(first["input_ids"])}
         refuse("rows that are packed already", "Set each to None or False.", **packs, **too_long)
 
-    kept = slice(None) if is_packed else _truncation(args, packing)
     options = args.dataset_text_field, formatting_func, args.completion_only_loss, args.assistant_only_loss
-    prepare = Supervised(_template(trainer, trainer.chat_template), *options, kept)
+    prepare = Supervised(_template(trainer, trainer.chat_template), *options, _truncation(args, packing))
     if given.is_by_tokens:
         refuse("token batches", "Turn it off, and call shuffle() or pack() on the records.", **packs, **shuffles)
         return Prepared(given.over(None), lambda records: collate(list(map(prepare, records))))
