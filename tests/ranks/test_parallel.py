@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 
 import feedline as fl
@@ -146,3 +147,5 @@ if __name__ == "__main__":
         report = under_lightning() | under_accelerate()
     Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(report))
     torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+    psutil.wait_procs(psutil.Process().children(), timeout=60)  # Lightning's rank 0 does not wait for the others.
