@@ -85,6 +85,22 @@ REACHED = {
     "default argument": "def h(c): return c.n\ndef g(c=args): return h(c)",
     "memoised helper": "class C: n = X\nh = functools.cache(lambda c: c.n)\ng = lambda: h(C)",
     "singledispatch": "h = functools.singledispatch(lambda x: 0)\nh.register(int, lambda x: X)\ng = lambda: h(0)",
+    "method under a library's decorator": (
+        READ_N + "C, k = args, g\nclass A:\n @np.errstate(all='ignore')\n def __call__(s): return k()\ng = A()"
+    ),
+    "property under a library's decorator": (
+        READ_N + "C, k = args, g\nclass A:\n @property\n @np.errstate(all='ignore')\n def p(s): return k()\n"
+        "a = A()\ng = lambda: a.p"
+    ),
+    "partialmethod": "class A: m = functools.partialmethod(lambda s, k: k, X)\na = A()\ng = lambda: a.m()",
+    "singledispatchmethod": (
+        "class A:\n m = functools.singledispatchmethod(lambda s, k: 0)\n m.register(int, lambda s, k: X)\n"
+        "a = A()\ng = lambda: a.m(0)"
+    ),
+    "config in an array": "C = np.array([args])\ndef h(c): return c.n\ng = lambda: h(C[0])",
+    "mask of an array": "C = np.ma.array([1, 1], mask=[False, X == 1])\ng = lambda: int(C.sum())",
+    "type of a field": "args.v = [0] if X == 1 else {0}\nh = lambda c: 1 + isinstance(c.v, set)\ng = lambda: h(args)",
+    "type in a field": "args.v = list if X == 1 else set\nh = lambda c: 1 + isinstance({0}, c.v)\ng = lambda: h(args)",
     "field that a helper derives": "def h(c):\n c.m = c.n\n return c.m\ng = lambda: h(args)",
     "function's attribute": "def g(): return g.n\ng.n = X",
     "field beside one that is written": "args.seen = {}\ndef g():\n args.seen[len(args.out)] = 1\n return args.n",
@@ -193,6 +209,14 @@ UNKEYED = {
     "table in g() is a mmap.mmap": "import mmap\ntable = mmap.mmap(-1, 4)\ng = lambda: table[0]",
     "open(...) in g() reads a file": "def g():\n with open('rows.jsonl') as file: return file.read()",
     "P.read_text(...) in g() reads a file": "P = pathlib.Path('rows.jsonl')\ng = lambda: P.read_text()",
+    "open(...) in g() reads a file or": "pathlib.Path('a').touch()\ng = lambda: io.StringIO(open('a').read()).read()",
+    "P.read_bytes(...) in g()": "P = pathlib.Path('rows.jsonl')\ng = lambda: io.BytesIO(P.read_bytes()).read()",
+    "s.path.open(...) in __call__()": (
+        "class A:\n path = pathlib.Path('rows.jsonl')\n def __call__(s): return s.path.open().read()\ng = A()"
+    ),
+    "args.words in g() is changed by the code itself": (
+        "args.words = ['the']\ndef h(c):\n if not c.words: c.words = ['a']\n return c.words\ng = lambda: h(args)"
+    ),
     "np.fromfile(...) in g() reads a file": "g = functools.cache(lambda: np.fromfile('rows.jsonl', 'u1'))",
     "os.environ in g() is read by a name that is computed": "g = lambda: os.environ.get(args.out.upper())",
     "$HF_TOKEN in g() looks like a credential": "g = lambda: os.getenv('HF_TOKEN') and 1",

@@ -46,7 +46,7 @@ class Findings:
         """Plain data, code, and a library's names, in an order that is the same in every process."""
         self.gaps: list[Gap] = []
         self.changing: list[Found] = []
-        """What the code both changes and reads: memos, and tables that it adds to."""
+        """What the code both changes and reads: memos, tables that it adds to, and those that it sets if unset."""
         self.filled: dict[int, Any] = dict(earlier.filled) if earlier else {}
         """The containers that the code adds to, by `id`."""
         self.assigned: set[tuple[int, str]] = set(earlier.assigned) if earlier else set()
@@ -78,7 +78,8 @@ class Findings:
             self.tested.add(place)
         # What the code sets only if it is unset is loaded at first use, unless it is an option with a default.
         if place in self.assigned and not following.is_held:
-            if place not in self.tested and value is not ABSENT:
+            is_option_or_loaded = value is None or type(value) in (list, tuple, set, frozenset, dict)
+            if value is not ABSENT and (place not in self.tested or is_option_or_loaded):
                 self.changing.append(following)
             if place not in self.tested or type(value) not in (str, int, float):
                 return None

@@ -46,6 +46,9 @@ def identify(*values: Any) -> Identity:
     _memos.update({number: memo for number, memo in findings.filled.items() if _is_empty(memo)})
     while len(_memos) > _MOST_MEMOS:
         _memos.popitem(last=False)
+    for found in findings.changing:
+        if found.value is None and found.function:  # Whatever it holds later, the function has loaded.
+            _told.setdefault(found.function, set()).add(found.label)
     changing = [
         Gap(found.function, found.label, "is changed by the code itself")
         for found in findings.changing

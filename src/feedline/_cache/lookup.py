@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partialmethod, singledispatchmethod
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -25,6 +26,20 @@ def is_users_function(value: Any) -> bool:
     """A decorator's wrapper has the module of the function that it wraps, so its globals tell whose it is."""
     module = value.__globals__.get("__name__") if isinstance(value, FunctionType) else "builtins"
     return is_users(module) and not str(module).startswith("namedtuple_")
+
+
+def inside_decorator(member: Any) -> list[Any]:
+    """What a method runs if a library has wrapped it, as `torch.no_grad()` does. Empty for any other member."""
+    if isinstance(member, partialmethod):
+        return [member.func, member.args, member.keywords]
+    if isinstance(member, singledispatchmethod):
+        return list(member.dispatcher.registry.values())
+    return [member] if isinstance(member, FunctionType) and "__wrapped__" in vars(member) else []
+
+
+def class_names(classes: Any) -> Any:
+    """Of a class, or of each in a tuple of them."""
+    return list(map(class_names, classes)) if isinstance(classes, tuple) else getattr(classes, "__qualname__", None)
 
 
 def is_leaf(value: Any) -> bool:

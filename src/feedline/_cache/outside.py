@@ -30,6 +30,8 @@ _READERS = re.compile(
     r"open|urlopen|connect|load|read|imread|loadtxt|genfromtxt|fromfile|memmap|safe_open|listdir|scandir|i?glob"
     r"|load_(file|model|dataset|from_disk)|from_file|read_(csv|json|parquet|table|pickle|excel|feather|image)"
 )
+_PATH_READERS = frozenset({"glob", "iterdir", "read_bytes", "read_text", "rglob"})
+_BUFFERS = frozenset({"BufferReader", "BytesIO", "StringIO"})
 _OPENED_BY_THE_CALLER = frozenset({"json", "marshal", "pickle", "_pickle", "tomllib", "yaml"})
 _REPORTING = frozenset({"logging", "loguru", "rich", "structlog", "tqdm"})
 _PLUMBING = frozenset({"_queue", "_thread", "concurrent", "multiprocessing", "os", "queue", "threading", "weakref"})
@@ -87,12 +89,13 @@ def unseen_input(call: Call, function: FunctionType) -> str | None:
         module = owner.__name__ if isinstance(owner, ModuleType) else str(owner.__module__)
         reads = not is_users(module) and _is_reader(module, name)
     else:
-        reads = name in ("read_text", "read_bytes") or (
-            name in ("open", "glob", "rglob", "iterdir") and (root is None or isinstance(owner, os.PathLike))
-        )
-    modes = [mode.value for at in (0, 1, "mode") if isinstance(mode := call.arguments.get(at), Constant)]
+        reads = name in _PATH_READERS or (name == "open" and not is_users(type(owner).__module__))
+    is_builtin = owner is open
+    places = (1, "mode") if is_builtin else (0, 1, "mode")
+    modes = [mode.value for at in places if isinstance(mode := call.arguments.get(at), Constant)]
     only_writes = name == "open" and any(re.fullmatch("[wax][bt]?", str(mode)) for mode in modes)
-    is_in_memory = not {"BytesIO", "StringIO", "BufferReader"}.isdisjoint(names_in(function.__code__))
+    takes_buffers = not (is_builtin or name in _PATH_READERS)
+    is_in_memory = takes_buffers and not _BUFFERS.isdisjoint(names_in(function.__code__))
     return "reads a file or a connection" if reads and not (only_writes or is_in_memory) else None
 
 

@@ -22,9 +22,11 @@ from feedline._cache.bytecode import Constant, How, Import, Use, parameters_of, 
 from feedline._cache.digest import CODE, PLAIN, names_in, state_of
 from feedline._cache.findings import ABSENT, Findings, Found, Holds
 from feedline._cache.lookup import (
+    class_names,
     constant,
     home_of,
     imported,
+    inside_decorator,
     is_class_data,
     is_data,
     is_leaf,
@@ -169,8 +171,10 @@ class _Walk:
             self._call(found)
         elif use.how is How.PASSED and use.call:
             callee = resolve(use.call.callee, function, known)
-            if callee is bool or callee is isinstance:
+            if callee is bool:
                 self._test(found)
+            elif callee is isinstance:
+                self._findings.note(found, class_names(value if use.argument else type(value).__mro__))
             elif callee is not print and not outside.is_reporting(getattr(callee, "__self__", None)):
                 self._pass(found, use.argument, callee)
         elif use.how is How.FILLED and isinstance(value, (*_CONTAINERS, np.ndarray)):
@@ -293,8 +297,12 @@ class _Walk:
         value = found.value
         if value is os.environ or value is os.getenv:
             self._read_environment(found, None)
+        elif isinstance(value, np.ndarray) and value.dtype.hasobject:
+            self._read(found.part(value.tolist()))
         elif is_leaf(value) or is_data(value, self._findings.filled):
             self._findings.note_data(found)
+            if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+                self._read_attribute(found, value, value.mask, "mask")
         elif isinstance(value, FunctionType | MethodType | BuiltinMethodType | partial):
             self._read_function(found)
         elif hasattr(type(value), "cache_info"):
@@ -348,11 +356,14 @@ class _Walk:
         shadowed = {*getattr(found.value, "__dataclass_fields__", ()), *getattr(cls, "_member_names_", ())}
         shadowed.update(() if found.value is cls else getattr(found.value, "__dict__", ()))
         for base, name, member in [(each, *item) for each in bases for item in vars(each).items()]:
-            if is_users_function(function := unwrapped(member)):
+            if is_users_function(function := unwrapped(member)) or inside_decorator(function):
                 if _BOOKKEEPING.fullmatch(name) or (name in _CONSTRUCTORS and found.value is not cls):
                     continue
                 if not (is_open or name in self._findings.names or name.startswith("__")):
                     self._findings.unnamed |= {name, "getattr"}
+                elif not is_users_function(function):
+                    is_held = found.is_held and isinstance(function, FunctionType)  # A digest skips other descriptors.
+                    self._read(found.part(inside_decorator(function))._replace(is_held=is_held))
                 elif found.value is cls or isinstance(member, staticmethod | classmethod):
                     self._enter(found.part(function), {})
                 else:
