@@ -183,6 +183,14 @@ def test_one_pass_drops_only_short_steps_if_their_size_does_not_divide_the_lanes
     assert ids(take(data.batch(2, last="drop"), epochs=1)) == [11, 21, 13, 23]
 
 
+def test_a_resume_with_too_few_records_left_for_a_larger_step_ends_the_epoch():
+    data = fl.sequence(range(14)).stream(2).batch(per_shard=2, last="drop")
+    assert len(list(itertools.islice(first := fl.Loader(data, workers=0), 6))) == 6
+    (second := fl.Loader(data, workers=0, shard=(0, 2))).load_state_dict(first.state_dict())
+    assert (list(second), second.epoch) == ([], 1)
+    assert [batch.tolist() for batch in second] == [[0, 1], [4, 5], [8, 9]]
+
+
 @pytest.mark.parametrize("steps", [None, 5])
 def test_a_filter_that_passes_nothing_raises(steps):
     with pytest.raises(fl.DataError, match="yields nothing"):

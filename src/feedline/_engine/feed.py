@@ -15,6 +15,10 @@ Wait = Callable[[], Result]
 """Waits for a micro-batch that has been started."""
 
 
+class NoStepLeft(Exception):
+    """The pass has no step at or after the position asked for, which for a stream only reading can show."""
+
+
 class Feed(ABC):
     """Gives this shard's micro-batch at any position, and is fastest when asked for them in order."""
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
+from feedline._engine.feed import NoStepLeft
 from feedline._loader.runner import Runner
 from feedline._loader.state import Progress
 from feedline._ops.context import Cursors
@@ -39,6 +40,9 @@ class EpochIterator(Iterator[Any]):
         asked = perf_counter()
         try:
             result = self._runner.take(self._schedule, self._position, self._token)
+        except NoStepLeft:
+            self._move_to(self._position._replace(lap=self._position.lap + 1, offset=0, micro=0), None)
+            raise StopIteration from None
         except StopIteration as error:
             raise RuntimeError("A function in the pipeline raised StopIteration.") from error
         except (KeyboardInterrupt, SystemExit):

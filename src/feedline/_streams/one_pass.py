@@ -2,7 +2,7 @@
 
 from math import gcd
 
-from feedline._engine.feed import Feed, FeedWrapper
+from feedline._engine.feed import Feed, FeedWrapper, NoStepLeft
 from feedline._errors import DataError
 from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
@@ -39,6 +39,8 @@ class OnePass(FeedWrapper):
         is_start, self._expected = position != self._expected, None
         if is_start or position.micro == 0:
             self._current = self._find(position._replace(micro=0), alone=True) if is_start else self._next
+            if self._current is None and self._drops and position.offset:
+                raise NoStepLeft  # The state was saved with smaller steps, or with a short one still to come.
             if self._current is None:
                 raise DataError(_NO_FULL_STEP) if self._drops else nothing_passes()
             self._next = self._find(self._schedule.ahead(self._current[0], 1), alone=is_start)
