@@ -173,6 +173,23 @@ def test_a_changed_mix_refuses_a_state_that_would_skip_records():
             second.load_state_dict(first.state_dict()) or next(iter(second))
 
 
+def test_a_later_resume_does_not_read_a_lane_again_from_before_a_change_of_the_mix():
+    def after_a_step(weight, shard, state=None):
+        data = fl.mix({"a": numbers(99), "b": numbers(99)}, {"a": 1, "b": weight}, may_change=True)
+        loader = fl.Loader(data.batch(8), workers=0, shard=shard)
+        if state:
+            loader.load_state_dict(json.loads(json.dumps(state)))
+        next(iter(loader))
+        return loader.state_dict()
+
+    changed = after_a_step(3, (0, 2), after_a_step(1, (0, 2)))
+    later = after_a_step(3, (0, 2), changed)
+    assert later["step"] == 3
+    for state in (changed, later):
+        with pytest.raises(fl.StateError, match="no cursor for"):
+            after_a_step(3, (0, 1), state)
+
+
 def test_a_shuffle_that_keeps_the_only_record_out_of_a_lane_is_no_error():
     data = fl.sequence([{"id": 0}, {"id": 1}]).shuffle(7).stream(3).filter(lambda record: record["id"])
     assert ids(take(data.batch(6), epochs=1, steps=5)) == [1] * 30
@@ -185,10 +202,11 @@ def test_one_pass_drops_only_short_steps_if_their_size_does_not_divide_the_lanes
 
 def test_a_resume_with_too_few_records_left_for_a_larger_step_ends_the_epoch():
     data = fl.sequence(range(14)).stream(2).batch(per_shard=2, last="drop")
-    assert len(list(itertools.islice(first := fl.Loader(data, workers=0), 6))) == 6
-    (second := fl.Loader(data, workers=0, shard=(0, 2))).load_state_dict(first.state_dict())
+    first, second = fl.Loader(data, workers=0), fl.Loader(data, workers=0, shard=(0, 2))
+    assert len(list(itertools.islice(first, 6))) == 6
+    second.load_state_dict(first.state_dict())
     assert (list(second), second.epoch) == ([], 1)
-    assert [batch.tolist() for batch in second] == [[0, 1], [4, 5], [8, 9]]
+    assert [batch.tolist() for batch in second] == [[0, 2], [4, 6], [8, 10]]  # The first lane.
 
 
 @pytest.mark.parametrize("steps", [None, 5])

@@ -134,7 +134,8 @@ class StreamFeed(Feed):
         if lost := [lane for lane in ours if given.get(lane, 0) * self._lanes + lane < change.offset]:
             raise StateError(
                 f"The mix has changed, and this state has no cursor for {len(lost)} of this shard's lanes.\n"
-                "Resume with the old mix, save loader.gather_state() on every rank after a step, and change it then."
+                "Resume with the mix and the ranks that saved it, and save loader.gather_state() on every rank after a "
+                "step. That state can go on with any mix and ranks."
             )
 
     def _start(self, position: Position, part: int, lanes: "_Lanes") -> Wait:

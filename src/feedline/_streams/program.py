@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from feedline._engine.feed import Feed
 from feedline._engine.program import Program, Runtime
-from feedline._errors import StateError
+from feedline._errors import StateError, is_count
 from feedline._indexed.mix_state import DAMAGED, changed_mix_error, checked, difference
 from feedline._ops.context import Cursors
 from feedline._plan.keys import derive
@@ -50,25 +50,34 @@ class StreamProgram(Program):
         return {"seed": self.seed, "records": None, "fingerprint": "", "order": f"{self.stage}, in {self.lanes} lanes"}
 
     def mix_state(self) -> Any:
-        return [mix.describe() for mix in self._mixes] or None
+        """Each mix's parts and then, if a resume has changed one, the lap and offset at which it did."""
+        change = self.mix_changed_at
+        return [*(mix.describe() for mix in self._mixes), *([[change.lap, change.offset]] if change else [])] or None
 
     def restored(self, mix_state: Any, position: Position) -> Self:
         """A mix's cursors go by its sources' names, so they hold under any weights."""
-        if self._mixes and not (isinstance(mix_state, list) and mix_state):
-            raise StateError(DAMAGED)
-        for mix, was in zip(self._mixes, mix_state or (), strict=False):
+        if not self._mixes:
+            return self
+        match mix_state:
+            case [*saved, [lap, offset]] if saved and is_count(lap) and is_count(offset):
+                changed_at: Position | None = Position(0, 0, lap, offset)
+            case [*saved] if saved:
+                changed_at = None
+            case _:
+                raise StateError(DAMAGED)
+        for mix, was in zip(self._mixes, saved, strict=False):
             if mix.may_change:  # Then the mixes inside it may have come and gone too.
-                is_changed = mix_state != self.mix_state()
+                is_changed = saved != [each.describe() for each in self._mixes]
                 if is_changed and position.micro:
                     raise StateError(
                         "The mix has changed, and this state lies inside a step.\nUse a state from the end of one."
                     )
-                return replace(self, mix_changed_at=position if is_changed else None)
+                return replace(self, mix_changed_at=position if is_changed else changed_at)
             items = was.items() if isinstance(was, Mapping) else ()
             rows = {name: [*row, 0] for name, row in items if isinstance(row, list)}
             if change := difference(checked({"start": 0, "sources": rows})[1], mix.describe()):
                 raise changed_mix_error(change)
-        return self
+        return replace(self, mix_changed_at=changed_at)
 
     def gather_cursors(self, ours: Cursors, ranks: Collective) -> Cursors:
         return furthest(item for theirs in ranks.gather(ours) for item in theirs.items())
