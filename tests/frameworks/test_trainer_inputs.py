@@ -99,6 +99,18 @@ def test_packed_documents_train_as_separate_ones_whatever_columns_a_subclass_kee
         assert weights(model) == pytest.approx(weights(plain), abs=1e-5)
 
 
+def test_a_decoder_whose_name_does_not_tell_its_loss_gets_the_mean_over_shifted_labels(jobs, trainer_of):
+    import transformers
+
+    class Tuned(transformers.LlamaForCausalLM):
+        pass
+
+    gpt2 = transformers.GPT2LMHeadModel(transformers.GPT2Config(vocab_size=WORDS, n_embd=8, n_layer=1, n_head=2))
+    data = fl.sequence([{"input_ids": tokens, "labels": tokens} for tokens in TOKENS]).batch(5, collate=fl.Pad(0))
+    for model in (gpt2.eval(), Tuned(sharp_model(jobs).config)):
+        assert trainer_of(model).evaluate(data)["eval_loss"] == pytest.approx(separate_loss(model).item(), abs=1e-5)
+
+
 def test_plain_documents_are_still_padded_by_the_tokenizer(jobs, trainer_of, tokenizer):
     model = jobs.tagger()
     predicted = trainer_of(model, tokenizer=tokenizer, per_device_eval_batch_size=12).predict(DOCUMENTS).predictions
@@ -115,6 +127,9 @@ def test_packed_documents_that_would_attend_to_each_other_get_a_warning(jobs, tr
     masking = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)
     with pytest.warns(UserWarning, match="have an attention_mask"):
         trainer_of(sharp_model(jobs), collator=masking).evaluate(PACKED)
+    first_is_long = fl.sequence([{"input_ids": [3] * length} for length in (8, 4, 4)]).pack(8)
+    with pytest.warns(UserWarning, match="have an attention_mask"):
+        trainer_of(sharp_model(jobs), collator=masking, per_device_eval_batch_size=1).evaluate(first_is_long)
     for each in (None, tokenizer):
         with pytest.warns(UserWarning, match="no position_ids argument"):
             trainer_of(NoPositions(), tokenizer=each).evaluate(PACKED)

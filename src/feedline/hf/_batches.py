@@ -41,12 +41,12 @@ class Batches:
     def __iter__(self) -> Iterator[Inputs]:
         start, self.skipped = self.skipped, 0
         epoch = self.planned and self.planned.epoch
+        is_checked = False
         with active(self.replicas.accelerator, self):
             for count, batch in enumerate(islice(self.loader, start, None), start + 1):
                 self.end_of_dataloader = count == len(self) if self.planned is None else self.planned.epoch != epoch
                 inputs = self.inputs_of(batch)
-                if count == start + 1:
-                    warn_if_documents_mix(batch, inputs)
+                is_checked = is_checked or warn_if_documents_mix(batch, inputs)
                 if self.defers_workers:
                     self._start_workers_if_worth(len(self) - count)
                 yield inputs

@@ -45,11 +45,14 @@ def real_inputs(batch: Any, fields: Fields, records: int) -> Inputs:
     return inputs
 
 
-def warn_if_documents_mix(batch: Any, inputs: Inputs) -> None:
-    """transformers keeps packed documents apart only if it gets `position_ids` and no attention mask."""
+def warn_if_documents_mix(batch: Any, inputs: Inputs) -> bool:
+    """transformers keeps packed documents apart only if it gets `position_ids` and no attention mask.
+
+    Returns whether the batch could show that: it cannot if each of its rows lies within one document.
+    """
     positions, mask = batch.get("position_ids") if isinstance(batch, Mapping) else None, inputs.get("attention_mask")
     if not isinstance(positions, torch.Tensor) or not is_packed(positions, mask):
-        return
+        return False
     if "position_ids" not in inputs:
         warn(
             "The model's forward has no position_ids argument, so the documents in a packed row attend to each other.\n"
@@ -60,6 +63,7 @@ def warn_if_documents_mix(batch: Any, inputs: Inputs) -> None:
             "These packed rows have an attention_mask, under which their documents attend to each other.\n"
             "Leave out the collator or function that adds it: packed rows need no collator."
         )
+    return True
 
 
 @contextmanager

@@ -13,6 +13,8 @@ from transformers.loss.loss_utils import LOSS_MAPPING, ForCausalLMLoss
 from feedline.hf._releases import declared_scaling
 from feedline.torch._accelerator import patch_attribute
 
+_CAUSAL_NAMES = ("ForCausalLM", "GPT2LMHeadModel", "OpenAIGPTLMHeadModel", "CTRLLMHeadModel", "BertLMHeadModel")
+
 
 def unscaled(args: Any) -> AbstractContextManager[None]:
     """Keeps `compute_loss` from multiplying by the ranks, which is right only for a count over all of them."""
@@ -28,5 +30,12 @@ def scales_itself(trainer: Any) -> bool:
 def shifts_labels(trainer: Any) -> bool:
     """Whether the model's loss leaves out each row's first label, as a decoder's does."""
     model = trainer.model
-    is_causal = LOSS_MAPPING.get(getattr(model, "loss_type", None)) is ForCausalLMLoss
+    is_causal = LOSS_MAPPING.get(getattr(model, "loss_type", None)) is ForCausalLMLoss or _runs_causal_forward(model)
     return is_causal and not getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+
+
+def _runs_causal_forward(model: Any) -> bool:
+    """transformers derives `loss_type` from a class's name, so GPT-2 and most subclasses have none, yet they shift."""
+    inner = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    owner = next(cls for cls in type(inner).__mro__ if "forward" in vars(cls))
+    return owner.__module__.startswith("transformers.") and owner.__name__.endswith(_CAUSAL_NAMES)
