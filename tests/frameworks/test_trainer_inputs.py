@@ -99,6 +99,36 @@ def test_packed_documents_train_as_separate_ones_whatever_columns_a_subclass_kee
         assert weights(model) == pytest.approx(weights(plain), abs=1e-5)
 
 
+def flash_attention(module, query, key, value, mask, cu_seq_lens_q=None, **_):
+    """As transformers calls the GPU kernel for several rows: it heeds the documents' bounds, and not the positions."""
+    rows, _, width, _ = query.shape
+    bounds = torch.arange(rows + 1) * width if cu_seq_lens_q is None else cu_seq_lens_q
+    documents = [each.transpose(0, 1).flatten(1, 2).split(bounds.diff().tolist(), 1) for each in (query, key, value)]
+    attend = torch.nn.functional.scaled_dot_product_attention
+    attended = torch.cat([attend(*each, is_causal=True) for each in zip(*documents, strict=True)], 1)
+    return attended.transpose(0, 1).unflatten(0, (rows, width)), None
+
+
+def test_flash_attention_gets_the_bounds_of_packed_documents(jobs, trainer_of, monkeypatch):
+    from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+    class Closed(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, input_ids, position_ids, labels):
+            return self.inner(input_ids, position_ids=position_ids, labels=labels)
+
+    expected = separate_loss(model := sharp_model(jobs)).item()
+    monkeypatch.setitem(ALL_ATTENTION_FUNCTIONS._global_mapping, "flash_attention_2", flash_attention)
+    model.config._attn_implementation = "flash_attention_2"
+    with pytest.warns(UserWarning, match="Flash attention needs the bounds"):
+        assert trainer_of(Closed(model)).evaluate(PACKED)["eval_loss"] != pytest.approx(expected, abs=1e-3)
+    assert trainer_of(model).evaluate(PACKED)["eval_loss"] == pytest.approx(expected, abs=1e-5)
+    assert trainer_of(model, PACKED).train().training_loss == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_decoder_whose_name_does_not_tell_its_loss_gets_the_mean_over_shifted_labels(jobs, trainer_of):
     import transformers
 

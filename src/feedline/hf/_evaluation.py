@@ -49,7 +49,7 @@ class Evaluation:
         self._records = inputs.records
         self._labels = count_labels(inputs, inputs.records, shifts_labels(self._trainer)).to(self._sums.device)
         self._sums[2] += inputs.records
-        with calling(model, inputs):
+        with calling(self._trainer, inputs):
             loss, *results = self._step(model, inputs, *args, **kwargs)
         self._is_loss_next = loss is not None
         if loss is not None and inputs.records:

@@ -1,5 +1,6 @@
 """From a batch to a call of the model."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -67,14 +68,35 @@ def warn_if_documents_mix(batch: Any, inputs: Inputs) -> bool:
 
 
 @contextmanager
-def calling(model: torch.nn.Module, inputs: Inputs) -> Iterator[None]:
+def calling(trainer: Any, inputs: Inputs) -> Iterator[None]:
     """For a call of the model. Turns the KV cache off for packed rows, whose positions are otherwise ignored."""
     with ExitStack() as stack, explained(lambda: inputs.suspect):
         if "position_ids" in inputs and "attention_mask" not in inputs:
-            for module in model.modules():
-                if getattr(config := vars(module).get("config"), "use_cache", False) is True:
+            configs = [vars(module).get("config") for module in trainer.model.modules()]
+            for config in configs:
+                if getattr(config, "use_cache", False) is True:
                     stack.enter_context(patch_attribute(config, "use_cache", False))
+            if any("flash" in str(getattr(config, "_attn_implementation", "")) for config in configs):
+                _add_document_bounds(trainer, inputs)
         yield
+
+
+def _add_document_bounds(trainer: Any, inputs: Inputs) -> None:
+    """Flash attention finds documents by their positions only in a batch of one row. For more it needs their bounds."""
+    positions = inputs["position_ids"]
+    if "cu_seq_lens_q" in inputs or not is_packed(positions, None) or len(positions) == 1:
+        return
+    if trainer.args.n_gpu > 1 or inspect.getfullargspec(inspect.unwrap(trainer.model.forward)).varkw is None:
+        warn(
+            "Flash attention needs the bounds of packed documents, which cannot pass through DataParallel or a forward "
+            'without **kwargs, so they attend to each other.\nUse attn_implementation="sdpa", or one row a batch.'
+        )
+        return
+    is_first = positions == 0
+    is_first[:, 0] = True
+    bounds = torch.nn.functional.pad(is_first.flatten(), (0, 1), value=True).nonzero()[:, 0].int()
+    longest = int(bounds.diff().max())
+    inputs.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
 
 
 def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torch.Tensor:

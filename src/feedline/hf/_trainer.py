@@ -135,7 +135,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         compute_loss, is_mean = self.compute_loss, inputs.divisor is not None
         # A patch also wraps a subclass's `compute_loss`, which an override here would not.
         weighted = patch_attribute(self, "compute_loss", lambda *args, **kw: compute_loss(*args, **kw) * inputs.weight)
-        with calling(model, inputs), weighted, unscaled(self.args) if is_mean else nullcontext():
+        with calling(self, inputs), weighted, unscaled(self.args) if is_mean else nullcontext():
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 
     def evaluation_loop(
