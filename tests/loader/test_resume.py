@@ -143,6 +143,45 @@ def test_a_state_that_does_not_fit_names_the_difference(data, options, message):
         fl.Loader(data, **options).load_state_dict(stopped(DATA, 2)[1])
 
 
+DOCUMENTS = fl.sequence([{"input_ids": [1] * 5}] * 20)
+MIX = fl.mix({"a": DOCUMENTS})
+
+
+def cached(data):
+    return data.cache(version="documents", workers=0)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "message"),
+    [
+        (DOCUMENTS.pack(10), DOCUMENTS.pack(20), r"10 records.* has 5 .*length \(now 20.*max_length"),
+        (DOCUMENTS.pack(50), DOCUMENTS.pack(51), r"other records.*length \(now 51"),
+        (DOCUMENTS.pack(10), DOCUMENTS.pack(10, "whole"), "its mode"),
+        (DOCUMENTS.pack(10), DOCUMENTS, r"pack\(\) or cache\(\) that is now left out"),
+        (DOCUMENTS, cached(DOCUMENTS), r"where cache\(\) is called"),
+        (cached(DOCUMENTS), cached(DOCUMENTS.filter(lambda _: True)), r"filter\(\).* before it"),
+        (MIX, fl.mix({"a": DOCUMENTS}, size=8), r"endless records.*size= in mix\(\)"),
+        (fl.mix({"a": DOCUMENTS.pack(10)}), fl.mix({"a": DOCUMENTS.pack(20)}), "packing.* of 'a'"),
+        (MIX, DOCUMENTS.shuffle().stream(), "over a mix of datasets, and this loader has a stream"),
+        (MIX, MIX.pack(10), "has a mix of streams. Packing"),
+        (DOCUMENTS.stream(), DOCUMENTS, "over a stream, and this loader has a dataset"),
+    ],
+)
+def test_a_state_over_the_same_source_names_what_was_derived_otherwise(before, after, message):
+    with pytest.raises(fl.StateError, match=message):
+        fl.Loader(after.batch(2)).load_state_dict(fl.Loader(before.batch(2)).state_dict())
+
+
+@pytest.mark.parametrize("data", [DATA, fl.sequence(range(20)).shuffle().stream(4).batch(4)])
+def test_raising_steps_is_refused_with_a_way_to_train_for_longer(data):
+    first, second, longer = (fl.Loader(data, steps=steps, workers=0) for steps in (4, 4, 8))
+    head = take(first)
+    with pytest.raises(fl.StateError, match="Keep steps=4 and loop over more epochs"):
+        longer.load_state_dict(first.state_dict())
+    second.load_state_dict(first.state_dict())
+    assert head + take(second) == take(longer)
+
+
 def test_a_state_follows_its_files_to_another_folder_and_notices_changes(tmp_path):
     def dataset(root):
         return fl.image_folder(root).shuffle().batch(2)

@@ -58,6 +58,11 @@ class Program(ABC):
     def identity(self) -> dict[str, Any]:
         """For a state: all that a position depends on for its meaning, and nothing about where the data is mounted."""
 
+    @property
+    def record_inputs(self) -> str | None:
+        """For messages: what decides the record count and the fingerprint of `identity`, if it is more than files."""
+        return None
+
     @abstractmethod
     def mix_state(self) -> Any:
         """The "mix" entry of a state, or None."""

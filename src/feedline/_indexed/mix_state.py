@@ -23,7 +23,7 @@ def difference(was: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
         return f"its sources were {shortened(str(sorted(before)))}, and are {sorted(after)}"
     for name in before:
         if before[name][1] != after[name][1]:
-            return f"the files, seed or order of {name!r} differ"
+            return f"the files, seed, order, filters, packing or caching of {name!r} differ"
     if before != after:
         old, new = (
             {name: round(w / sum(w for w, _ in side.values()), 9) for name, (w, _) in side.items()}

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from feedline._cache.cached import Cached, Shared
 from feedline._engine.feed import Feed
 from feedline._engine.program import Program, Runtime
 from feedline._indexed.feed import DatasetFeed
 from feedline._indexed.mix import Mix
+from feedline._indexed.packing import Packed
 from feedline._indexed.work import BatchWork
 from feedline._ops.chain import Split
 from feedline._ops.operation import Target
@@ -54,6 +56,22 @@ class DatasetProgram(Program):
     def identity(self) -> dict[str, Any]:
         size, fingerprint = self.reader.records.epoch_size(), self.reader.records.fingerprint()
         return {"seed": self.order.seed, "records": size, "fingerprint": fingerprint, "order": str(self.order)}
+
+    @property
+    def record_inputs(self) -> str | None:
+        match self.reader.source:
+            case Packed(length=length):
+                return (
+                    f"the packing's length (now {length}: that of pack(), or max_length in TRL), its mode, "
+                    "or the documents' files, selection or token counts"
+                )
+            case Cached():
+                return "the files, where cache() is called, or a pack(), filter(), slice or skip_errors() before it"
+            case Shared():
+                return "the name in shared(), or the records that its function gives"
+            case Mix():
+                return "size= in mix()"
+        return None
 
     def mix_state(self) -> Any:
         return self.reader.records.mix_state()

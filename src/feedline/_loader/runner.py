@@ -158,7 +158,7 @@ class Runner:
         return distributed_checkpoint.Template(saved) if distributed_checkpoint.is_loading() else saved
 
     def load(self, saved: Mapping[str, Any]) -> None:
-        progress = state.load(saved, state.identity(self.program, self.steps))
+        progress = state.load(saved, self.program, self.steps)
         if self.chosen_shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
             state.resume_position(progress, self.schedule())
         self.program = self.program.restored(state.saved_mix(saved, self.program), progress.position)

@@ -36,7 +36,7 @@ class Progress(NamedTuple):
 def identity(program: Program, steps: int | None) -> dict[str, Any]:
     facts = program.identity()
     return facts | {
-        "fingerprint": f"{derive(facts['fingerprint']):016x}",
+        "fingerprint": _digest(facts["fingerprint"]),
         "order": _short(facts["order"]),
         "batching": program.batching.grouping.signature,
         "laps": program.batching.laps,
@@ -70,8 +70,9 @@ def with_cursors_as_text(state: dict[str, Any], owner: str) -> dict[str, Any]:
     return state | {"version": STATE_VERSION, "lanes": {"shards": {owner: json.dumps(state["lanes"])}}}
 
 
-def load(state: Any, data: Mapping[str, Any]) -> Progress:
-    """The progress in `state`, if it is well formed and was saved over the same `data`."""
+def load(state: Any, program: Program, steps: int | None) -> Progress:
+    """The progress in `state`, if it is well formed and was saved over the same data."""
+    data = identity(program, steps)
     if not isinstance(state, Mapping) or "version" not in state or "order_version" not in state:
         raise StateError("This is not a feedline state.\nPass what Loader.state_dict() returned.")
     _require_bounded(state)
@@ -84,7 +85,8 @@ def load(state: Any, data: Mapping[str, Any]) -> Progress:
     saved = _field(state, "data", isinstance(state.get("data"), Mapping) and data.keys() <= state["data"].keys())
     for key, value in data.items():
         if saved[key] != value:
-            raise StateError(f"This state was saved {difference(key, saved[key], value)}, {_OR_START_AGAIN}")
+            change = _change_of_kind(saved, data) or _difference(key, saved[key], value, program.record_inputs)
+            raise StateError(f"This state was saved {change}, {_OR_START_AGAIN}")
     position = Position(*(_field(state, key, is_count(state.get(key))) for key in Position._fields))
     finished = _field(state, "finished", isinstance(state.get("finished"), bool))
     lanes = _loaded_lanes(state)
@@ -132,7 +134,23 @@ def resume_position(progress: Progress, schedule: Schedule) -> Position:
     return schedule.settled(position)
 
 
-def difference(key: str, saved: Any, found: Any) -> str:
+def _kind(data: Mapping[str, Any]) -> str:
+    """What an `identity` was taken of. A stream's has no count and a blank fingerprint, since its order holds both."""
+    if data["records"] is None and data["fingerprint"] == _digest(""):
+        return "a mix of streams" if _show(data["order"]).startswith("mix(") else "a stream"
+    return "a mix of datasets" if data["fingerprint"] == _digest("mix") else "a dataset"
+
+
+def _change_of_kind(saved: Mapping[str, Any], found: Mapping[str, Any]) -> str | None:
+    """It comes before any other difference, since those follow from it."""
+    if (was := _kind(saved)) == (now := _kind(found)):
+        return None
+    are_mixes = "mix" in was and "mix" in now
+    hint = " Packing a mix, or batching it by tokens, makes it one of streams." if are_mixes else ""
+    return f"over {was}, and this loader has {now}.{hint}\nUse this data's own checkpoint or the earlier data to resume"
+
+
+def _difference(key: str, saved: Any, found: Any, record_inputs: str | None) -> str:
     """How two values of `identity` differ, and the first half of the remedy."""
     was, now = _show(saved), _show(found)
     if key == "seed":
@@ -140,10 +158,16 @@ def difference(key: str, saved: Any, found: Any) -> str:
         after = "not shuffled" if found is None else f"shuffled with seed {now}"
         remedy = "Remove the shuffle" if saved is None else f"Use seed {was}"
         return f"{before}, and the dataset is {after}.\n{remedy} to resume"
-    if key == "records":
-        return f"over {was} records, and the data has {now}.\nRestore the files as they were to resume"
-    if key == "fingerprint":
-        return "over other files: their names, sizes or labels differ.\nRestore the files as they were to resume"
+    if key in ("records", "fingerprint"):
+        was, now = ("endless" if count == "None" else count for count in (was, now))
+        what = f"{was} records, and the data has {now} records" if key == "records" else "other records"
+        inputs = record_inputs or "the files' names, sizes or labels, or a pack() or cache() that is now left out"
+        return f"over {what}. The difference is in {inputs}.\nUndo the change to resume"
+    if key == "steps" and is_count(saved) and (found is None or found > saved):
+        return (
+            f"with steps={was}, and this loader has steps={now}.\n"
+            f"Keep steps={was} and loop over more epochs to train for longer, since each goes on from the last"
+        )
     if key == "laps":
         was, now = (f"the batches repeated {'endlessly' if n == 'None' else n + ' times'}" for n in (was, now))
     elif key == "steps":
@@ -224,6 +248,10 @@ def _show(value: Any) -> str:
         return shortened(value if isinstance(value, str) else reprlib.repr(value))
     except ValueError:
         return "a number of thousands of digits"
+
+
+def _digest(fingerprint: str) -> str:
+    return f"{derive(fingerprint):016x}"
 
 
 def _short(text: str) -> str:

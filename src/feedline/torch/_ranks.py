@@ -74,7 +74,7 @@ def _other_opinion(key: str, mine: dict[str, Any], count: int, store: Any) -> di
 def _disagreement(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> str:
     key = next((key for key in mine if theirs["data"].get(key) != mine[key]), "fingerprint")
     remedy = (
-        "Give every node the same files: their names, sizes and labels must agree."
+        "Give every node the same files: their names, sizes and labels must agree. So must any pack() or cache()."
         if key in ("records", "fingerprint")
         else "Build the same dataset on every rank, seed included: the loader gives each its own share."
     )
