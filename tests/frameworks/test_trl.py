@@ -445,3 +445,29 @@ def test_a_bad_record_is_named(jobs, tmp_path, method, kind, bad, config, messag
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [*jobs.records(kind, 2), bad])))
     with pytest.raises(fl.DataError, match=rf"(?s){message}.*a\.jsonl, line 3"):
         batches(jobs.trainer(method, tmp_path, fl.jsonl(tmp_path / "a.jsonl"), **config).get_train_dataloader())
+
+
+@pytest.mark.parametrize(
+    ("method", "kind", "form", "config"),
+    [
+        ("SFT", "completion", as_is, {}),
+        ("SFT", "completion", as_is, {"packing": True, "max_length": 20}),
+        ("SFT", "completion", lambda data: data.stream(1).repeat(1), {"max_steps": 2}),
+        ("DPO", "pairs", as_is, {}),
+    ],
+)
+def test_a_last_skip_errors_covers_tokenising(jobs, tmp_path, method, kind, form, config):
+    def loaded(data):
+        return batches(jobs.trainer(method, tmp_path, form(data), **config).get_train_dataloader())
+
+    good = jobs.records(kind)
+    data = fl.sequence([*good[:3], {"prompt": "w5"}, *good[3:]])
+    assert loaded(data.skip_errors()) == loaded(fl.sequence(good)) != []
+    with pytest.raises(fl.DataError, match=r"past skip_errors\(limit=0\)"):
+        loaded(data.skip_errors(limit=0))
+
+
+def test_an_earlier_skip_errors_is_told_where_it_belongs(jobs, tmp_path):
+    data = fl.sequence([*jobs.records("completion"), {"prompt": "w5"}]).skip_errors().map(dict)
+    with pytest.raises(fl.DataError, match=r"skip_errors\(\) on the trainer's data, after its maps"):
+        batches(jobs.trainer("SFT", tmp_path, data, packing=True).get_train_dataloader())

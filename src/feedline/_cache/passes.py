@@ -190,7 +190,8 @@ class _Run:
         try:
             data, skipped = result()
         except DataError as error:
-            error.add_note(f"skip_errors() must come before {self._pass.verb} to guard its pass.")
+            advice = filter(None, (operation.skip_advice for operation in self._pass.reader.chain.operations))
+            error.add_note(next(advice, f"skip_errors() must come before {self._pass.verb} to guard its pass."))
             raise
         self._skips.add(skipped)
         return [data]

@@ -65,6 +65,11 @@ class Operation(ABC):
         """Whether the result depends on the keys."""
         return False
 
+    @property
+    def skip_advice(self) -> str | None:
+        """How to skip bad records in a pass that runs it, if an adapter added both and the user called neither."""
+        return None
+
     def source_of(self, field: str) -> str | None:
         """The input field whose values this output field holds unchanged, if there is one."""
         return None if self.writes is None or field in self.writes else field

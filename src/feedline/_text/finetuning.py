@@ -11,6 +11,7 @@ from typing import Any
 from feedline._errors import DataError
 from feedline._log import warn
 from feedline._ops.collate import Collation
+from feedline._ops.maps import Map
 from feedline._records.values import size_of
 from feedline._text.fields import IGNORED, Locate
 from feedline._workers.workspace import Workspace
@@ -216,3 +217,9 @@ def _per_token(record: Record, name: str) -> list[int]:
     if len(row := _integers(record, name)) != (length := len(record["input_ids"])):
         raise DataError(f"{name!r} has {len(row)} values for {length} tokens.\nFix it with map(), {_OR_DROP_IT}")
     return row
+
+
+class TrainersMap(Map):
+    """The map that a trainer adds to tokenise records. It is defined here so that workers need not import TRL."""
+
+    skip_advice = "To skip bad records, call skip_errors() on the trainer's data, after its maps and before batch()."

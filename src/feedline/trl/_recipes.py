@@ -24,6 +24,7 @@ from feedline._text.rows import PackMode
 from feedline.hf._private import model_inputs
 from feedline.hf._releases import parallel_size
 from feedline.trl._data import Collate, Given, Prepared, filtered, refuse
+from feedline.trl._tokenizing import tokenized
 
 _PACK_MODES: dict[str, PackMode] = {"bfd": "whole", "bfd_split": "whole", "wrapped": "split"}
 _OWN_BATCHES = "batches that your own collate= or map() makes"
@@ -71,7 +72,7 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
         refuse("token batches", "Turn it off, and call shuffle() or pack() on the records.", **packs, **shuffles)
         return Prepared(given.over(None), lambda records: collate(list(map(prepare, records))))
 
-    records = given.records.map(prepare)
+    records = tokenized(given.records, prepare)
     # Plain text always has labels, so it needs no pass to find the records that have none.
     may_lack_labels = args.assistant_only_loss or first.keys() & {"prompt", "input_ids"}
     if may_lack_labels and args.max_length and not (packing or is_packed):
@@ -99,7 +100,7 @@ def preferences(trainer: Any, given: Given) -> Prepared:
             "Use batch() with no collate=, or leave the data unbatched."
         )
     assert given.first is not None  # Reading it refuses vision data.
-    records = given.records.map(Preferences(_template(trainer)))
+    records = tokenized(given.records, Preferences(_template(trainer)))
     collate = _collate(trainer, trainer.data_collator)
     if args.max_length is None or args.truncation_mode != "keep_start":
         return Prepared(given.over(records), collate)
