@@ -50,6 +50,9 @@ endif()
 
 # Free of Python, so that fuzzers and sanitizers can link it alone.
 add_library(feedline_core STATIC
+  native/blur.cpp
+  native/colour.cpp
+  native/erase.cpp
   native/exif.cpp
   native/file.cpp
   native/filter.cpp
@@ -59,12 +62,18 @@ add_library(feedline_core STATIC
   native/jpeg.cpp
   native/kernels_avx2.cpp
   native/kernels_portable.cpp
+  native/mix.cpp
   native/resize.cpp
+  native/steps.cpp
+  native/tables.cpp
+  native/view.cpp
+  native/warp.cpp
 )
 set_target_properties(feedline_core PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_compile_features(feedline_core PUBLIC cxx_std_20)
 # A fused multiply-add rounds once where NumPy rounds twice, and the two must agree to the bit.
-target_compile_options(feedline_core PRIVATE -Wall -Wextra -ffp-contract=off)
+# Loops that choose between floats are vectorised only if the compiler may work out both.
+target_compile_options(feedline_core PRIVATE -Wall -Wextra -ffp-contract=off -fno-trapping-math)
 target_link_libraries(feedline_core PRIVATE JPEG::JPEG)
 
 nanobind_add_module(_native native/bindings.cpp)

@@ -33,16 +33,23 @@ Size cover(Size image, Size least) {
   return {least.height * image.width / image.height, least.height};
 }
 
-Axis middle(int64_t source, int64_t resized, int64_t kept) {
-  const double first = std::rint((resized - kept) / 2.0);
-  return {first * source / resized, (first + kept) * source / resized, kept, false};
+Size fit(Size image, Size most) {
+  const auto scaled = [](int64_t side, int64_t to, int64_t from) { return std::max<int64_t>(1, (2 * side * to + from) / (2 * from)); };
+  if (most.width * image.height <= most.height * image.width) return {most.width, scaled(image.height, most.width, image.width)};
+  return {scaled(image.width, most.height, image.height), most.height};
 }
 
 Axes frame(const Framing& framing, const Draws& draws, Size image) {
   if (framing.crop == Crop::kRandom) return random_crop(framing, draws, image);
-  const Size resized =
-      cover(image, {std::max(framing.size.width, framing.resize), std::max(framing.size.height, framing.resize)});
-  const Size kept = framing.crop == Crop::kCenter ? framing.size : resized;
+  const Size least{std::max(framing.size.width, framing.resize), std::max(framing.size.height, framing.resize)};
+  const Size resized = framing.crop == Crop::kPad       ? fit(image, framing.size)
+                       : framing.crop == Crop::kStretch ? least
+                                                        : cover(image, least);
+  const Size kept = framing.crop == Crop::kNone || framing.crop == Crop::kPad ? resized : framing.size;
+  const auto middle = [&](int64_t source, int64_t resized, int64_t kept) {
+    const double first = framing.floor_center ? (resized - kept) / 2 : std::rint((resized - kept) / 2.0);
+    return Axis{first * source / resized, (first + kept) * source / resized, kept, false};
+  };
   return {middle(image.width, resized.width, kept.width), middle(image.height, resized.height, kept.height)};
 }
 

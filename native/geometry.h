@@ -12,13 +12,14 @@ struct Size {
   int64_t width, height;
 };
 
-enum class Crop { kNone, kCenter, kRandom };
+enum class Crop { kNone, kCenter, kRandom, kStretch, kPad };
 
 struct Framing {
   Crop crop;
   Size size;
   int64_t resize;  // 0 for none
   double min_ratio, max_ratio;
+  bool floor_center = false;
 };
 
 // One record's random choices: a row of `Framing.draw`.

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "buffer.h"
-#include "geometry.h"
-#include "resize.h"
+#include "view.h"
 
 namespace feedline {
 
@@ -16,14 +16,27 @@ struct Array {
   const uint8_t* rgb;
   Size size;
   bool is_planar;  // one channel after another, as `Decode` itself gives them
+  int orientation = 1;
 };
 
 // A path, an encoded image, or decoded pixels.
 using Input = std::variant<std::string, Bytes, Array>;
 
+// An image, and the records that show it. They share its decode, and get the pixels that each would get alone.
+struct Image {
+  Input input;
+  std::vector<size_t> records;
+};
+
+// A view of every record of a task.
+struct Outputs {
+  View view;
+  std::vector<Draws> draws;  // one for each record
+  std::vector<Step> steps;   // as many for each record
+  uint8_t* batch;            // record i is item i; null where the view has no crop, and so no one shape
+};
+
 struct Settings {
-  Framing framing;
-  Format format;
   bool exif, dct_scaling;
   int64_t max_pixels;
   const Kernels* kernels;
@@ -31,37 +44,51 @@ struct Settings {
 
 enum class Outcome { kDone, kUnsupported, kUnreadable, kTruncated, kOversized, kOutOfMemory };
 
+// Of one image.
 struct Result {
   Outcome outcome = Outcome::kUnsupported;
-  int error = 0;                // errno, if unreadable
-  Size size{};                  // of the output; or, if oversized, of what is too large
-  std::vector<uint8_t> pixels;  // only in a job with no batch
+  int error = 0;  // errno, if unreadable
+  Size size{};    // as stored; or, if oversized, of what is too large
+  int orientation = 1;
+};
+
+// An output that is in no batch.
+struct Loose {
+  Size size{};
+  std::vector<uint8_t> pixels;
 };
 
 class Job {
  public:
-  // Image i goes to item i of `batch`, or with no batch to its result. Without a crop there can be no batch.
-  // All that is pointed to must outlive the job.
-  Job(std::vector<Input> inputs, std::vector<Draws> draws, const Settings& settings, uint8_t* batch);
+  // All that is pointed to must outlive the job, and no record may belong to two images.
+  Job(std::vector<Image> images, std::vector<Outputs> outputs, const Settings& settings);
 
   // Decodes images until none is left. Safe to call from many threads at once.
   void run() noexcept;
 
-  // Complete once every call of `run` has returned.
-  std::vector<Result>& results() { return results_; }
+  // Makes an image's outputs from pixels that were decoded elsewhere. Threads may call it for different images.
+  void finish(size_t image, const Input& input) noexcept;
+
+  // These are complete once every call of `run` and `finish` has returned.
+  const std::vector<Result>& results() const { return results_; }
+  Loose& loose(size_t view, size_t record) { return loose_.at(view).at(record); }
 
  private:
-  Outcome decode(size_t index);
-  Outcome decode_jpeg(size_t index, Bytes data, bool quick);
-  Outcome resize_array(size_t index, Array array);
-  bool fits(size_t index, Size source, Size output);
-  void write(size_t index, Pixels source, const Filter& x, const Filter& y, bool transposed);
+  struct Target;
+  using Targets = std::vector<Target>;
 
-  const std::vector<Input> inputs_;
-  const std::vector<Draws> draws_;
+  Outcome decode(size_t image, const Input& input);
+  Outcome decode_jpeg(size_t image, Bytes data, bool quick);
+  Outcome resize_array(size_t image, Array array);
+  std::optional<Targets> place_all(size_t image, Size stored, int orientation);
+  template <typename Read>
+  void write(std::span<const Target> targets, int shrink, Size decoded, Read read);
+
+  const std::vector<Image> images_;
+  const std::vector<Outputs> outputs_;
   const Settings settings_;
-  uint8_t* const batch_;
   std::vector<Result> results_;
+  std::vector<std::vector<Loose>> loose_;
   std::atomic<size_t> next_ = 0;
 };
 

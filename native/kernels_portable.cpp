@@ -11,6 +11,8 @@ namespace {
 
 constexpr int32_t kHalf = 1 << (kWeightBits - 1);
 
+uint8_t to_byte(int32_t sum) { return std::clamp(sum >> kWeightBits, 0, 255); }
+
 void blend_rows(const uint8_t* rows, size_t stride, size_t bytes, const int16_t* weights, size_t count, uint8_t* out) {
   constexpr size_t kChunk = 256;
   for (size_t at = 0; at < bytes; at += kChunk) {
@@ -20,7 +22,7 @@ void blend_rows(const uint8_t* rows, size_t stride, size_t bytes, const int16_t*
     for (size_t k = 0; k < count; ++k) {
       for (size_t i = 0; i < length; ++i) sums[i] += weights[k] * rows[k * stride + at + i];
     }
-    for (size_t i = 0; i < length; ++i) out[at + i] = sums[i] >> kWeightBits;
+    for (size_t i = 0; i < length; ++i) out[at + i] = to_byte(sums[i]);
   }
 }
 
@@ -34,7 +36,7 @@ void blend_columns(const uint8_t* rows, size_t stride, const Filter& filter, uin
       for (size_t k = 0; k < filter.count[i]; ++k) {
         for (size_t c = 0; c < 3; ++c) sums[c] += weights[k] * pixels[3 * k + c];
       }
-      for (size_t c = 0; c < 3; ++c) out[(3 * row + c) * plane + i] = sums[c] >> kWeightBits;
+      for (size_t c = 0; c < 3; ++c) out[(3 * row + c) * plane + i] = to_byte(sums[c]);
     }
   }
 }

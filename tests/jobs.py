@@ -8,10 +8,16 @@ import numpy as np
 import feedline as fl
 
 
+def plain(cell):
+    return cell.tolist() if isinstance(cell, np.ndarray) else cell
+
+
 def rows(batch):
     """A batch as records that `==` compares exactly."""
+    if isinstance(batch, tuple):
+        return list(zip(*map(rows, batch), strict=True))
     if not isinstance(batch, dict):
-        return batch.tolist() if isinstance(batch, np.ndarray) else list(batch)
+        return batch.tolist() if isinstance(batch, np.ndarray) else [plain(cell) for cell in batch]
     return [dict(zip(batch, cells, strict=True)) for cells in zip(*map(rows, batch.values()), strict=True)]
 
 

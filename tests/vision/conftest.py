@@ -1,6 +1,6 @@
 import pytest
 
-from feedline.vision import _pixels, backend
+from feedline.vision import _mixing, _pixels, backend
 
 BACKENDS = ["avx2", "portable", "pillow"]
 
@@ -10,7 +10,8 @@ def use_backend(monkeypatch):
     def use(name):
         if BACKENDS.index(name) < BACKENDS.index(backend()):
             pytest.skip(f"the {name} back end is not available here")
-        monkeypatch.setattr(_pixels, "backend", lambda: name)
+        for module in _mixing, _pixels:
+            monkeypatch.setattr(module, "backend", lambda: name)
 
     return use
 

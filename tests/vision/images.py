@@ -4,20 +4,37 @@ import io
 import re
 import struct
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, TiffTags
+from PIL import ExifTags, Image, TiffTags
 
 from feedline._ops.operation import Context
 from feedline._records.columns import Columns
 from feedline._workers.workspace import Workspace
 from feedline.vision import Decode
+from feedline.vision._augmentation import Augmentation
+from feedline.vision._steps import STEP
 
 
 def picture(width, height, seed=0):
     """Smooth colours with no symmetry, so that any shift, mirror or swap of channels shows."""
     coarse = np.random.default_rng(seed).integers(0, 256, (height // 12 + 2, width // 12 + 2, 3), np.uint8)
     return Image.fromarray(coarse).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def harsh(width, height, seed=0):
+    """Smooth colours, noise, and black beside white, where rounding and clipping show."""
+    pixels, rng = np.array(picture(width, height, seed)), np.random.default_rng(seed)
+    pixels[: height // 3] = rng.integers(0, 256, (height // 3, width, 3))
+    pixels[:, : width // 3] = 255 * rng.integers(0, 2, (height, width // 3, 3))
+    return Image.fromarray(pixels)
+
+
+def oriented(image, orientation, kind="JPEG", **options):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return encode(image, kind, exif=exif, **options)
 
 
 def encode(image, kind="JPEG", **options):
@@ -44,6 +61,28 @@ def run(decode, images, workspace=None):
     return operation.apply(Columns({"image": images}, len(images)), context(len(images), workspace)).columns["image"]
 
 
+@dataclass(frozen=True)
+class Fixed(Augmentation):
+    """These steps for every record: tuples of a kind and its numbers."""
+
+    steps: tuple
+    p = 1
+    _tag = "Fixed"
+
+    def _draw(self, keys, canvas):
+        return np.array([[(*step, 0, 0, 0, 0, 0)[:STEP] for step in self.steps]] * len(keys), float)
+
+
+def stepped(image, *steps, **options):
+    """A PIL image after these steps, as CHW."""
+    return Decode(image.size[::-1], augment=[Fixed(steps)], **options)(image)
+
+
+def drawn(augmentation, count, size=224, **options):
+    """The steps that it draws for `count` records."""
+    return Decode(size, augment=[augmentation], **options)._operation().settings.draw(count, context(count))[0].steps
+
+
 def for_dali(*arguments, **options):
     """The workers' half of a `Decode` under DALI."""
     return Decode(*arguments, **options)._operation().split("dali")[0]
@@ -54,10 +93,11 @@ def chw(image):
 
 
 def by_pillow(decode, upright):
-    """Pillow's bilinear resize of the regions that `run` takes from these PIL images."""
+    """Pillow's resize of the regions that `run` takes from these PIL images."""
     for image, draws in zip(upright, decode._framing.draw(keys(len(upright))), strict=True):
         x, y, _ = decode._framing.place(draws, *image.size)
-        pixels = chw(image.convert("RGB").resize((x.size, y.size), Image.BILINEAR, (x.begin, y.begin, x.end, y.end)))
+        resampling, box = Image.Resampling[decode.interpolation.upper()], (x.begin, y.begin, x.end, y.end)
+        pixels = chw(image.convert("RGB").resize((x.size, y.size), resampling, box))
         yield pixels[:, :, ::-1] if x.reversed else pixels
 
 

@@ -15,6 +15,7 @@ from feedline._records.ragged import Ragged
 from feedline._text.pad import pad_with_numpy
 from feedline.vision import Decode
 from feedline.vision._geometry import DRAWS
+from feedline.vision._steps import STEP, Kind
 from tests.vision.images import encode, picture
 
 native = pytest.importorskip("feedline.vision._native")
@@ -26,17 +27,18 @@ INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
 
 def job(images, **changes):
-    arguments = {
-        "draws": np.full((len(images), DRAWS), 0.5),
-        "batch": np.zeros((len(images), 3, 8, 8), np.uint8),
-        "framing": DECODE._framing,
-        "format": DECODE._format,
-        "exif": True,
-        "dct_scaling": True,
-        "max_pixels": 10**6,
-        "avx2": True,
-    } | changes
-    return native.Job(images, **arguments), arguments["batch"]
+    view = DECODE._operation().settings.views[0]
+    view = dataclasses.replace(view, **{name: changes.pop(name) for name in vars(view).keys() & changes.keys()})
+    draws = changes.pop("draws", np.full((len(images), DRAWS), 0.5))
+    steps = changes.pop("steps", np.zeros((len(images), 0, STEP)))
+    batch = changes.pop("batch", np.zeros((len(images), 3, 8, 8), np.uint8))
+    arguments = {"image_of": list(range(len(images))), "views": [(view, draws, steps, batch)]}
+    arguments |= {"exif": True, "dct_scaling": True, "max_pixels": 10**6, "avx2": True}
+    return native.Job(images, **arguments | changes), batch
+
+
+def step(*numbers):
+    return np.array([[(*numbers, 0, 0, 0, 0)[:STEP]]], float)
 
 
 def framing(**changes):
@@ -68,11 +70,20 @@ def misaligned(array):
         {"framing": framing(crop=None)},
         {"framing": None},
         {"max_pixels": 2**63},
+        *({"image_of": images} for images in ([], [1], [-1], [0, 0])),
+        *({"views": views} for views in ([], [()], [None])),
+        *({"interpolation": number} for number in (-1, 4)),
+        *({"steps": np.zeros(shape)} for shape in ((0, 1, STEP), (2, 1, STEP), (1, 1, STEP - 1))),
+        *({"steps": step(kind, 1)} for kind in (-1, len(Kind), math.nan)),
+        *({"steps": step(kind, math.nan)} for kind in Kind),
+        *({"steps": step(Kind.ROTATE, 1, interpolation)} for interpolation in (-1, 4)),
+        {"steps": step(Kind.BLUR, 33)},
+        {"steps": step(Kind.ERASE, 0, 0, 0, 1.1, 1)},
     ],
     ids=lambda changes: next(iter(changes)),
 )
 def test_a_job_that_does_not_fit_together_is_refused(changes):
-    with pytest.raises((TypeError, ValueError, RuntimeError, AttributeError)):
+    with pytest.raises((TypeError, ValueError, RuntimeError, AttributeError, IndexError)):
         job([JPEG], **changes)[0].run()
 
 
@@ -115,14 +126,35 @@ def test_a_job_keeps_its_memory_and_gives_each_image_once():
     with pytest.raises(BufferError):
         data.clear()
     with pytest.raises(ValueError, match="no pixels"):
-        held.take(0)
+        held.take(0, 0)
     held.run()
-    pixels = held.take(1)
+    pixels = held.take(0, 1)
     for index in 1, 2, 3, -1:
         with pytest.raises((ValueError, IndexError, TypeError)):
-            held.take(index)
+            held.take(0, index)
     del held
     assert pixels.tolist() == [[[7] * 8] * 8] * 3
+
+
+@pytest.mark.parametrize(("image", "pixels"), [(1, np.zeros((9, 9, 3), np.uint8)), (0, JPEG), (0, np.zeros((9, 9, 3)))])
+def test_only_an_image_of_the_job_can_be_finished_and_only_from_pixels(image, pixels):
+    with pytest.raises(ValueError, match="RGB pixels"):
+        job([b""])[0].finish(image, pixels, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "items"),
+    [
+        ([[1, 9, 0, 0, 5, 4]], 59),
+        ([[1, 9, 0, 0, 5, 4]] * 3, 180),
+        *(([[partner, 9, 0, 0, 5, 4]], 60) for partner in (-1, 2)),
+        *(([[1, share, 0, 0, 5, 4]], 60) for share in (-1, 257)),
+        *(([[1, 9, *box]], 60) for box in ((-1, 0, 5, 4), (0, 0, 6, 4), (0, 0, 5, 5), (3, 0, 2, 4))),
+    ],
+)
+def test_a_mixing_outside_the_images_is_refused(rows, items):
+    with pytest.raises(ValueError, match=r"out of range|does not fit"):
+        native.mix(np.zeros((2, 3, 4, 5), "u1"), np.array(rows), DECODE._format, np.zeros(items, "u1"), avx2=True)
 
 
 def padded(pad, ragged, width, left=False):

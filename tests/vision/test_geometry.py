@@ -70,6 +70,10 @@ def test_turning_the_flip_on_leaves_the_crops_alone():
         Decode(224, resize=256, flip=True),
         Decode((33, 100), resize=50),
         Decode((33, 100), None),
+        Decode(224, resize=257, floor_center=True),
+        Decode((33, 100), "stretch", flip=True),
+        Decode(30, "stretch", resize=35),
+        Decode((33, 100), "pad", flip=True),
     ],
 )
 def test_native_geometry_equals_the_definition_and_stays_inside_the_image(decode):

@@ -52,10 +52,8 @@ class ByCount(Grouping):
     last: LastOrFill
 
     def steps(self, order: Order, parts: int) -> Steps:
-        size, period = (
-            self.size * parts if self.per_shard else self.size,
-            order.base.length if order.lanes > 1 else None,
-        )
+        size = self.size * parts if self.per_shard else self.size
+        period = order.base.length and order.base.length * order.copies if order.lanes > 1 else None
         return FixedSteps(order.length, size, self.last, parts, order.lanes, period)
 
     @property

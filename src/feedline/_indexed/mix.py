@@ -166,7 +166,7 @@ class Mix(Records):
                 cycles, nth = _cycled(nth, order)
                 # A slice of a mix holds the same records in each epoch, and they still get new draws.
                 visits = cycles + ((picks.visits - picks.epochs)[chosen[indexes]] << 32)
-                yield names[source], chosen[indexes].tolist(), order.resolve(Picks(nth, cycles, visits))
+                yield names[source], chosen[indexes].tolist(), order.find(Picks(nth, cycles, visits))
 
 
 def common_lanes(lanes: Mapping[str, int]) -> int:

@@ -1,6 +1,6 @@
 """Operations in a row."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter
@@ -20,7 +20,7 @@ class Split(NamedTuple):
     host: "Chain"
     device: Any
     """The operation's description of what is left to do."""
-    written: Collection[str]
+    unfinished: str
     after: tuple[Operation, ...]
     """The operations that follow, and so see the unfinished fields."""
 
@@ -31,8 +31,8 @@ class Split(NamedTuple):
 
     @property
     def fields(self) -> list[str]:
-        """What the unfinished fields are called in the batch."""
-        names = list(self.written)
+        """What the unfinished field is called in the batch. It may have been dropped."""
+        names = [self.unfinished]
         for operation in self.after:
             if isinstance(operation, FieldOperation) and names:
                 names = [new for new, old in operation.sources(names).items() if old in names]
@@ -47,6 +47,9 @@ class Chain:
     scope: str = ""
 
     def then(self, operation: Operation) -> "Chain":
+        split = self.split("tensors")
+        if split and not split.blocker and (finishing := operation.finishing(split.fields, split.device)):
+            return Chain((*split.host.operations, finishing), self.scope)
         return Chain((*self.operations, operation), self.scope)
 
     @property
@@ -81,8 +84,8 @@ class Chain:
         for index, operation in reversed(list(enumerate(self.operations))):
             if halves := operation.split(target):
                 after = self.operations[index + 1 :]
-                host = Chain((*self.operations[:index], halves[0], *after), self.scope)
-                return Split(host, halves[1], operation.writes or (), after)
+                host = Chain((*self.operations[:index], halves.host, *after), self.scope)
+                return Split(host, halves.rest, halves.field, after)
         return None
 
     def apply(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import DataError
 from feedline._records.cells import tensor_as_array
-from feedline._records.columns import Columns
+from feedline._records.columns import Columns, Tuples, Unstacked
 from feedline._workers.workspace import Workspace
 
 IN_BATCH = "record {} of the batch".format
@@ -52,12 +52,16 @@ class _Merger:
     def merge(self, values: Any, field: str) -> Any:
         if isinstance(values, Columns):
             return {key: self.merge(column, f"{field}[{key!r}]") for key, column in values.columns.items()}
+        if isinstance(values, Tuples):
+            return tuple(self.merge(column, f"{field}[{index}]") for index, column in enumerate(values.columns))
         if isinstance(values, np.ndarray) and values.dtype.kind not in "OSU":
             return values.astype(_batch_dtype(values.dtype, values.ndim - 1), copy=False)
         values = list(values)
         first = values[0]
         if isinstance(first, str | bytes) or any(value is None for value in values):
             return values
+        if any(type(value) is Unstacked for value in values):
+            return [_unstacked(value) for value in values]
         if isinstance(first, Mapping):
             self._require_equal(values, field, "fields", _keys, "Keep the common fields with select().")
             return {key: self.merge([value[key] for value in values], f"{field}[{key!r}]") for key in first}
@@ -89,6 +93,12 @@ class _Merger:
 
     def _refuse(self, index: int, found: str, expected: str, remedy: str) -> NoReturn:
         raise DataError(f"{self._locate(index)}: {found}, and {self._locate(0)} in its batch {expected}.\n{remedy}")
+
+
+def _unstacked(value: Any) -> Any:
+    if type(value) is not Unstacked:
+        return value
+    return np.asarray(value, _batch_dtype(value.dtype, value.ndim - 1))
 
 
 def _keys(value: Any) -> set[Any] | None:

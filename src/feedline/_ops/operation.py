@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from feedline._pickling import without_cached
 from feedline._plan.keys import Keys
@@ -74,9 +74,24 @@ class Operation(ABC):
         """The input field whose values this output field holds unchanged, if there is one."""
         return None if self.writes is None or field in self.writes else field
 
-    def split(self, target: Target) -> "tuple[Operation, Any] | None":
-        """The part for the workers, and a description of the rest for `target`. None if it cannot be split."""
+    def split(self, target: Target) -> "Halves | None":
+        """Its parts for the workers and for `target`. None if it cannot be split."""
         return None
+
+    def finishing(self, fields: Sequence[str], rest: Any) -> "Operation | None":
+        """The operation as it is if it gets these fields unfinished, and does the `rest` of an earlier one for tensors.
+
+        None if it cannot.
+        """
+        return None
+
+
+class Halves(NamedTuple):
+    host: Operation
+    rest: Any
+    """A description of what is left to do."""
+    field: str
+    """The field that the host's part leaves unfinished."""
 
 
 class BuiltIn(ABC):

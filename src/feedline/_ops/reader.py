@@ -12,10 +12,12 @@ from feedline._errors import DataError
 from feedline._ops.chain import Chain
 from feedline._ops.context import Skip, TaskContext
 from feedline._ops.maps import Filter
+from feedline._ops.pairs import Pairing, Pairs
 from feedline._ops.records import Records, SourceRecords
 from feedline._ops.skipping import STAND_INS, SkipErrors, result_or_fault, stand_ins, summary
 from feedline._pickling import without_cached
 from feedline._plan.order import Order, Picks
+from feedline._plan.partners import with_partners
 from feedline._records.refs import gather
 from feedline._sources.source import Source
 from feedline._workers.workspace import NO_RECORD
@@ -85,12 +87,14 @@ class Reader:
     def _through(self, stop: int, picks: Picks, context: TaskContext, replace_from: Order | None) -> Rows:
         """What is left of the picks after the first `stop` operations."""
         operations = self.chain.operations
-        last = max((n for n in range(stop) if isinstance(operations[n], SkipErrors | Filter)), default=-1)
+        last = max((n for n in range(stop) if isinstance(operations[n], SkipErrors | Filter | Pairing)), default=-1)
         if last < 0:
             rows = Rows(self.records.read_picks(picks, context), picks, context.indexes)
         elif isinstance(operations[last], Filter):
             rows = self._through(last, picks, context, replace_from)
             rows = _kept(rows, self._apply(slice(last, last + 1), rows, context).records)
+        elif isinstance(operations[last], Pairing):
+            rows = self._paired(last, picks, context, replace_from)
         else:
             rows = self._skipping_errors(last, picks, context, replace_from)
         try:
@@ -106,6 +110,17 @@ class Reader:
             return rows
         locate = partial(self.records.where, picks)
         return Rows(self.chain.apply(part, records, self.seed, picks, locate, context.at(indexes)), picks, indexes)
+
+    def _paired(self, at: int, picks: Picks, context: TaskContext, order: Order | None) -> Rows:
+        """Runs the chain up to and with the `Pairing` at `at`. It also reads partners that are in other tasks."""
+        assert order is not None
+        (wanted, partners), skipped = with_partners(picks, order), len(context.skipped)
+        indexes = [*context.indexes, *[NO_RECORD] * (len(wanted) - len(picks))]
+        rows = self._through(at, wanted, context.at(indexes), order)
+        # A bad partner is counted by the task that it belongs to.
+        context.skipped[skipped:] = [skip for skip in context.skipped[skipped:] if skip.record != NO_RECORD]
+        records = self._apply(slice(at, at + 1), rows._replace(records=Pairs(rows.records, partners)), context).records
+        return Rows(records, rows.picks[: len(picks)], context.indexes)
 
     def _skipping_errors(self, guard: int, picks: Picks, context: TaskContext, replace_from: Order | None) -> Rows:
         """Runs the chain up to the `skip_errors` at `guard`. It halves a failing read until the bad record is alone."""

@@ -44,7 +44,7 @@ def stand_ins(pick: Picks, order: Order) -> Iterator[Picks]:
     for attempt in range(1, STAND_INS + 1):
         key = record_keys(order.seed or 0, f"stand-in/{attempt}", pick.visits, pick.ids)
         position = (key % np.uint64(order.length or 1 << 31)).astype(np.int64)
-        yield order.resolve(Picks(position, np.zeros_like(position), pick.visits))
+        yield order.find(Picks(position, np.zeros_like(position), pick.visits))
 
 
 class SkipCount:

@@ -30,7 +30,18 @@ from feedline._ops.skipping import SkipCount
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
-from feedline._plan.order import AsStored, Filtered, Order, Picks, Repeated, Reshuffled, Seeded, Shuffled, Sliced
+from feedline._plan.order import (
+    AsStored,
+    Filtered,
+    Order,
+    Picks,
+    Repeated,
+    RepeatedEach,
+    Reshuffled,
+    Seeded,
+    Shuffled,
+    Sliced,
+)
 from feedline._plan.steps import Last
 from feedline._sources.source import BlockSource, Source
 from feedline._storage.paths import PathLike, absolute
@@ -82,6 +93,12 @@ class Dataset(Pipeline):
         else:
             order = Windowed(self._order, seed, whole_number("window", window), whole_number("lanes", lanes))
         return changed(self, _order=order, _reader=replace(self._reader, seed=seed))
+
+    @described
+    def repeat_each(self, times: int) -> Dataset:
+        """Each record `times` times in a row, with other draws each time. Copies in one micro-batch share a decode."""
+        self._require_records("repeat_each")
+        return changed(self, _order=RepeatedEach(self._order, whole_number("times", times)))
 
     @described
     def stream(self, lanes: int | None = None) -> Stream:
@@ -157,7 +174,7 @@ class Dataset(Pipeline):
 
     def _items(self, positions: list[int], skips: SkipCount) -> list[Any]:
         if self._batching is None:
-            picks = self._order.resolve(Picks.at(np.array(positions, np.int64), 0))
+            picks = self._order.find(Picks.at(np.array(positions, np.int64), 0))
             context = TaskContext(Workspace(), range(len(picks)))
             records = list(self._reader.read(picks, context, self._order)) if positions else []
             skips.add(context.skipped)

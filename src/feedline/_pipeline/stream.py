@@ -12,6 +12,7 @@ from feedline._engine.batching import UNBATCHED, Batching, Collate
 from feedline._engine.program import Runtime
 from feedline._ops.maps import Filter
 from feedline._ops.operation import Operation
+from feedline._ops.pairs import refuse_in_stream
 from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import Last
@@ -65,6 +66,7 @@ class Stream(Pipeline):
         return StreamProgram(self._batching or UNBATCHED, self._stage, self._lanes, self._seed)
 
     def _on_records(self, operation: Operation) -> Self:
+        refuse_in_stream([operation])
         stage = self._stage if isinstance(self._stage, Chunked) else Mapped(self._stage)
         return changed(self, _stage=stage.then(operation))
 

@@ -35,7 +35,16 @@ def record_keys(seed: int, purpose: str, epochs: Ids, ids: Ids) -> Keys:
     return scramble(by_epoch + ids.astype(np.uint64) * _GOLDEN_RATIO)
 
 
+def subkeys(keys: Keys, *purpose: int | str) -> Keys:
+    """Another key for each key, whose draws are independent of that key's and of other purposes'."""
+    return scramble(keys ^ np.uint64(derive(*purpose)))
+
+
+def random_bits(keys: Keys, draws: int) -> Keys:
+    """The first `draws` random 64-bit numbers of each key, shaped (keys, draws)."""
+    return scramble(keys[:, None] + np.arange(1, draws + 1, dtype=np.uint64) * _GOLDEN_RATIO)
+
+
 def uniform(keys: Keys, draws: int) -> NDArray[np.float64]:
     """The first `draws` numbers in [0, 1) of each key, shaped (keys, draws)."""
-    counters = np.arange(1, draws + 1, dtype=np.uint64) * _GOLDEN_RATIO
-    return (scramble(keys[:, None] + counters) >> np.uint64(11)).astype(np.float64) * 2.0**-53
+    return (random_bits(keys, draws) >> np.uint64(11)).astype(np.float64) * 2.0**-53

@@ -26,6 +26,8 @@ class Picks:
     """The pass that orders the record. A slice holds this at 0, which keeps its records the same."""
     visits: Ids
     """The pass that keys the record's random draws."""
+    places: Ids | None = None
+    """Where `Order.find` found them: a row of the position, the epoch and the visit for each."""
 
     @classmethod
     def at(cls, positions: Ids, epochs: Ids | int) -> Picks:
@@ -34,13 +36,16 @@ class Picks:
 
     @classmethod
     def join(cls, parts: Sequence[Picks]) -> Picks:
-        return cls(*map(np.concatenate, zip(*((part.ids, part.epochs, part.visits) for part in parts), strict=True)))
+        ids, epochs, visits, places = zip(*((p.ids, p.epochs, p.visits, p.places) for p in parts), strict=True)
+        joined = None if any(each is None for each in places) else np.concatenate(places)
+        return cls(np.concatenate(ids), np.concatenate(epochs), np.concatenate(visits), joined)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, which: slice | Ids) -> Picks:
-        return Picks(self.ids[which], self.epochs[which], self.visits[which])
+        places = None if self.places is None else self.places[which]
+        return Picks(self.ids[which], self.epochs[which], self.visits[which], places)
 
 
 class Order(ABC):
@@ -57,6 +62,11 @@ class Order(ABC):
     @abstractmethod
     def resolve(self, picks: Picks) -> Picks:
         """The records at these positions."""
+
+    def find(self, picks: Picks) -> Picks:
+        """`resolve`, for an epoch's whole order. The picks remember their places, which tell their neighbours."""
+        found = self.resolve(picks)
+        return Picks(found.ids, found.epochs, found.visits, np.array([picks.ids, picks.epochs, picks.visits]).T)
 
     @property
     def seed(self) -> int | None:
@@ -80,6 +90,11 @@ class Order(ABC):
     @property
     def lanes(self) -> int:
         """Positions this far apart read the same blocks, so a step is sorted by their remainder before it is cut."""
+        return 1
+
+    @property
+    def copies(self) -> int:
+        """How many positions in a row hold one record."""
         return 1
 
     def block_starts(self) -> Ids:
@@ -267,8 +282,43 @@ class Repeated(Arranged):
     def lanes(self) -> int:
         return self.parent.lanes
 
+    @property
+    def copies(self) -> int:
+        return self.parent.copies
+
     def __str__(self) -> str:
         return f"{self.parent}.repeat({self.times or ''})"
+
+
+@dataclass(frozen=True)
+class RepeatedEach(Arranged):
+    """Each of the parent's records several times in a row, each time with its own draws."""
+
+    times: int
+
+    @property
+    def length(self) -> int | None:
+        return self.parent.length and self.parent.length * self.times
+
+    @property
+    def passes(self) -> int | None:
+        return self.parent.passes and self.parent.passes * self.times
+
+    @property
+    def lanes(self) -> int:
+        """Each copy has a lane beside those of the other copies, so a shard still reads the same blocks."""
+        return 1 if self.parent.lanes == 1 else self.parent.lanes * self.times
+
+    @property
+    def copies(self) -> int:
+        return self.parent.copies * self.times
+
+    def resolve(self, picks: Picks) -> Picks:
+        ids, nth = np.divmod(picks.ids, self.times)
+        return self.parent.resolve(Picks(ids, picks.epochs, pass_number(picks.visits, nth, self.times)))
+
+    def __str__(self) -> str:
+        return f"{self.parent}.repeat_each({self.times})"
 
 
 def pass_number(epoch: Any, nth: Any, times: int | None) -> Any:

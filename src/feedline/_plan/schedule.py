@@ -172,7 +172,7 @@ class Schedule:
 
     def _resolve(self, group: list[tuple[Position, Ids, int]]) -> list[MicroBatch]:
         laps = np.repeat([position.lap for position, _, _ in group], [len(indexes) for _, indexes, _ in group])
-        picks = self.order.resolve(Picks.at(np.concatenate([indexes for _, indexes, _ in group]), laps))
+        picks = self.order.find(Picks.at(np.concatenate([indexes for _, indexes, _ in group]), laps))
         stop = 0
         return [
             MicroBatch(position, picks[stop : (stop := stop + len(indexes))], real) for position, indexes, real in group

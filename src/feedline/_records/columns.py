@@ -53,6 +53,26 @@ class Columns(View[dict[str, Any]]):
         return {name: cell(column, index) for name, column in self.columns.items()}
 
 
+class Tuples(View[tuple[Any, ...]]):
+    """A column of tuples, stored as one column for each of their items."""
+
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def part(self, rows: slice) -> "Tuples":
+        return Tuples([column[rows] for column in self.columns])
+
+    def item(self, index: int) -> tuple[Any, ...]:
+        return tuple(cell(column, index) for column in self.columns)
+
+
+class Unstacked(np.ndarray[Any, Any]):
+    """An array with as many rows as its record has things, such as boxes. A batch holds these in a list."""
+
+
 def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     """None unless all are dicts with the same fields in the same order. `kinds` admits other mappings."""
     if isinstance(records, Columns):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._records.columns import Columns
+from feedline._records.columns import Columns, Tuples, Unstacked
 
 _PLAIN = frozenset({int, float, bool, str, bytes})
 
@@ -17,7 +17,7 @@ def copied(value: Any) -> Any:
         return {key: copied(field) for key, field in value.items()}
     if kind is list or kind is tuple:
         return kind(value if _PLAIN.issuperset(map(type, value)) else map(copied, value))
-    if kind is np.ndarray:
+    if kind is np.ndarray or kind is Unstacked:
         return value.copy()
     if kind is Columns:
         return Columns(copied(value.columns), len(value))
@@ -28,7 +28,7 @@ def size_of(value: Any) -> int:
     """About how many bytes a batch holds."""
     if type(value) is dict:
         return sum([part.nbytes if type(part) is np.ndarray else size_of(part) for part in value.values()])
-    if type(value) is Columns:
+    if type(value) in (Columns, Tuples):
         return size_of(value.columns)
     if (size := getattr(value, "nbytes", None)) is not None:
         return int(size)

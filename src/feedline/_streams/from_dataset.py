@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from feedline._indexed.mix import Mix
 from feedline._ops.chain import Chain
+from feedline._ops.pairs import refuse_in_stream
 from feedline._ops.reader import Reader
 from feedline._plan.lanes import Windowed
 from feedline._plan.order import AsStored, Order, Repeated
@@ -17,6 +18,7 @@ from feedline._streams.stage import Cycled, Stage
 def stage_of(reader: Reader, order: Order, lanes: int) -> Stage:
     """Files that are read in order, or shuffled by windows, need no index. Any other order follows the plan."""
     source, chain = reader.source, reader.chain
+    refuse_in_stream(chain.operations)
     if isinstance(order, Repeated):
         stage = stage_of(reader, order.parent, lanes)
         return stage.cycling() if order.times is None else Cycled(stage, order.times)

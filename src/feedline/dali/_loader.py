@@ -13,7 +13,7 @@ from feedline._ops.skipping import SkipErrors
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.schedule import Schedule
 from feedline._workers.choice import worker_count
-from feedline.dali._decode import DecodeGraph
+from feedline.dali._decode import DecodeGraph, checked_settings
 from feedline.dali._feed import ThroughDali
 from feedline.dali._graph import Graph, Hardware
 from feedline.dali._users_graph import Definition, UsersGraph, require_definition
@@ -51,9 +51,10 @@ class DaliRunner(TorchRunner):
         if split.blocker:
             raise ValueError(
                 f"{split.blocker.name} comes after Decode, whose pixels DALI makes once the workers are done.\n"
-                "Move it before Decode, or write it in DALI's operators and pass the graph as pipeline=."
+                "Move it before Decode, use feedline.torch.Loader, or pass a graph of DALI's operators as pipeline=."
             )
-        return program, partial(DecodeGraph, split.device), any(isinstance(each, SkipErrors) for each in split.after)
+        graph = partial(DecodeGraph, checked_settings(split.device))
+        return program, graph, any(isinstance(each, SkipErrors) for each in split.after)
 
 
 class Loader(_loader.Loader):

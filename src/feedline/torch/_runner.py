@@ -67,4 +67,4 @@ class TorchRunner(Runner):
         on_device = partial(OnDevice, schedule=schedule, device=device, depth=depth)
         if split is None or split.blocker or not split.fields:  # A user's function must see normalised pixels.
             return self.program, on_device
-        return program, partial(on_device, finish=normalizer(split.device.format, split.fields[0]))
+        return program, partial(on_device, finish=normalizer(split.device, split.fields[0]))

@@ -1,7 +1,7 @@
-"""Checks of `Decode`'s arguments. Each returns its argument in one plain, hashable form."""
+"""Checks of the arguments of `Decode` and its companions. Each returns its argument in one plain, hashable form."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,32 @@ def whole(name: str, value: object, most: int = _MAX_SIDE) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= most:
         raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
     return int(value)
+
+
+def number(name: str, value: object, least: float, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not least <= float(value) <= most:
+        raise ValueError(f"{name} must be a number from {least:g} to {most:g}, not {value!r}.")
+    return float(value)
+
+
+def between(name: str, value: object, least: float, most: float) -> tuple[float, float]:
+    if not (isinstance(value, tuple | list) and len(value) == 2):
+        raise ValueError(f"{name} must be one number or (low, high), not {value!r}.")
+    low = number(f"{name}'s low", value[0], least, most)
+    return low, number(f"{name}'s high", value[1], low, most)
+
+
+def field(name: str, value: object, remedy: str = "") -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be the name of one field, not {value!r}.{remedy}")
+    return value
+
+
+def fields(name: str, value: object) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not (isinstance(names, tuple | list) and all(isinstance(each, str) for each in names)):
+        raise TypeError(f"{name} must be a list of fields' names, not {value!r}.")
+    return tuple(dict.fromkeys(names))
 
 
 def size(value: object) -> int | tuple[int, int]:

@@ -18,7 +18,8 @@ from feedline.vision._geometry import Axis, Placement
 from feedline.vision._inputs import Input
 from feedline.vision._jpeg import plain_header
 from feedline.vision._opening import open_encoded
-from feedline.vision._pixels import Settings, decode_images
+from feedline.vision._pixels import decode_images
+from feedline.vision._settings import Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class EncodedCrop:
 
 def place_crops(settings: Settings, images: Sequence[Input], context: Context) -> list[EncodedCrop]:
     """DALI gets the plain JPEGs. All else is decoded here, so colours, errors and stand-ins are as without DALI."""
-    draws = settings.draws(len(images), context).tolist()
+    draws = settings.draw(len(images), context)[0].crops.tolist()
     crops = {}
     for index, image in enumerate(images):
         context.workspace.beat()
@@ -53,7 +54,7 @@ def place_crops(settings: Settings, images: Sequence[Input], context: Context) -
             crops[index] = crop
     if left := [index for index in range(len(images)) if index not in crops]:
         theirs = replace(context, keys=lambda: context.keys()[left], locate=lambda n: context.locate(left[n]))
-        pixels = decode_images(settings.as_uint8(), [images[index] for index in left], theirs)
+        pixels = decode_images(settings.as_uint8(), [images[index] for index in left], theirs).views[0]
         crops.update(zip(left, map(EncodedCrop.finished, pixels), strict=True))
     return [crops[index] for index in range(len(images))]
 
@@ -62,7 +63,7 @@ def _place(settings: Settings, data: bytes, draws: Sequence[float]) -> EncodedCr
     if (header := plain_header(data)) is None:
         return None
     width, height, exif = header
-    placement = settings.framing.place(draws, width, height, orientation(exif) if settings.exif else 1)
+    placement = settings.views[0].framing.place(draws, width, height, orientation(exif) if settings.exif else 1)
     if max(width * height, placement.x.size * placement.y.size) > settings.max_pixels:
         return None
     return EncodedCrop(data, width, height, placement, draws)

@@ -43,3 +43,6 @@ class Format:
         values *= np.array(self.scale, np.float32)[:, None, None]
         values += np.array(self.bias, np.float32)[:, None, None]
         return values.astype(self.dtype, copy=False)
+
+
+UINT8 = Format.of("uint8")

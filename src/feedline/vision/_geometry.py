@@ -14,10 +14,18 @@ from numpy.typing import NDArray
 
 from feedline._plan.keys import Keys, uniform
 
-Crop = Literal["center", "random"] | None
+Crop = Literal["center", "random", "stretch", "pad"] | None
 
 _ATTEMPTS = 10
 DRAWS = 3 + 2 * _ATTEMPTS
+
+
+class Stored(NamedTuple):
+    """An image's size as it is stored, and the EXIF orientation that turns it upright."""
+
+    width: int
+    height: int
+    orientation: int
 
 
 class Axis(NamedTuple):
@@ -31,6 +39,13 @@ class Axis(NamedTuple):
     def mirrored(self, length: int) -> "Axis":
         return Axis(length - self.end, length - self.begin, self.size, not self.reversed)
 
+    def nearest(self, length: int) -> NDArray[np.intp]:
+        """The source pixel of each output pixel, out of `length`. Ties fall as in Pillow, whose box is float32."""
+        begin, end = np.float32(self.begin), np.float32(self.end)
+        steps = np.full(self.size, float(end - begin) / self.size)
+        steps[0] = float(begin) + steps[0] / 2
+        return np.minimum(steps.cumsum().astype(np.intp), length - 1)[:: -1 if self.reversed else 1]
+
 
 class Placement(NamedTuple):
     """In the coordinates of the image as it is stored. If `transposed`, x runs down the output."""
@@ -38,6 +53,11 @@ class Placement(NamedTuple):
     x: Axis
     y: Axis
     transposed: bool
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The width and height of the resized image, before any padding."""
+        return (self.y.size, self.x.size) if self.transposed else (self.x.size, self.y.size)
 
 
 @dataclass(frozen=True)
@@ -51,6 +71,7 @@ class Framing:
     flip: bool
     scale: tuple[float, float]
     ratio: tuple[float, float]
+    floor_center: bool = False
 
     def draw(self, keys: Keys) -> NDArray[np.float64]:
         """Each record's random choices, shaped (keys, DRAWS).
@@ -91,11 +112,22 @@ class Framing:
             left, top = (width - w) // 2, (height - h) // 2
         return Axis(left, left + w, self.width), Axis(top, top + h, self.height)
 
+    def corner(self, placement: Placement) -> tuple[int, int]:
+        """The padding to the left of the resized image, and above it."""
+        width, height = placement.size
+        return ((self.width - width) // 2, (self.height - height) // 2) if self.crop == "pad" else (0, 0)
+
     def _resized(self, width: int, height: int) -> tuple[Axis, Axis]:
         """As torchvision's Resize and then, with a crop, its CenterCrop, rounding included."""
-        w, h = _cover(width, height, max(self.width, self.resize), max(self.height, self.resize))
-        kept_width, kept_height = (self.width, self.height) if self.crop else (w, h)
-        return _middle(width, w, kept_width), _middle(height, h, kept_height)
+        w, h = max(self.width, self.resize), max(self.height, self.resize)
+        if self.crop != "stretch":
+            w, h = _fit(width, height, w, h) if self.crop == "pad" else _cover(width, height, w, h)
+        kept_width, kept_height = (w, h) if self.crop in (None, "pad") else (self.width, self.height)
+        return self._middle(width, w, kept_width), self._middle(height, h, kept_height)
+
+    def _middle(self, source: int, resized: int, kept: int) -> Axis:
+        first = float((resized - kept) // 2 if self.floor_center else round((resized - kept) / 2))
+        return Axis(first * source / resized, (first + kept) * source / resized, kept)
 
 
 def _cover(width: int, height: int, least_width: int, least_height: int) -> tuple[int, int]:
@@ -105,6 +137,8 @@ def _cover(width: int, height: int, least_width: int, least_height: int) -> tupl
     return least_height * width // height, least_height
 
 
-def _middle(source: int, resized: int, kept: int) -> Axis:
-    first = float(round((resized - kept) / 2))
-    return Axis(first * source / resized, (first + kept) * source / resized, kept)
+def _fit(width: int, height: int, most_width: int, most_height: int) -> tuple[int, int]:
+    """The largest size of the same aspect, to the nearest pixel, that is at most this wide and this high."""
+    if most_width * height <= most_height * width:
+        return most_width, max(1, (2 * height * most_width + width) // (2 * width))
+    return max(1, (2 * width * most_height + height) // (2 * height)), most_height

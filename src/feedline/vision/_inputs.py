@@ -2,8 +2,8 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +38,27 @@ def as_input(value: object) -> Input:
     if hasattr(value, "__array__"):
         return _from_array(np.asarray(value))
     raise BadImage(f"expected an image, not {type(value).__name__}", _REMEDY)
+
+
+def distinct(images: Sequence[Any]) -> tuple[list[int], list[int]]:
+    """Where each distinct image first occurs; and for each of `images`, which of those it is."""
+    seen: dict[object, int] = {}
+    firsts: list[int] = []
+    numbers: list[int] = []
+    for index, image in enumerate(images):
+        is_encoded = isinstance(image, bytes) or (isinstance(image, np.ndarray) and image.ndim == 1)
+        mark = _sample(image) if is_encoded else image if isinstance(image, str) else id(image)
+        number = seen.setdefault(mark, len(firsts))
+        if number == len(firsts) or (is_encoded and bytes(image) != bytes(images[firsts[number]])):
+            number = len(firsts)
+            firsts.append(index)
+        numbers.append(number)
+    return firsts, numbers
+
+
+def _sample(data: Any) -> tuple[int, bytes]:
+    """Enough to tell nearly all files apart, without hashing them."""
+    return len(data), bytes(data[len(data) // 2 : len(data) // 2 + 16])
 
 
 def _from_array(array: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from feedline.vision import _exif
@@ -13,6 +14,7 @@ MAX_SCANS = 100  # Encoders write about ten. Each is a pass over the image, so a
 _END = b"\xff\xd9"
 _SAMSUNG_END = b"SEFT"  # Ends Samsung's trailer, which in a panorama follows the scan with no _END between.
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN = 0xC0, 0xC1, 0xC2, 0xDA
+_LOSSLESS = (0xC3, 0xC7, 0xCB, 0xCF)
 _APPLICATIONS, _JFIF, _EXIF, _ADOBE = range(0xE0, 0xF0), 0xE0, 0xE1, 0xEE
 _COLOUR_BYTES = {_JFIF: 14, _ADOBE: 12}  # These segments say how colours are stored. libjpeg ignores shorter ones.
 _MARKER = re.compile(b"\xff[\xc0-\xcf\xd9-\xfe]")  # The end marker, and the markers that have a length.
@@ -53,6 +55,11 @@ def has_too_many_scans(data: bytes) -> bool:
     if _only_scan(data):
         return False
     return sum(marker == _SCAN for marker, _, _ in _segments(data)) > MAX_SCANS
+
+
+def is_lossless(data: bytes) -> bool:
+    headers = takewhile(lambda marker: marker != _SCAN, (marker for marker, _, _ in _segments(data)))
+    return any(marker in _LOSSLESS for marker in headers)
 
 
 def for_pillow(data: bytes) -> tuple[bytes, bytes | None]:

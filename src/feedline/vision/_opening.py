@@ -18,6 +18,9 @@ from feedline.vision._faults import SHRINK, BadImage, unreadable
 
 Image.init()
 
+HAS_DCT = "feedline_has_dct"
+"""In the `info` of a JPEG that was opened here: whether it can be decoded at a smaller scale."""
+
 # Pillow reads EPS by running it in Ghostscript, and opens whatever an IPTC file holds, EPS too.
 _PROGRAMS = ("EPS", "IPTC")
 _HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypmif1", b"ftypmsf1")
@@ -56,7 +59,7 @@ def open_image(file: IO[bytes]) -> Image.Image:
         raise BadImage(f"the JPEG has over {_jpeg.MAX_SCANS} scans, where a sound one has about ten")
     data, exif = _jpeg.for_pillow(data)
     image = _identify(io.BytesIO(data), prefix)
-    image.info["exif"] = exif
+    image.info.update({"exif": exif, HAS_DCT: not _jpeg.is_lossless(data)})
     return image
 
 

@@ -1,80 +1,123 @@
-"""The operation behind `Decode`: it finds each record's image, and puts the decoded one in its field."""
+"""The operation behind `Decode` and `Views`: it finds each record's image, and puts what is made of it in its field."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from feedline._errors import DataError
-from feedline._ops.operation import BuiltInOperation, Context, Operation, Target
-from feedline._records.columns import Column, Columns, View
+from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
+from feedline._records.columns import Column, Columns, Tuples, View
 from feedline._sources.file_bytes import FileBytes
+from feedline.vision._annotations import Annotations
 from feedline.vision._faults import BadImage
+from feedline.vision._format import UINT8
 from feedline.vision._inputs import Input, as_input
-from feedline.vision._pixels import Settings, decode_images
+from feedline.vision._masks import is_array
+from feedline.vision._pixels import Decoded, decode_images
+from feedline.vision._root import Root
+from feedline.vision._settings import Settings
 
 
 @dataclass(frozen=True)
 class DecodeOperation(BuiltInOperation):
     key: str
     settings: Settings
-    decode: Callable[[Settings, Sequence[Input], Context], Column] = decode_images
+    annotations: Annotations
+    root: Root | None
+    options: str
+    """Its identity: text that names every option."""
+    gives_tuples: bool = False
+    """Whether a field holds a tuple with one value for each view, and not the only view's value."""
+    instead: Callable[[Settings, Sequence[Input], Context], Column] | None = None
+    """What the workers do with the images if they do not decode them."""
 
     @property
     def tag(self) -> str:
-        return type(self.public).__name__  # "Decode", or the name of a user's subclass.
+        return type(self.public).__name__  # "Decode", "Views", or the name of a user's subclass.
 
     @property
     def identity(self) -> object:
-        return repr(self.public)
+        return self.options
 
     @property
-    def writes(self) -> tuple[str]:
-        return (self.key,)
+    def writes(self) -> tuple[str, ...]:
+        return (self.key, *self.annotations.fields)
 
     @property
     def is_random(self) -> bool:
         return self.settings.is_random
 
-    def split(self, target: Target) -> tuple[Operation, Settings] | None:
+    def split(self, target: Target) -> Halves | None:
         """For DALI the workers only read the files and place the crops. For tensors they stop at uint8 pixels."""
         if target == "dali":
             from feedline.vision._encoded_crop import place_crops
 
-            return replace(self, decode=place_crops), self.settings
-        if self.settings.format.name == "uint8":
+            return Halves(replace(self, instead=place_crops), self, self.key)
+        formats = tuple(view.format for view in self.settings.views)
+        if all(each.name == UINT8.name for each in formats):
             return None
-        return replace(self, settings=self.settings.as_uint8()), self.settings
+        host = replace(self, settings=self.settings.as_uint8())
+        return Halves(host, formats if self.gives_tuples else formats[0], self.key)
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        if isinstance(records, Columns) and self.key in records.columns:
-            column = records.columns[self.key]
-            cells = column.to_read() if isinstance(column, View) else column
-            images = column.paths if isinstance(column, FileBytes) else _inputs(cells, context)
-            return Columns({**records.columns, self.key: self.decode(self.settings, images, context)}, len(records))
+        column = partial(self._column, records, context)
+        images = self._inputs(column(self.key), context)
+        if self.instead:
+            made = {self.key: self.instead(self.settings, images, context)}
+        else:
+            decoded = decode_images(self.settings, images, context)
+            views = {self.key: decoded.views} | self._annotations(column, decoded, context)
+            made = {name: Tuples(each) if self.gives_tuples else each[0] for name, each in views.items()}
 
-        found = [self._image_of(record, index, context) for index, record in enumerate(records)]
-        pixels = self.decode(self.settings, _inputs(found, context), context)
+        if isinstance(records, Columns):
+            return Columns({**records.columns, **made}, len(records))
         if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
-            columns: dict[str, Column] = {name: [record[name] for record in records] for name in records[0]}
-            return Columns({**columns, self.key: pixels}, len(records))
-        return [{**r, self.key: p} if isinstance(r, Mapping) else p for r, p in zip(records, pixels, strict=True)]
+            return Columns({name: [record[name] for record in records] for name in records[0]} | made, len(records))
+        fields = Columns(made, len(records))
+        return [
+            {**r, **new} if isinstance(r, Mapping) else new[self.key] for r, new in zip(records, fields, strict=True)
+        ]
 
-    def _image_of(self, record: object, index: int, context: Context) -> object:
-        if not isinstance(record, Mapping):
-            return record
-        if self.key not in record:
-            raise DataError(
-                f"{context.locate(index)}: the record has no {self.key!r}, only {list(record)}.\n"
-                "Name the image's field with Decode(key=...)."
-            )
-        return record[self.key]
+    def _column(self, records: Sequence[Any], context: Context, name: str) -> Column:
+        if isinstance(records, Columns) and name in records.columns:
+            return records.columns[name]
+        for index, record in enumerate(records):
+            if name not in record if isinstance(record, Mapping) else name != self.key:
+                found = f"only {list(record)}" if isinstance(record, Mapping) else "being no dict"
+                remedy = "Name the image's field with Decode(key=...)"
+                raise DataError(
+                    f"{context.locate(index)}: the record has no {name!r}, {found}.\n"
+                    f"{remedy if name == self.key else 'Correct the name in masks=, boxes= or per_box='}."
+                )
+        return [record[name] if isinstance(record, Mapping) else record for record in records]
 
+    def _inputs(self, column: Column, context: Context, is_ready: Callable[[Any], bool] | None = None) -> Sequence[Any]:
+        if isinstance(column, FileBytes):
+            return column.paths
+        cells: Iterable[object] = column.to_read() if isinstance(column, View) else column
+        images: list[Any] = []
+        for index, cell in enumerate(cells):
+            try:
+                images.append(cell if is_ready and is_ready(cell) else as_input(cell))
+            except BadImage as fault:
+                raise fault.at(context.locate(index)) from None
+        return self.root.find(images, context) if self.root else images
 
-def _inputs(cells: Iterable[object], context: Context) -> list[Input]:
-    images: list[Input] = []
-    for index, cell in enumerate(cells):
-        try:
-            images.append(as_input(cell))
-        except BadImage as fault:
-            raise fault.at(context.locate(index)) from None
-    return images
+    def _annotations(
+        self, column: Callable[[str], Column], decoded: Decoded, context: Context
+    ) -> dict[str, Sequence[Column]]:
+        """For each field that follows the image, a column for each view."""
+        if not (names := self.annotations.fields):
+            return {}
+        columns = {name: column(name) for name in names}
+        columns |= {name: self._inputs(columns[name], context, is_array) for name in self.annotations.masks}
+        framings, followed = [view.framing for view in self.settings.views], []
+        for index, record in enumerate(Columns(columns, len(decoded.views[0]))):
+            stored, crops = decoded.stored(index), (drawn.crops[index].tolist() for drawn in decoded.drawn)
+            frames = [(each, each.place(crop, *stored)) for each, crop in zip(framings, crops, strict=True)]
+            try:
+                followed.append(self.annotations.follow(record, stored, frames, self.settings.max_pixels))
+            except BadImage as fault:
+                raise fault.at(context.locate(index)) from None
+        return {name: [[views[n][name] for views in followed] for n in range(len(framings))] for name in names}

@@ -1,7 +1,7 @@
 """Decodes one task's images, divided among the back ends and the threads."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,113 +10,111 @@ from numpy.typing import NDArray
 from feedline._ops.operation import Context
 from feedline.vision._backend import backend
 from feedline.vision._faults import BadImage, oversized, truncated, unreadable
-from feedline.vision._format import Format
-from feedline.vision._geometry import DRAWS, Framing
-from feedline.vision._inputs import Input
+from feedline.vision._geometry import Stored
+from feedline.vision._inputs import Input, distinct
+from feedline.vision._settings import Drawn, Settings, View
+
+Pixels = NDArray[Any] | list[Any]
+"""One view of every record: one array, or a list if the view has no crop."""
 
 
-class Settings(NamedTuple):
-    """A `Decode`'s options, in the form that every back end takes."""
-
-    framing: Framing
-    format: Format
-    exif: bool
-    dct_scaling: bool
-    max_pixels: int
-
-    @property
-    def is_random(self) -> bool:
-        return self.framing.crop == "random" or self.framing.flip
-
-    def draws(self, count: int, context: Context) -> NDArray[np.float64]:
-        return self.framing.draw(context.keys()) if self.is_random else np.zeros((count, DRAWS))
-
-    def as_uint8(self) -> "Settings":
-        return self._replace(format=Format.of("uint8"))
+class Decoded(NamedTuple):
+    views: list[Pixels]
+    drawn: list[Drawn]
+    stored: Callable[[int], Stored]
+    """The size and orientation of a record's image."""
 
 
-def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> NDArray[Any] | list[NDArray[Any]]:
-    """The decoded images as one array, or as a list if there is no crop. Raises for the first bad image."""
-    return _Images(settings, images, context).run()
+def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> Decoded:
+    """Every view of every image. Raises for the first bad one."""
+    task = _Task(settings, images, context)
+    stored = task.by_pillow() if backend() == "pillow" else task.natively()
+    if task.faults:
+        fault = task.faults[record := min(task.faults)]
+        if isinstance(fault, MemoryError):
+            raise MemoryError(f"{context.locate(record)}: no memory to decode the image.")
+        raise fault.at(context.locate(record)) if isinstance(fault, BadImage) else fault
+    return Decoded(task.views, task.drawn, stored)
 
 
-class _Images:
+class _Task:
     def __init__(self, settings: Settings, images: Sequence[Input], context: Context) -> None:
-        self._settings, self._images, self._context = settings, images, context
-        self._faults: dict[int, Exception] = {}
-        framing, count = settings.framing, len(images)
-        self._draws = settings.draws(count, context)
-        self._out: NDArray[Any] | list[Any] = (
-            context.workspace.empty((count, 3, framing.height, framing.width), settings.format.dtype)
-            if framing.crop
-            else [None] * count
-        )
+        self._settings, self._images, self._workspace = settings, images, context.workspace
+        self.faults: dict[int, Exception] = {}
+        self.drawn = settings.draw(len(images), context)
+        self.views = list(map(self._empty, settings.views))
 
-    def run(self) -> NDArray[Any] | list[NDArray[Any]]:
-        left = range(len(self._images)) if backend() == "pillow" else self._run_native()
-        if left:
-            self._run_pillow(left)
-        if self._faults:
-            index = min(self._faults)
-            fault = self._faults[index]
-            if isinstance(fault, MemoryError):
-                raise MemoryError(f"{self._context.locate(index)}: no memory to decode the image.")
-            raise fault.at(self._context.locate(index)) if isinstance(fault, BadImage) else fault
-        return self._out
-
-    def _run_native(self) -> list[int]:
-        """Decodes what the native back end can, and returns the indexes of the images left for Pillow."""
+    def natively(self) -> Callable[[int], Stored]:
+        """Pillow only decodes what libjpeg-turbo cannot. Records that have one image share its decode."""
         from feedline.vision._native import Job, Outcome
 
-        settings = self._settings
+        settings, (firsts, image_of) = self._settings, distinct(self._images)
+        batches = [out.view(np.uint8) if isinstance(out, np.ndarray) else None for out in self.views]
         job = Job(
-            self._images,
-            self._draws,
-            self._out.view(np.uint8) if isinstance(self._out, np.ndarray) else None,
-            settings.framing,
-            settings.format,
+            [self._images[record] for record in firsts],
+            image_of,
+            [(view, *drawn, batch) for view, drawn, batch in zip(settings.views, self.drawn, batches, strict=True)],
             exif=settings.exif,
             dct_scaling=settings.dct_scaling,
             max_pixels=settings.max_pixels,
             avx2=backend() == "avx2",
         )
-        self._context.workspace.together(job.run)
+        self._workspace.together(job.run)
+        if left := [firsts[image] for image, outcome, *_ in job.failures() if outcome is Outcome.UNSUPPORTED]:
+            from feedline.vision._pillow import read_rgb
 
-        left = []
-        for index, outcome, code, width, height in job.failures():
+            self._share_out(
+                left, lambda record: job.finish(image_of[record], *read_rgb(self._images[record], settings))
+            )
+
+        for image, outcome, code, width, height in job.failures():
             match outcome:
-                case Outcome.UNSUPPORTED:
-                    left.append(index)
                 case Outcome.UNREADABLE:
-                    self._faults[index] = unreadable(code, str(self._images[index]))
+                    self.faults[firsts[image]] = unreadable(code, str(self._images[firsts[image]]))
                 case Outcome.TRUNCATED:
-                    self._faults[index] = truncated()
+                    self.faults[firsts[image]] = truncated()
                 case Outcome.OVERSIZED:
-                    self._faults[index] = oversized(width, height, settings.max_pixels)
+                    self.faults[firsts[image]] = oversized(width, height, settings.max_pixels)
                 case Outcome.OUT_OF_MEMORY:
-                    self._faults[index] = MemoryError()
-        if isinstance(self._out, list):
-            for index in set(range(len(self._out))).difference(left, self._faults):
-                self._out[index] = job.take(index).view(settings.format.dtype)
-        return left
+                    self.faults[firsts[image]] = MemoryError()
+        for number, (view, out) in enumerate(zip(settings.views, self.views, strict=True)):
+            if isinstance(out, list) and not self.faults:
+                out[:] = (job.take(number, record).view(view.format.dtype) for record in range(len(out)))
+        return lambda record: Stored(*job.stored(image_of[record]))
 
-    def _run_pillow(self, indices: Iterable[int]) -> None:
-        from feedline.vision._pillow import Decoder
+    def by_pillow(self) -> Callable[[int], Stored]:
+        from feedline.vision._pillow_views import make_views
 
-        settings = self._settings
-        decoder = Decoder(settings.framing, settings.exif, settings.dct_scaling, settings.max_pixels)
-        supply = deque(indices)
+        stored: dict[int, Stored] = {}
+
+        def decode(record: int) -> None:
+            drawn = [Drawn(crops[record], steps[record]) for crops, steps in self.drawn]
+            made, stored[record] = make_views(self._images[record], self._settings, drawn)
+            for view, out, pixels in zip(self._settings.views, self.views, made, strict=True):
+                out[record] = view.format.convert(pixels)
+
+        self._share_out(range(len(self._images)), decode)
+        return stored.__getitem__
+
+    def _empty(self, view: View) -> Pixels:
+        count, framing = len(self._images), view.framing
+        if framing.crop is None:
+            return [None] * count
+        return self._workspace.empty((count, 3, framing.height, framing.width), view.format.dtype)
+
+    def _share_out(self, records: Iterable[int], decode: Callable[[int], None]) -> None:
+        """Calls `decode` once for each record, on all the threads that are spare, and notes what fails."""
+        supply = deque(records)
 
         def work() -> None:
             while True:
                 try:
-                    index = supply.popleft()
+                    record = supply.popleft()
                 except IndexError:  # Checking for an empty supply first would race with the other threads.
                     return
                 try:
-                    pixels = decoder.decode(self._images[index], self._draws[index].tolist())
-                    self._out[index] = settings.format.convert(pixels)
+                    decode(record)
                 except (BadImage, OSError, MemoryError) as fault:
-                    self._faults[index] = fault
+                    self.faults[record] = fault
 
-        self._context.workspace.together(work)
+        self._workspace.together(work)

@@ -1,0 +1,49 @@
+"""`Decode(root=)`: where the relative names in records lie."""
+
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from feedline._errors import DataError, printable
+from feedline._ops.operation import Context
+from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
+from feedline._storage import heartbeat
+from feedline._storage.paths import PathLike, absolute
+from feedline._storage.resolve import stores_of
+from feedline._storage.urls import split
+from feedline.vision._faults import BadImage
+from feedline.vision._inputs import Input
+
+
+class Root:
+    """A folder, or a prefix in a bucket or on a host. `name` holds no credentials."""
+
+    def __init__(self, place: PathLike, options: Mapping[str, Any] | None) -> None:
+        self._stores = stores_of([place], options)
+        self.name = self._stores.urls[0] if self._stores else absolute(place)
+        if not self._stores and not os.path.isdir(self.name):
+            raise DataError(
+                f"{printable(self.name)}: no such folder.\nSet root= to the folder that the names start from."
+            )
+        self._version = os.urandom(8).hex()  # Nothing tells when an object changes, so no later run uses these copies.
+
+    def find(self, images: Sequence[Input], context: Context) -> list[Input]:
+        """The images, with each relative name made a whole path, or replaced by its object's bytes."""
+        found = list(images)
+        names = {index: name for index, name in enumerate(images) if isinstance(name, str) and name[:1] not in "/"}
+        if self._stores is None:
+            for index, name in names.items():
+                found[index] = os.path.join(self.name, name)
+            return found
+        origin, folder = split(self.name)
+        urls = {index: origin + posixpath.normpath(posixpath.join("/", folder, name)) for index, name in names.items()}
+        objects = {index: ObjectRef(*self._stores.find(url), None, self._version) for index, url in urls.items()}
+        prefetch_objects(list(objects.values()))
+        for index, each in objects.items():
+            try:
+                (found[index],) = heartbeat.while_calling(context.workspace.beat, read_objects, [each])
+            except DataError:
+                fault = BadImage(f"there is no {urls[index]}", "Restore the object, correct its name or root=")
+                raise fault.at(context.locate(index)) from None
+        return found
