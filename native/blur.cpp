@@ -18,7 +18,13 @@ std::vector<uint16_t> weights_for(double sigma) {
   double total = 0;
   for (size_t k = 0; k < bell.size(); ++k) total += bell[k] = k ? std::exp(-0.5 * (k / sigma) * (k / sigma)) : 0.5;
   std::vector<uint16_t> weights;
-  for (const double height : bell) weights.push_back(std::lrint(height / total * 32768));
+  double sum = 0;
+  long given = 0;
+  for (const double height : bell) {  // Rounding the running sum keeps the total exact, so a flat colour stays as it is.
+    const long due = std::lrint((sum += height) / total * 32768);
+    weights.push_back(due - given);
+    given = due;
+  }
   return weights;
 }
 

@@ -63,7 +63,8 @@ void resize(Pixels source, const Filter& x, const Filter& y, bool transposed, co
   const auto emit = [&](size_t channel, size_t row, const uint8_t* values) {
     store(values, x.size, channel, format, kernels, out, channel * area + row * x.size);
   };
-  // What overshoots is clipped between the passes, so their order shows. Pillow takes the upright image's width first.
+  // What overshoots is clipped between the passes, so their order shows. torchvision takes the upright image's width
+  // first, as Pillow always did before release 13.
   if (x.overshoots && y.end - y.begin <= kTallest * (x.end - x.begin)) {
     return width_first(source, x, y, kernels, scratch, emit);
   }

@@ -8,6 +8,8 @@
 #include "harness.h"
 #include "job.h"
 #include "jpeg.h"
+#include "mix.h"
+#include "random_steps.h"
 
 namespace feedline {
 namespace {
@@ -42,51 +44,92 @@ class Tail {
   size_t at_ = 0;
 };
 
-struct Arguments {
-  explicit Arguments(Tail& tail) {
-    Framing& framing = settings.framing;
-    const int longest = tail.below(4) ? 24 : 256;
-    framing.crop = static_cast<Crop>(tail.below(3));
-    framing.size = {1 + tail.below(longest), 1 + tail.below(longest)};
-    framing.resize = framing.crop == Crop::kCenter ? tail.below(256) : 0;
-    framing.min_ratio = std::exp2(tail.below(41) - 20);
-    framing.max_ratio = framing.min_ratio * (1 + tail.below(4));
+// Both views of both records of one image.
+constexpr size_t kViews = 2, kRecords = 2;
 
-    const float scale = tail.any_float(), bias = tail.any_float();
-    settings.format = {static_cast<Dtype>(tail.below(4)), {scale, scale / 3, 1 / 255.0f}, {bias, 0, -bias}};
-    settings.exif = tail.below(4);
-    settings.dct_scaling = tail.below(4);
-    settings.max_pixels = kMaxPixels;
+Outputs any_outputs(Tail& tail) {
+  Outputs outputs{};
+  Framing& framing = outputs.view.framing;
+  const int longest = tail.below(8) ? 24 : 256;
+  framing.crop = static_cast<Crop>(tail.below(5));
+  framing.size = {1 + tail.below(longest), 1 + tail.below(longest)};
+  framing.resize = framing.crop == Crop::kCenter || framing.crop == Crop::kStretch ? tail.below(256) : 0;
+  framing.min_ratio = std::exp2(tail.below(41) - 20);
+  framing.max_ratio = framing.min_ratio * (1 + tail.below(4));
+  framing.floor_center = tail.below(2);
 
-    draws = {static_cast<double>(tail.below(2)), tail.share(), tail.share(), {}};
+  const float scale = tail.any_float(), bias = tail.any_float();
+  outputs.view.interpolation = static_cast<Interpolation>(tail.below(4));
+  outputs.view.format = {static_cast<Dtype>(tail.below(4)), {scale, scale / 3, 1 / 255.0f}, {bias, 0, -bias}};
+  outputs.view.statistics = {{bias, 124, scale}, {scale, 58, bias}};
+
+  for (size_t record = 0; record < kRecords; ++record) {
+    Draws& draws = outputs.draws.emplace_back(Draws{static_cast<double>(tail.below(2)), tail.share(), tail.share(), {}});
     draws.attempts[tail.below(10)] = {2 * std::pow(tail.share(), 3), 2 * std::pow(tail.share(), 3)};
+  }
+  const size_t steps = tail.below(4);
+  const int high = tail.below(256);
+  outputs.steps = random_steps(kRecords * steps, high << 8 | tail.below(256));
+  return outputs;
+}
+
+struct Arguments {
+  explicit Arguments(Tail& tail) : settings{tail.below(4) > 0, tail.below(4) > 0, kMaxPixels, nullptr} {
+    for (size_t view = 0; view < kViews; ++view) outputs.push_back(any_outputs(tail));
   }
 
   Settings settings;
-  Draws draws;
+  std::vector<Outputs> outputs;
 };
 
-// The batch starts as `filler`, so two runs differ wherever a byte is left unwritten.
-Result run(Input input, Arguments arguments, const Kernels& kernels, uint8_t filler) {
-  Settings& settings = arguments.settings;
-  settings.kernels = &kernels;
-  const auto [width, height] = settings.framing.size;
-  const bool has_batch = settings.framing.crop != Crop::kNone;
-  Owned batch(has_batch ? 3 * width * height * item_size(settings.format.dtype) : 0, filler);
-  Job job({std::move(input)}, {arguments.draws}, settings, has_batch ? batch.data() : nullptr);
+struct Made {
+  Outcome outcome;
+  std::vector<Owned> pixels;
+};
+
+// Each batch starts as `filler`, so two runs differ wherever a byte is left unwritten.
+Made run(const Input& input, Arguments arguments, const Kernels& kernels, bool shares_decode, uint8_t filler) {
+  arguments.settings.kernels = &kernels;
+  std::vector<Owned> pixels;
+  for (Outputs& outputs : arguments.outputs) {
+    const Framing& framing = outputs.view.framing;
+    const size_t bytes = kRecords * 3 * framing.size.width * framing.size.height * item_size(outputs.view.format.dtype);
+    outputs.batch = framing.crop == Crop::kNone ? nullptr : pixels.emplace_back(bytes, filler).data();
+  }
+  const std::vector<Image> shared{{input, {0, 1}}}, apart{{input, {0}}, {input, {1}}};
+  Job job(shares_decode ? shared : apart, arguments.outputs, arguments.settings);
   job.run();
-  Result result = std::move(job.results()[0]);
-  if (has_batch && result.outcome == Outcome::kDone) result.pixels = std::move(batch);
-  return result;
+  const Outcome outcome = job.results()[0].outcome;
+  check(outcome == job.results().back().outcome, "a verdict does not depend on the draws");
+  if (outcome != Outcome::kDone) return {outcome, {}};
+  for (size_t view = 0; view < kViews; ++view) {
+    for (size_t record = 0; record < kRecords && !arguments.outputs[view].batch; ++record) {
+      pixels.push_back(std::move(job.loose(view, record).pixels));
+    }
+  }
+  return {outcome, std::move(pixels)};
 }
 
+const Kernels& fastest_kernels() { return avx2_kernels() ? *avx2_kernels() : portable_kernels(); }
+
 // Returns whether the image was decoded.
-bool compare_back_ends(Input fast, Input portable, const Arguments& arguments) {
-  const Result a = run(std::move(fast), arguments, avx2_kernels() ? *avx2_kernels() : portable_kernels(), 0x00);
-  const Result b = run(std::move(portable), arguments, portable_kernels(), 0xFF);
+bool compare_back_ends(const Input& fast, const Input& portable, const Arguments& arguments) {
+  const Made a = run(fast, arguments, fastest_kernels(), true, 0x00);
+  const Made b = run(portable, arguments, portable_kernels(), false, 0xFF);
   check(a.outcome == b.outcome, "the back ends give the same verdict");
-  check(a.pixels == b.pixels, "the back ends give the same bits");
+  check(a.pixels == b.pixels, "the back ends give the same bits, whether or not records share a decode");
   return a.outcome == Outcome::kDone;
+}
+
+void compare_mixes(const Owned& own, const Owned& partner, Size size, const Format& format, Tail& tail) {
+  Mixing mixing{tail.below(256) + tail.below(2), {}};
+  Box& box = mixing.box;
+  box.right = tail.share() * (size.width + 1), box.left = tail.share() * (box.right + 1);
+  box.bottom = tail.share() * (size.height + 1), box.top = tail.share() * (box.bottom + 1);
+  Owned a(own.size() * item_size(format.dtype), 0x00), b(a.size(), 0xFF);
+  mix(own.data(), partner.data(), size, mixing, format, fastest_kernels(), a.data());
+  mix(own.data(), partner.data(), size, mixing, format, portable_kernels(), b.data());
+  check(a == b, "the back ends mix to the same bits");
 }
 
 struct Region {
@@ -132,8 +175,10 @@ void compare_layouts(Bytes data, const Arguments& arguments, Tail& tail) {
   const Owned interleaved(data.begin(), data.begin() + 3 * plane);
   Owned planar(3 * plane);
   for (size_t i = 0; i < planar.size(); ++i) planar[i % 3 * plane + i / 3] = interleaved[i];
-  const Array a{interleaved.data(), size, false}, b{planar.data(), size, true};
+  const int orientation = 1 + tail.below(8);
+  const Array a{interleaved.data(), size, false, orientation}, b{planar.data(), size, true, orientation};
   tail.below(2) ? compare_back_ends(a, b, arguments) : compare_back_ends(b, a, arguments);
+  compare_mixes(interleaved, planar, size, arguments.outputs[0].view.format, tail);
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 // The last bytes of an input are the arguments of the decode.
-constexpr size_t kTailBytes = 32;
+constexpr size_t kTailBytes = 80;
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 

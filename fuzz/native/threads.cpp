@@ -6,6 +6,7 @@
 #include "file.h"
 #include "harness.h"
 #include "job.h"
+#include "random_steps.h"
 
 namespace feedline {
 namespace {
@@ -28,27 +29,35 @@ std::vector<Input> inputs_of(std::span<char*> paths) {
   return inputs;
 }
 
-Settings settings_of(int round) {
-  const Framing framing{static_cast<Crop>(round % 3), {kSide, kSide}, 0, 0.75, 1.33};
-  const Format format{static_cast<Dtype>(round % 4), {0.1f, 0.2f, 0.3f}, {-1, 0, 1}};
-  return {framing, format, true, true, 20'000, round % 5 && avx2_kernels() ? avx2_kernels() : &portable_kernels()};
-}
-
+// Each image has two records.
 struct Task {
-  Task(const std::vector<Input>& inputs, const Settings& settings)
-      : batch(inputs.size() * 3 * kSide * kSide * item_size(settings.format.dtype)),
-        job(inputs, std::vector(inputs.size(), kDraws), settings,
-            settings.framing.crop == Crop::kNone ? nullptr : batch.data()) {}
+  Task(const std::vector<Input>& inputs, int round) : records(2 * inputs.size()), has_batch(round % 5 > 0) {
+    std::vector<Image> images;
+    for (size_t i = 0; i < inputs.size(); ++i) images.push_back({inputs[i], {i, inputs.size() + i}});
+    const Framing framing{static_cast<Crop>(round % 5), {kSide, kSide}, 0, 0.75, 1.33};
+    const Format format{static_cast<Dtype>(round % 4), {0.1f, 0.2f, 0.3f}, {-1, 0, 1}};
+    const View view{framing, static_cast<Interpolation>((round + 1) % 4), format, {{1, 2, 3}, {40, 50, 60}}};
+    batch.resize(records * 3 * kSide * kSide * item_size(format.dtype));
+    const Outputs outputs{view, std::vector(records, kDraws), random_steps(round % 3 * records, round),
+                          has_batch ? batch.data() : nullptr};
+    const Kernels* kernels = round % 3 && avx2_kernels() ? avx2_kernels() : &portable_kernels();
+    job.emplace(images, std::vector{outputs}, Settings{true, true, 20'000, kernels});
+  }
 
+  const size_t records;
+  const bool has_batch;
   std::vector<uint8_t> batch;
-  Job job;
+  std::optional<Job> job;
 };
 
 void compare(Task& shared, Task& alone) {
   check(shared.batch == alone.batch, "many threads fill the batch as one does");
-  for (size_t i = 0; i < alone.job.results().size(); ++i) {
-    const Result &a = shared.job.results()[i], &b = alone.job.results()[i];
-    check(a.outcome == b.outcome && a.error == b.error && a.pixels == b.pixels, "many threads give one's results");
+  for (size_t i = 0; i < alone.job->results().size(); ++i) {
+    const Result &a = shared.job->results()[i], &b = alone.job->results()[i];
+    check(a.outcome == b.outcome && a.error == b.error, "many threads give one's results");
+  }
+  for (size_t i = 0; i < alone.records && !alone.has_batch; ++i) {
+    check(shared.job->loose(0, i).pixels == alone.job->loose(0, i).pixels, "many threads give one's pixels");
   }
 }
 
@@ -63,25 +72,25 @@ int main(int count, char** arguments) {
 
   std::set<Outcome> outcomes;
   for (int round = 0; round < rounds; ++round) {
-    Task first(inputs, settings_of(round)), second(inputs, settings_of(round)), alone(inputs, settings_of(round));
+    Task first(inputs, round), second(inputs, round), alone(inputs, round);
     {
       std::vector<std::jthread> helpers;
       for (int i = 0; i < 2 + round % 5; ++i) {
-        helpers.emplace_back([&, i] { (i % 2 ? first : second).job.run(), (i % 2 ? second : first).job.run(); });
+        helpers.emplace_back([&, i] { (i % 2 ? first : second).job->run(), (i % 2 ? second : first).job->run(); });
       }
-      first.job.run();
+      first.job->run();
     }
-    alone.job.run();
+    alone.job->run();
     compare(first, alone);
     compare(second, alone);
-    for (const Result& result : alone.job.results()) outcomes.insert(result.outcome);
+    for (const Result& result : alone.job->results()) outcomes.insert(result.outcome);
   }
   for (const Outcome outcome :
        {Outcome::kDone, Outcome::kUnsupported, Outcome::kUnreadable, Outcome::kTruncated, Outcome::kOversized}) {
     check(outcomes.contains(outcome), "the files lead to every outcome");
   }
 
-  static Task& abandoned = *new Task(inputs, settings_of(1));
-  for (int i = 0; i < 4; ++i) std::thread([] { abandoned.job.run(); }).detach();
+  static Task& abandoned = *new Task(inputs, 1);
+  for (int i = 0; i < 4; ++i) std::thread([] { abandoned.job->run(); }).detach();
   std::printf("%d rounds of %zu images passed.\n", rounds, inputs.size());
 }

@@ -92,11 +92,14 @@ def chw(image):
     return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
 
 
-def by_pillow(decode, upright):
+def by_pillow(decode, upright, width_first=False):
     """Pillow's resize of the regions that `run` takes from these PIL images."""
     for image, draws in zip(upright, decode._framing.draw(keys(len(upright))), strict=True):
         x, y, _ = decode._framing.place(draws, *image.size)
         resampling, box = Image.Resampling[decode.interpolation.upper()], (x.begin, y.begin, x.end, y.end)
+        if width_first:
+            image = image.resize((x.size, image.height), resampling, (x.begin, 0, x.end, image.height))
+            box = (0, y.begin, x.size, y.end)
         pixels = chw(image.convert("RGB").resize((x.size, y.size), resampling, box))
         yield pixels[:, :, ::-1] if x.reversed else pixels
 

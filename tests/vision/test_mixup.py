@@ -1,4 +1,4 @@
-"""`Mixup`. Image n is flat and has the value 4 n, and its label is n, so the pixels tell who was mixed, and how much."""
+"""`Mixup`. Image n has the one value 4 n and the label n, so the pixels tell who was mixed, and how much."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Whole recipes keep the promises: the same steps on any ranks and after a resume, and the same draws in every release."""
+"""Whole recipes give the same steps on any ranks and after a resume, and the same draws in every release."""
 
 import hashlib
 import itertools
@@ -36,7 +36,7 @@ FOLLOWED = {"flip": True, "masks": ["mask"], "boxes": "boxes", "per_box": ["clas
 RECIPES = {
     "DeiT": lambda data: data.shuffle().repeat_each(3).map(DEIT).map(Mixup(14)).select("image", "label"),
     "DeiT by windows": lambda data: (
-        data.shuffle(window=1, lanes=6).repeat_each(2).map(DEIT).map(Mixup(14)).select("image", "label")
+        data.shuffle(window=1, lanes=3).repeat_each(3).map(DEIT).map(Mixup(14)).select("image", "label")
     ),
     "DINO": lambda data: data.shuffle().map(Views(LARGE, LARGE, SMALL, SMALL)).select("image"),
     "three choices": lambda data: (

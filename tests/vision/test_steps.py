@@ -114,16 +114,17 @@ def test_erased_pixels_are_standard_normal_once_normalised_and_the_same_on_every
 def test_an_interpolation_is_within_two_levels_of_pillows(each_backend, interpolation, options):
     images = [harsh(*size, seed) for seed, size in enumerate([(200, 130), (61, 97), (62, 62), (5, 3), (700, 9)])]
     decode = Decode(**options, interpolation=interpolation)
-    for ours, expected in zip(run(decode, images), by_pillow(decode, images), strict=True):
+    for ours, expected in zip(run(decode, images), by_pillow(decode, images, each_backend != "pillow"), strict=True):
         assert difference(ours, expected).max() <= (0 if interpolation == "nearest" else 2)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
-def test_a_turned_image_is_resized_as_pillow_resizes_it_upright(each_backend, kind):
+def test_a_turned_image_is_resized_as_pillow_resizes_it_upright(use_backend, kind):
+    use_backend("portable")
     images = [oriented(harsh(83, 57), orientation, kind) for orientation in range(1, 9)]
     decode = Decode(64, "random", flip=True, interpolation="bicubic")
     upright = [ImageOps.exif_transpose(opened(data)) for data in images]
-    assert difference(run(decode, images), np.array(list(by_pillow(decode, upright)))).max() <= 2
+    assert difference(run(decode, images), np.array(list(by_pillow(decode, upright, width_first=True)))).max() <= 2
 
 
 @pytest.mark.parametrize("size", [(90, 40), (40, 90), (50, 64), (1, 400)])

@@ -43,7 +43,8 @@ def test_a_record_has_a_tuple_with_or_without_a_crop_or_a_dict(each_backend):
 def test_a_stream_gives_the_same_views():
     views = Views(Decode(8), Decode(4, "pad"))
     by_id = [
-        {row["id"]: row for row in flat(run(data.map(views).batch(3)))} for data in (records(), records().stream())
+        {row["id"]: row["image"] for row in flat(run(data.map(views).batch(3)))}
+        for data in (records(), records().stream())
     ]
     assert by_id[0] == by_id[1]
 

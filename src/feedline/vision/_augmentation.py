@@ -3,20 +3,21 @@
 The draws are part of the frozen order, so a released class's `_draw` and `_tag` never change.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from feedline._ops.operation import BuiltIn
 from feedline._plan.keys import Keys, subkeys, uniform
 from feedline.vision import _arguments
 from feedline.vision._steps import STEP, Canvas, Steps
 
 
-class Augmentation(ABC):
+class Augmentation(BuiltIn):
     """Random changes to resized uint8 pixels. `p` is the chance that a record gets them."""
 
     _tag: ClassVar[str]
@@ -24,6 +25,10 @@ class Augmentation(ABC):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "p", _arguments.number("p", self.p, 0, 1))
+
+    def _operation(self) -> NoReturn:
+        name = type(self).__name__
+        raise TypeError(f"{name} is a part of Decode, not a map of its own.\nWrite Decode(..., augment=[{name}(...)]).")
 
     @abstractmethod
     def _draw(self, keys: Keys, canvas: Canvas) -> Steps: ...

@@ -19,7 +19,10 @@ def is_array(value: object) -> bool:
 def read_mask(source: Any, max_pixels: int, is_stack: bool) -> NDArray[Any]:
     """The labels in an array, a file or a PIL image: shaped (H, W), or (N, H, W) if `is_stack`."""
     if is_array(source):
-        mask = np.asarray(source)
+        try:
+            mask = np.asarray(source)
+        except ValueError:
+            raise BadImage("it is not a table of numbers", _REMEDY) from None
     else:
         from feedline.vision._pillow import opened
 

@@ -1,5 +1,6 @@
 """The pixels of `Mixup`, on every back end."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -12,30 +13,26 @@ from feedline._workers.workspace import Workspace
 from feedline.vision._backend import backend
 from feedline.vision._format import Format
 
+_DTYPES = r"uint8|b?float\d+"
 _SHARE_BITS = 8
 WHOLE = 1 << _SHARE_BITS
 
 
 def stacked_images(column: Column, context: Context) -> NDArray[Any]:
     """The records' images as one array, shaped (records, channels, height, width)."""
-    shape = None
+    first = None
     for index, image in enumerate(column[:1] if isinstance(column, np.ndarray) else column):
         pixels = np.asarray(image) if hasattr(image, "shape") else None
-        if (
-            pixels is None
-            or pixels.ndim != 3
-            or len(pixels) > 4
-            or (pixels.dtype.kind in "biuOSU") != (pixels.dtype == "u1")
-        ):
-            found = f"a {type(image).__name__}" if pixels is None else f"{pixels.dtype} of shape {pixels.shape}"
+        found = f"a {type(image).__name__}" if pixels is None else f"{pixels.dtype} of shape {pixels.shape}"
+        if pixels is None or pixels.ndim != 3 or len(pixels) > 4 or not re.fullmatch(_DTYPES, pixels.dtype.name):
             raise DataError(
                 f"{context.locate(index)}: Mixup needs uint8 or float pixels shaped (3, H, W), and this is {found}.\n"
                 "Put it after a Decode."
             )
-        if (shape := shape or pixels.shape) != pixels.shape:
+        if (first := first or found) != found:
             raise DataError(
-                f"{context.locate(index)}: Mixup needs images of one shape, not {pixels.shape} beside {shape}.\n"
-                "Give Decode a crop."
+                f"{context.locate(index)}: Mixup needs images of one shape and type, not {found} beside {first}.\n"
+                "Put it after a Decode that has a crop."
             )
     return np.ascontiguousarray(column) if isinstance(column, np.ndarray) else np.stack(list(map(np.asarray, column)))
 

@@ -116,7 +116,7 @@ class MixupOperation(BuiltInOperation, Pairing):
         is_numbers = isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "iu"
         if is_numbers and 0 <= np.min(column) <= np.max(column) < classes:
             return np.asarray(column)
-        labels = [np.asarray(label) for label in column]
+        labels = [_as_array(label) for label in column]
         for index, label in enumerate(labels):
             is_class = label.shape == () and label.dtype.kind in "iu" and 0 <= label < classes
             is_vector = label.shape == (classes,) and label.dtype.kind in "biuf"
@@ -126,6 +126,13 @@ class MixupOperation(BuiltInOperation, Pairing):
                     f"Make every label a whole number from 0 to {classes - 1} with map(), or correct classes."
                 )
         return np.stack(labels).astype(np.float32 if labels[0].ndim else np.int64)
+
+
+def _as_array(label: Any) -> NDArray[Any]:
+    try:
+        return np.asarray(label)
+    except ValueError:  # Lists of different lengths.
+        return np.asarray(label, object)
 
 
 def _column(records: Sequence[Any], name: str, option: str, context: Context) -> Column:

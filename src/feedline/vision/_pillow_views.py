@@ -40,12 +40,9 @@ def _shrink(image: Image.Image, placements: Sequence[Placement]) -> int:
 
 
 def _resized(image: Image.Image, view: View, placement: Placement, factor: int) -> Image.Image:
-    (x, y, transposed), resampling = placement, RESAMPLING[view.interpolation]
-    left, top, right, bottom = (edge / factor for edge in (x.begin, y.begin, x.end, y.end))
-    if transposed:  # Pillow resizes the width first, which must be that of the upright image.
-        image = image.resize((image.width, y.size), resampling, (0, top, image.width, bottom))
-        top, bottom = 0, y.size
-    image = image.resize((x.size, y.size), resampling, (left, top, right, bottom))
+    x, y, transposed = placement
+    box = (x.begin / factor, y.begin / factor, x.end / factor, y.end / factor)
+    image = image.resize((x.size, y.size), RESAMPLING[view.interpolation], box)
     turns = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
     for turn, is_due in zip(turns, (x.reversed, y.reversed, transposed), strict=True):
         image = image.transpose(turn) if is_due else image
