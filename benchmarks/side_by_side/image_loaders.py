@@ -8,6 +8,7 @@ import tarfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from ctypes.util import find_library
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from feedline.vision import IMAGENET, Decode
 
 from . import CORES
 from .photos import MEAN, SIDE, STD, Photos
-from .rounds import DEADLINE
+from .rounds import DEADLINE, NotRunError
 
 Batches = Iterator[tuple[Any, Any]]
 
@@ -68,7 +69,7 @@ def endless_order(photos: Photos) -> Iterator[int]:
         yield from random.sample(range(len(photos.paths)), len(photos.paths))
 
 
-def _data_loader(photos: Photos, load: Callable[[str], Any]) -> Batches:
+def data_loader(photos: Photos, load: Callable[[str], Any]) -> Batches:
     import torch
 
     class Images(torch.utils.data.Dataset):
@@ -97,14 +98,14 @@ def torch_pillow(photos: Photos, crop: str) -> Batches:
     from torchvision.datasets.folder import pil_loader
 
     transform = _transform(crop)
-    return _data_loader(photos, lambda path: transform(pil_loader(path)))
+    return data_loader(photos, lambda path: transform(pil_loader(path)))
 
 
 def torch_torchvision(photos: Photos, crop: str) -> Batches:
     from torchvision.io import decode_image
 
     transform = _transform(crop)
-    return _data_loader(photos, lambda path: transform(decode_image(path, mode="RGB")))
+    return data_loader(photos, lambda path: transform(decode_image(path, mode="RGB")))
 
 
 def _region(width: int, height: int, crop: str) -> tuple[int, int, int, int, bool]:
@@ -131,7 +132,8 @@ def _groups(photos: Photos) -> Iterator[list[int]]:
 
 
 def spdl(photos: Photos, crop: str) -> Batches:
-    """Needs FFmpeg's shared libraries on the machine, as from `apt install ffmpeg`."""
+    if not find_library("avcodec"):
+        raise NotRunError("SPDL needs FFmpeg's shared libraries, as from `apt install ffmpeg`")
     from spdl import io
     from spdl.pipeline import PipelineBuilder
 
@@ -145,7 +147,7 @@ def spdl(photos: Photos, crop: str) -> Batches:
             _normalise(io.to_numpy(io.convert_frames(frames)).transpose(2, 0, 1), out)
         return images, labels
 
-    load([0])  # A pipeline only logs its failures, such as FFmpeg's libraries being absent.
+    load([0])  # A pipeline only logs its failures.
     builder = PipelineBuilder().add_source(_groups(photos)).pipe(load, concurrency=CORES).add_sink(CORES)
     pipeline = builder.build(num_threads=CORES)
     with pipeline.auto_stop():

@@ -1,19 +1,21 @@
 """Who races whom on what, and the targets. The first contender of a race is the one that ratios are for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import CORES, corpus, image_loaders, limits, overheads, photos, text_loaders
+from . import CORES, corpus, image_loaders, limits, overheads, photos, recipe_loaders, text_loaders
 from .corpus import Corpus
 from .photos import Photos
+from .recipe_loaders import DEIT, DINO, SIMCLR, Recipe
 from .rounds import Contender
 
 DALI, POOL, STORED = "DALI on the CPU", "simplejpeg and OpenCV threads", "feedline, stored decoded"
+TORCHVISION = "DataLoader, torchvision"
 PEERS = {
     DALI: image_loaders.dali,
     POOL: image_loaders.thread_pool,
-    "DataLoader, torchvision": image_loaders.torch_torchvision,
+    TORCHVISION: image_loaders.torch_torchvision,
     "DataLoader, Pillow": image_loaders.torch_pillow,
     "SPDL": image_loaders.spdl,
 }
@@ -26,6 +28,7 @@ class Target:
     ours: str
     theirs: tuple[str, ...]
     least: float
+    clock: str = "wall"  # Or "CPU".
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,39 @@ def tar(data: Photos, folder: Path) -> Race:
     return _crops("Random crops from tar shards", photos.in_shards(data, folder))
 
 
+def _recipe(name: str, loader, data: Photos, recipe: Recipe, **options) -> Contender:
+    batches = partial(loader, data, recipe, **options)
+    return Contender(name, batches, partial(recipe_loaders.check, data, recipe), lambda batch: len(batch[1]))
+
+
+def _views(data: Photos, recipe: Recipe, least: float) -> Race:
+    data = replace(data, batch=32)
+    loaders = {"feedline": recipe_loaders.feedline, DALI: recipe_loaders.dali, TORCHVISION: recipe_loaders.torchvision}
+    contenders = [_recipe(*each, data, recipe) for each in loaders.items()]
+    return Race(recipe.title, str(data), "images", contenders, (Target("feedline", (DALI,), least, "CPU"),))
+
+
+def deit(data: Photos, _: Path) -> Race:
+    mixed, repeated = "feedline with Mixup", "feedline with repeat_each(3)"
+    contenders = [
+        _recipe("feedline", recipe_loaders.feedline, data, DEIT),
+        _recipe(mixed, recipe_loaders.feedline, data, DEIT, mixup=True),
+        _recipe(repeated, recipe_loaders.feedline, data, DEIT, copies=3),
+        _recipe(DALI, recipe_loaders.dali, data, DEIT),
+        _recipe("DataLoader, timm", recipe_loaders.timm, data, DEIT),
+    ]
+    targets = Target("feedline", (DALI,), 4, "CPU"), Target(mixed, ("feedline",), round(1 / 1.15, 2), "CPU")
+    return Race(DEIT.title, str(data), "images", contenders, targets)
+
+
+def simclr(data: Photos, _: Path) -> Race:
+    return _views(data, SIMCLR, 5)
+
+
+def dino(data: Photos, _: Path) -> Race:
+    return _views(data, DINO, 6)
+
+
 def workers(data: Photos, _: Path) -> Race:
     counts = {"feedline, 2 workers": 2, "feedline, 1 worker": 1}
     contenders = [_images(name, image_loaders.feedline, data, "random", workers=n) for name, n in counts.items()]
@@ -102,5 +138,5 @@ def text(data: Corpus) -> Race:
     return Race("Cached tokens to padded batches", str(data), "records", contenders, targets)
 
 
-ON_PHOTOS = {part.__name__: part for part in (random, center, large, subsampled, tar, workers, thread)}
+ON_PHOTOS = {part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)}
 NAMES = (*ON_PHOTOS, "text", "import")

@@ -127,7 +127,7 @@ def _centre(path: Path) -> np.ndarray:
 
 
 @cache
-def _colour(path: Path) -> np.ndarray:
+def mean_colour(path: Path) -> np.ndarray:
     image = Image.open(path)
     image.draft("RGB", (32, 32))
     return np.asarray(image.convert("RGB")).mean((0, 1))
@@ -144,7 +144,7 @@ def check(photos: Photos, crop: str, batches: Iterator[Any]) -> str:
             raise ValueError("its pixels are not laid out as CHW")
         for image, label in zip(images, map(int, labels), strict=True):
             pixels, path = image * STD + MEAN, photos.paths[label]
-            wrong = pixels - _centre(path) if crop == "center" else pixels.mean((1, 2)) - _colour(path)
+            wrong = pixels - _centre(path) if crop == "center" else pixels.mean((1, 2)) - mean_colour(path)
             differences.append(np.abs(wrong).mean())
             seen.add(label)
     what, most = ("pixels", 8) if crop == "center" else ("mean colour", 28)

@@ -12,14 +12,14 @@ from feedline.vision import backend
 from . import CORES
 
 IMPORT_TARGET = 50
-PACKAGES = "torch torchvision nvidia-dali-cuda130 spdl simplejpeg opencv-python-headless pillow datasets litdata grain"
+PACKAGES = "torch torchvision timm nvidia-dali-cuda130 spdl simplejpeg opencv-python-headless pillow datasets litdata"
 
 
 def machine() -> dict[str, Any]:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     model = models[0].split(":", 1)[1].strip() if models else platform.machine()
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    names = ["feedline", *PACKAGES.split(), "infinibatch", "zephon", "tokenizers"]
+    names = ["feedline", *PACKAGES.split(), "grain", "infinibatch", "zephon", "tokenizers"]
     return {
         "hardware": f"{CORES} cores of {model}, Python {platform.python_version()}, back end {backend()}",
         "versions": {name: installed.get(name, "not installed") for name in names},
@@ -90,9 +90,10 @@ def targets(figures: dict[str, Any]) -> str:
             ours, least = results[target["ours"]], target["least"]
             ran = [name for name in target["theirs"] if results[name]["rates"]]
             best = max(ran, key=lambda name: median(results[name]["rates"]), default=target["theirs"][0])
-            row = [each["title"], f"{target['ours']} / {best}", f"{least} times"]
+            row = [each["title"], f"{target['ours']} / {best}", f"{least} times, {target['clock']}"]
             if ran and ours["rates"]:
-                ratios = _ratios(ours["rates"], results[best]["rates"])
+                by_cpu, theirs = target["clock"] == "CPU", results[best]
+                ratios = _ratios(theirs["costs"], ours["costs"]) if by_cpu else _ratios(ours["rates"], theirs["rates"])
                 met = "Met" if len(ran) == len(target["theirs"]) else "Met among those that ran"
                 rows.append([*row, _spread(ratios), met if median(ratios) >= least else "Missed"])
             else:
@@ -102,4 +103,4 @@ def targets(figures: dict[str, Any]) -> str:
         walls = [wall for wall, _ in runs]
         verdict = "Met" if median(walls) < IMPORT_TARGET else "Missed"
         rows.append([name, "Beyond NumPy", f"Under {IMPORT_TARGET} ms", _spread(walls), verdict])
-    return _table("Targets", ["Work", "Compared", "Target", "Measured, wall", "Verdict"], rows)
+    return _table("Targets", ["Work", "Compared", "Target", "Measured", "Verdict"], rows)

@@ -101,6 +101,8 @@ def _forked(work: Callable[[Connection], None]) -> Iterator[Child]:
         os.dup2(2, 1)  # Standard output is for the tables.
         try:
             work(theirs)
+        except NotRunError as error:
+            theirs.send(error)
         except Exception as error:
             traceback.print_exc()
             theirs.send(NotRunError(" ".join(f"{type(error).__name__}: {error}".split())[:200]))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-TAIL_BYTES = 32  # As in harness.h.
+TAIL_BYTES = 80  # As in harness.h.
 
 
 def jpeg(pixels: np.ndarray, mode: str = "RGB", **options: object) -> bytes:
