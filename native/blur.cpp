@@ -1,4 +1,4 @@
-// A separable Gaussian in 16-bit fixed point. Values carry 7 more bits than a pixel, so that two can be added.
+// A separable Gaussian in 16-bit fixed point. Values carry 6 more bits than a pixel, so that two can be added.
 #include <algorithm>
 #include <cmath>
 #include <vector>
@@ -9,19 +9,19 @@
 namespace feedline {
 namespace {
 
-constexpr int kExtraBits = 7;
+constexpr int kExtraBits = 6;
 constexpr size_t kMaxUnrolled = 6;
 
-// Weight k is for the two pixels that lie k from the middle, in units of 1 / 65536. The middle one counts as a pair too.
-std::vector<uint16_t> weights_for(double sigma) {
+// Weight k is for the two pixels that lie k from the middle, in units of 1 / 32768. The middle one counts as a pair too.
+std::vector<int16_t> weights_for(double sigma) {
   std::vector<double> bell(static_cast<size_t>(3 * sigma + 0.5) + 1);
   double total = 0;
   for (size_t k = 0; k < bell.size(); ++k) total += bell[k] = k ? std::exp(-0.5 * (k / sigma) * (k / sigma)) : 0.5;
-  std::vector<uint16_t> weights;
+  std::vector<int16_t> weights;
   double sum = 0;
   long given = 0;
   for (const double height : bell) {  // Rounding the running sum keeps the total exact, so a flat colour stays as it is.
-    const long due = std::lrint((sum += height) / total * 32768);
+    const long due = std::lrint((sum += height) / total * 16384);
     weights.push_back(due - given);
     given = due;
   }
@@ -34,20 +34,20 @@ size_t reflected(int64_t at, int64_t length) {
   return within < length ? within : period - within;
 }
 
-inline uint16_t weighted(uint16_t a, uint16_t b, uint16_t weight) {
-  return (uint32_t{static_cast<uint16_t>(a + b)} * weight) >> 16;
+// In this form it is one instruction: pmulhrsw on x86, sqrdmulh on Arm.
+inline int16_t weighted(int16_t a, int16_t b, int16_t weight) {
+  return ((static_cast<int16_t>(a + b) * weight >> 14) + 1) >> 1;
 }
 
 // Blurs `count` values along the direction in which neighbours lie `step` apart. With a radius that is known at compile
 // time, each sum stays in a register.
 template <size_t kRadius>
-inline void blur_line(const uint16_t* __restrict in, ptrdiff_t step, size_t count,
-                      const std::vector<uint16_t>& weights, uint16_t* __restrict out) {
-  uint16_t near[kRadius + 1];
+inline void blur_line(const int16_t* __restrict in, ptrdiff_t step, size_t count,
+                      const std::vector<int16_t>& weights, int16_t* __restrict out) {
+  int16_t near[kRadius + 1];
   std::copy_n(weights.begin(), kRadius + 1, near);
-  const uint16_t lost = weights.size() / 2;  // What rounding each product down takes away, on average.
   for (ptrdiff_t i = 0; i < static_cast<ptrdiff_t>(count); ++i) {
-    uint16_t sum = lost;
+    int16_t sum = 0;
 #pragma GCC unroll 8
     for (ptrdiff_t k = 0; k <= static_cast<ptrdiff_t>(kRadius); ++k) {
       sum += weighted(in[i - k * step], in[i + k * step], near[k]);
@@ -55,7 +55,7 @@ inline void blur_line(const uint16_t* __restrict in, ptrdiff_t step, size_t coun
     out[i] = sum;
   }
   for (size_t k = kRadius + 1; k < weights.size(); ++k) {
-    const uint16_t *before = in - k * step, *after = in + k * step, weight = weights[k];
+    const int16_t *before = in - k * step, *after = in + k * step, weight = weights[k];
     for (size_t i = 0; i < count; ++i) out[i] += weighted(before[i], after[i], weight);
   }
 }
@@ -64,11 +64,11 @@ inline void blur_line(const uint16_t* __restrict in, ptrdiff_t step, size_t coun
 // Rows are rounded up to whole vectors. What lies in the added part reaches no pixel.
 template <size_t kRadius>
 FEEDLINE_ALSO_FOR_AVX2 void blur_plane(uint8_t* __restrict plane, size_t width, size_t height,
-                                       const std::vector<uint16_t>& weights, Buffer& scratch) {
+                                       const std::vector<int16_t>& weights, Buffer& scratch) {
   const size_t radius = weights.size() - 1, span = round_up(width, kPixelGroup);
   const size_t stride = round_up(span + 2 * radius, kPixelGroup), rows = height + 2 * radius;
-  auto* __restrict wide = reinterpret_cast<uint16_t*>(scratch.reserve(2 * stride * (rows + 2)));
-  uint16_t *down = wide + stride * rows, *across = down + stride;
+  auto* __restrict wide = reinterpret_cast<int16_t*>(scratch.reserve(2 * stride * (rows + 2)));
+  int16_t *down = wide + stride * rows, *across = down + stride;
 
   std::vector<size_t> margin(2 * radius);
   for (size_t k = 0; k < radius; ++k) {
@@ -76,7 +76,7 @@ FEEDLINE_ALSO_FOR_AVX2 void blur_plane(uint8_t* __restrict plane, size_t width, 
   }
   for (size_t row = 0; row < rows; ++row) {
     const uint8_t* in = plane + width * reflected(row - radius, height);
-    uint16_t* out = wide + row * stride;
+    int16_t* out = wide + row * stride;
     for (size_t i = 0; i < width; ++i) out[radius + i] = in[i] << kExtraBits;
     for (size_t k = 0; k < radius; ++k) {
       out[k] = in[margin[k]] << kExtraBits, out[radius + width + k] = in[margin[radius + k]] << kExtraBits;
@@ -86,7 +86,7 @@ FEEDLINE_ALSO_FOR_AVX2 void blur_plane(uint8_t* __restrict plane, size_t width, 
     blur_line<kRadius>(wide + (row + radius) * stride, stride, stride, weights, down);
     blur_line<kRadius>(down + radius, 1, span, weights, across);
     for (size_t i = 0; i < width; ++i) {
-      plane[row * width + i] = std::min<uint16_t>(255, static_cast<uint16_t>(across[i] + 64) >> kExtraBits);
+      plane[row * width + i] = std::min<int16_t>(255, static_cast<int16_t>(across[i] + 32) >> kExtraBits);
     }
   }
 }
@@ -94,7 +94,7 @@ FEEDLINE_ALSO_FOR_AVX2 void blur_plane(uint8_t* __restrict plane, size_t width, 
 }  // namespace
 
 void blur(Planes image, double sigma, Buffer& scratch) {
-  const std::vector<uint16_t> weights = weights_for(sigma);
+  const std::vector<int16_t> weights = weights_for(sigma);
   if (weights.size() == 1) return;
   constexpr decltype(&blur_plane<1>) kernels[kMaxUnrolled] = {blur_plane<1>, blur_plane<2>, blur_plane<3>,
                                                               blur_plane<4>, blur_plane<5>, blur_plane<6>};

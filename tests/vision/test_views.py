@@ -18,7 +18,8 @@ def records(images=IMAGES):
 
 
 def test_each_view_is_what_its_decode_gives_alone(each_backend):
-    decodes = [Decode(30, dct_scaling=False), Decode((9, 20), "stretch", normalize=IMAGENET, dct_scaling=False)]
+    decodes = [Decode(30, interpolation="bicubic", dct_scaling=False)]
+    decodes += [Decode((9, 20), "stretch", normalize=IMAGENET, dct_scaling=False)]
     decodes += [Decode(8, resize=60, augment=[Grayscale()], dct_scaling=False, dtype="float16")]
     batch = records().map(Views(*decodes)).batch(6)[0]
     assert type(batch["image"]) is tuple
@@ -62,7 +63,8 @@ def test_copies_in_one_micro_batch_are_decoded_once(use_backend, monkeypatch):
     use_backend("portable")
     read, calls = _pillow.read_rgb, []
     monkeypatch.setattr(_pillow, "read_rgb", lambda *arguments: calls.append(1) or read(*arguments))
-    records().map(lambda record: {"image": bytearray(record["image"])}).repeat_each(3).map(LARGE).batch(18)[0]
+    data = records().map(lambda record: {"image": bytearray(record["image"])})
+    data.repeat_each(3).map(Decode(16, "random", interpolation="bicubic")).batch(18)[0]
     assert len(calls) == 2  # The PNGs.
 
 

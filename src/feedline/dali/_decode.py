@@ -96,7 +96,8 @@ class DecodeGraph(Graph):
         scale, bias = np.array(self._format.scale), np.array(self._format.bias)
         mean, std = ([0.0], [1.0]) if self._format.name == "uint8" else (list(-bias / scale), list(1 / scale))
         options: dict[str, Any] = {"mean": mean, "std": std, "dtype": _DTYPES[self._format.name]}
-        if (framing := self._view.framing).crop == "pad":
+        framing = self._view.framing  # DALI's AutoGraph cannot convert a function that holds `:=`.
+        if framing.crop == "pad":
             fill = (np.array(fill_of(self._view)) - mean) / std
             options |= {"crop": (framing.height, framing.width), "rounding": "truncate"}
             options |= {"out_of_bounds_policy": "pad", "fill_values": fill.tolist()}

@@ -28,7 +28,7 @@ class Decoded(NamedTuple):
 def decode_images(settings: Settings, images: Sequence[Input], context: Context) -> Decoded:
     """Every view of every image. Raises for the first bad one."""
     task = _Task(settings, images, context)
-    stored = task.by_pillow() if backend() == "pillow" else task.natively()
+    stored = task.by_pillow(range(len(images))) if backend() == "pillow" else task.natively()
     if task.faults:
         fault = task.faults[record := min(task.faults)]
         if isinstance(fault, MemoryError):
@@ -40,6 +40,7 @@ def decode_images(settings: Settings, images: Sequence[Input], context: Context)
 class _Task:
     def __init__(self, settings: Settings, images: Sequence[Input], context: Context) -> None:
         self._settings, self._images, self._workspace = settings, images, context.workspace
+        self._stored: dict[int, Stored] = {}
         self.faults: dict[int, Exception] = {}
         self.drawn = settings.draw(len(images), context)
         self.views = list(map(self._empty, settings.views))
@@ -60,11 +61,15 @@ class _Task:
             avx2=backend() == "avx2",
         )
         self._workspace.together(job.run)
-        if left := [firsts[image] for image, outcome, *_ in job.failures() if outcome is Outcome.UNSUPPORTED]:
+        left = {image for image, outcome, *_ in job.failures() if outcome is Outcome.UNSUPPORTED}
+        if left and settings.is_plain:  # Pillow's resize rounds in its own way.
+            self.by_pillow(record for record, image in enumerate(image_of) if image in left)
+        elif left:
             from feedline.vision._pillow import read_rgb
 
             self._share_out(
-                left, lambda record: job.finish(image_of[record], *read_rgb(self._images[record], settings))
+                (firsts[image] for image in left),
+                lambda record: job.finish(image_of[record], *read_rgb(self._images[record], settings)),
             )
 
         for image, outcome, code, width, height in job.failures():
@@ -79,22 +84,21 @@ class _Task:
                     self.faults[firsts[image]] = MemoryError()
         for number, (view, out) in enumerate(zip(settings.views, self.views, strict=True)):
             if isinstance(out, list) and not self.faults:
-                out[:] = (job.take(number, record).view(view.format.dtype) for record in range(len(out)))
-        return lambda record: Stored(*job.stored(image_of[record]))
+                for record in [record for record, pixels in enumerate(out) if pixels is None]:
+                    out[record] = job.take(number, record).view(view.format.dtype)
+        return lambda record: self._stored.get(record) or Stored(*job.stored(image_of[record]))
 
-    def by_pillow(self) -> Callable[[int], Stored]:
+    def by_pillow(self, records: Iterable[int]) -> Callable[[int], Stored]:
         from feedline.vision._pillow_views import make_views
-
-        stored: dict[int, Stored] = {}
 
         def decode(record: int) -> None:
             drawn = [Drawn(crops[record], steps[record]) for crops, steps in self.drawn]
-            made, stored[record] = make_views(self._images[record], self._settings, drawn)
+            made, self._stored[record] = make_views(self._images[record], self._settings, drawn)
             for view, out, pixels in zip(self._settings.views, self.views, made, strict=True):
                 out[record] = view.format.convert(pixels)
 
-        self._share_out(range(len(self._images)), decode)
-        return stored.__getitem__
+        self._share_out(records, decode)
+        return self._stored.__getitem__
 
     def _empty(self, view: View) -> Pixels:
         count, framing = len(self._images), view.framing

@@ -53,6 +53,13 @@ class Settings(NamedTuple):
     def is_random(self) -> bool:
         return any(view.is_random for view in self.views)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one bilinear crop and no more, for which stored caches and their keys fix every bit."""
+        view, *others = self.views
+        is_bilinear = view.interpolation is Interpolation.BILINEAR
+        return is_bilinear and not (others or view.augment or view.framing.crop in ("stretch", "pad"))
+
     def draw(self, count: int, context: Context) -> list[Drawn]:
         """For each view. The first one has the records' own keys."""
         if not self.is_random:
