@@ -8,16 +8,24 @@
 namespace feedline {
 namespace {
 
-// From `base` towards `value`, and past it if `factor` is over 1.
-inline uint8_t blend(int base, int value, float factor) {
-  return std::clamp(static_cast<int>(base + factor * (value - base)), 0, 255);
+// A factor from 0 to kMaxFactor, in two parts that keep a blend within 16 bits.
+struct Factor {
+  Factor(float factor) : whole(factor), fraction(std::min(32767.0f, std::ceil((factor - whole) * 32768))) {}
+
+  int16_t whole, fraction;
+};
+
+// From `base` towards `value`, and past it if `factor` is over 1. Rounded down, as by Pillow.
+inline uint8_t blend(int16_t base, int16_t value, Factor factor) {
+  const int16_t apart = value - base, part = static_cast<int16_t>(2 * apart) * factor.fraction >> 16;
+  return std::clamp<int16_t>(base + factor.whole * apart + part, 0, 255);
 }
 
 // ITU-R 601, rounded as Pillow does it.
 inline int luma(int red, int green, int blue) { return (19595 * red + 38470 * green + 7471 * blue + 0x8000) >> 16; }
 
 FEEDLINE_ALSO_FOR_AVX2
-void blend_from(int base, float factor, uint8_t* values, size_t count) {
+void blend_from(int16_t base, Factor factor, uint8_t* values, size_t count) {
   for (size_t i = 0; i < count; ++i) values[i] = blend(base, values[i], factor);
 }
 
@@ -35,27 +43,28 @@ uint64_t total_luma(const uint8_t* red, const uint8_t* green, const uint8_t* blu
 
 FEEDLINE_ALSO_FOR_AVX2
 void blend_from_grey(uint8_t* __restrict red, uint8_t* __restrict green, uint8_t* __restrict blue, size_t count,
-                     float factor) {
-  if (factor == 0) {
+                     Factor factor) {
+  if (factor.whole == 0 && factor.fraction == 0) {
     for (size_t i = 0; i < count; ++i) red[i] = green[i] = blue[i] = luma(red[i], green[i], blue[i]);
     return;
   }
   for (size_t i = 0; i < count; ++i) {
-    const int grey = luma(red[i], green[i], blue[i]);
+    const int16_t grey = luma(red[i], green[i], blue[i]);
     red[i] = blend(grey, red[i], factor);
     green[i] = blend(grey, green[i], factor);
     blue[i] = blend(grey, blue[i], factor);
   }
 }
 
-// The base is a 3 x 3 mean in which the middle pixel counts five times. `row` has a row above and below it.
+// The base is a 3 x 3 mean in which the middle pixel counts five times. All rows are taken as one line, so the first
+// and last columns come out wrong.
 FEEDLINE_ALSO_FOR_AVX2
-void blend_from_smooth(const uint8_t* __restrict row, size_t width, float factor, uint8_t* __restrict out) {
-  const uint8_t *above = row - width, *below = row + width;
-  for (size_t i = 1; i + 1 < width; ++i) {
-    const uint16_t sum = above[i - 1] + above[i] + above[i + 1] + row[i - 1] + 5 * row[i] + row[i + 1] + below[i - 1] +
-                         below[i] + below[i + 1] + 6;
-    out[i] = blend(static_cast<uint16_t>(sum / 13), row[i], factor);
+void blend_from_smooth(const uint8_t* __restrict plane, size_t width, size_t height, Factor factor, uint8_t* __restrict out) {
+  for (size_t i = width + 1; i + 1 < width * (height - 1); ++i) {
+    const uint8_t *middle = plane + i, *above = middle - width, *below = middle + width;
+    const uint16_t sum = above[-1] + above[0] + above[1] + middle[-1] + 5 * middle[0] + middle[1] + below[-1] + below[0] +
+                         below[1] + 6;
+    out[i] = blend(static_cast<uint16_t>(sum / 13), *middle, factor);
   }
 }
 
@@ -94,9 +103,11 @@ void adjust_saturation(Planes image, float factor) {
 void adjust_sharpness(Planes image, float factor, Buffer& scratch) {
   uint8_t* copy = scratch.reserve(image.area());
   for (size_t channel = 0; channel < 3; ++channel) {
-    std::memcpy(copy, image.plane(channel), image.area());
-    for (size_t row = 1; row + 1 < image.height; ++row) {
-      blend_from_smooth(copy + row * image.width, image.width, factor, image.plane(channel) + row * image.width);
+    uint8_t* plane = image.plane(channel);
+    std::memcpy(copy, plane, image.area());
+    blend_from_smooth(copy, image.width, image.height, factor, plane);
+    for (size_t first = 0, last = image.width - 1; first < image.area(); first += image.width, last += image.width) {
+      plane[first] = copy[first], plane[last] = copy[last];
     }
   }
 }

@@ -114,7 +114,8 @@ AVX2 __attribute__((flatten)) void blend_columns_of(const uint8_t* rows, size_t 
 }
 
 void blend_columns(const uint8_t* rows, size_t stride, const Filter& filter, uint8_t* out) {
-  (filter.taps == kTapGroup ? blend_columns_of<kTapGroup> : blend_columns_of<0>)(rows, stride, filter, out);
+  const auto kernel = filter.taps == 4 ? blend_columns_of<4> : filter.taps == 8 ? blend_columns_of<8> : blend_columns_of<0>;
+  kernel(rows, stride, filter, out);
 }
 
 AVX2 inline __m128i to_bfloat16(__m256 values) {

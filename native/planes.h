@@ -23,7 +23,8 @@ struct Planes {
   uint8_t* plane(size_t channel) const { return data + channel * area(); }
 };
 
-// colour.cpp. The first four are Pillow's ImageEnhance to the bit: a factor of 1 changes nothing.
+// colour.cpp. The first four are Pillow's ImageEnhance, to within 1: a factor of 1 changes nothing.
+constexpr double kMaxFactor = 100;
 void adjust_brightness(Planes image, float factor);
 void adjust_contrast(Planes image, float factor);
 void adjust_saturation(Planes image, float factor);

@@ -75,6 +75,10 @@ Colour Statistics::fill() const {
 bool is_valid(const Step& step) {
   if (!is_within(step.kind, 0, static_cast<int>(Kind::kErase))) return false;
   switch (kind_of(step)) {
+    case Kind::kBrightness:
+    case Kind::kContrast:
+    case Kind::kSaturation:
+    case Kind::kSharpness: return is_within(step.amount, 0, kMaxFactor);
     case Kind::kBlur: return is_within(step.amount, 0, kMaxSigma);
     case Kind::kPosterize: return is_within(step.amount, 0, 8);
     case Kind::kErase:

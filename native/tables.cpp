@@ -1,6 +1,7 @@
 #include "tables.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace feedline {
@@ -72,8 +73,14 @@ void Tables::apply() {
   for (size_t channel = 0; channel < 3; ++channel) {
     if (!is_pending_[channel]) continue;
     const std::array<uint8_t, 256> table = tables_[channel];
-    uint8_t* values = image_.plane(channel);
-    std::transform(values, values + image_.area(), values, [&](uint8_t value) { return table[value]; });
+    uint8_t *values = image_.plane(channel), *end = values + image_.area();
+    for (; end - values >= 4; values += 4) {  // By words: compilers vectorise the plain loop, and make it slower.
+      uint32_t word, mapped = 0;
+      std::memcpy(&word, values, 4);
+      for (int shift = 0; shift < 32; shift += 8) mapped |= uint32_t{table[word >> shift & 255]} << shift;
+      std::memcpy(values, &mapped, 4);
+    }
+    for (; values < end; ++values) *values = table[*values];
   }
   is_pending_ = {};
 }

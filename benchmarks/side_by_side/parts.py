@@ -138,5 +138,7 @@ def text(data: Corpus) -> Race:
     return Race("Cached tokens to padded batches", str(data), "records", contenders, targets)
 
 
-ON_PHOTOS = {part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)}
+ON_PHOTOS = {
+    part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)
+}
 NAMES = (*ON_PHOTOS, "text", "import")

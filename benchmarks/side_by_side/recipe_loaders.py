@@ -59,7 +59,7 @@ def feedline(photos: Photos, recipe: Recipe, copies: int = 1, mixup: bool = Fals
 
 
 def dali(photos: Photos, recipe: Recipe) -> Batches:
-    """Where DALI has no exact match it gets the cheaper work: linear warps, a flat erased box, one fused colour twist."""
+    """Where DALI has no exact match it gets the cheaper work: linear warps, a flat erased box, one colour twist."""
     from nvidia.dali import fn, pipeline_def, types
     from nvidia.dali.auto_aug.rand_augment import rand_augment
 
@@ -98,7 +98,9 @@ def dali(photos: Photos, recipe: Recipe) -> Batches:
             whole = fn.decoders.image(encoded)
             images = [view(whole, *each) for each in recipe.views]
         mean, std = MEAN.ravel().tolist(), STD.ravel().tolist()
-        return labels, *(fn.crop_mirror_normalize(each, mean=mean, std=std, mirror=fn.random.coin_flip()) for each in images)
+        return labels, *(
+            fn.crop_mirror_normalize(each, mean=mean, std=std, mirror=fn.random.coin_flip()) for each in images
+        )
 
     pipeline = graph()
     pipeline.build()
@@ -111,13 +113,18 @@ def timm(photos: Photos, _: Recipe) -> Batches:
     from timm.data import create_transform
     from torchvision.datasets.folder import pil_loader
 
-    options = {"auto_augment": "rand-m9-mstd0.5-inc1", "interpolation": "bicubic", "re_prob": ERASED, "re_mode": "pixel"}
+    options = {
+        "auto_augment": "rand-m9-mstd0.5-inc1",
+        "interpolation": "bicubic",
+        "re_prob": ERASED,
+        "re_mode": "pixel",
+    }
     transform = create_transform(SIDE, is_training=True, **options)
     return data_loader(photos, lambda path: [transform(pil_loader(path))])
 
 
 def torchvision(photos: Photos, recipe: Recipe) -> Batches:
-    """On uint8 tensors, as its advice on performance has it. The blur's kernel reaches 3 sigma at most, as feedline's."""
+    """On uint8 tensors, as its advice on performance has it. The blur's kernel reaches 3 times the largest sigma."""
     import torch
     from torchvision.io import decode_image
     from torchvision.transforms import v2

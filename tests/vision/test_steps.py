@@ -33,11 +33,13 @@ TABLES = {
 
 
 @pytest.mark.parametrize("kind", ENHANCERS, ids=lambda kind: kind.name)
-def test_an_enhancement_is_pillows_to_the_bit(each_backend, kind):
+def test_an_enhancement_is_pillows(each_backend, kind):
     for image in IMAGES:
-        for factor in (0, 0.19, 1, 1.4, 7.5):
+        for factor in (0, 0.19, 1, 1.4, 7.5, 100):
             expected = ENHANCERS[kind](image).enhance(factor)
-            np.testing.assert_array_equal(stepped(image, (kind, factor)), chw(expected))
+            error = difference(stepped(image, (kind, factor)), chw(expected))
+            assert error.max() <= (factor not in (0, 1))
+            assert error.mean() < 0.1 or error.size < 100
 
 
 @given(st.lists(st.sampled_from([*TABLES, (Kind.CONTRAST, 1.5), (Kind.NOTHING, 0)]), min_size=1, max_size=5))
