@@ -8,7 +8,7 @@ NATIVE := -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test quick lint wheel test-install test-versions test-gpu gpu-wheels bench
+.PHONY: demo test quick lint wheel test-install test-versions test-peers test-gpu gpu-wheels bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
@@ -85,6 +85,13 @@ gpu-wheels: wheel
 bench: $(BENCH)/built
 	@$(BENCH)/bin/python -m benchmarks.side_by_side $(if $(PHOTOS),--photos "$(PHOTOS)") $(if $(TEXT),--text "$(TEXT)") \
 		$(if $(ONLY),--only "$(ONLY)") $(ARGS)
+
+# In the benchmarks' environment, which has timm and torchvision. The tests themselves stay offline.
+test-peers: $(BENCH)/built
+	$(BENCH)/bin/pip install --quiet --requirement tests/peers/requirements.txt
+	$(BENCH)/bin/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
+	$(BENCH)/bin/hf download --quiet google/vit-base-patch16-224 config.json preprocessor_config.json
+	$(BENCH)/bin/pytest tests/peers $(ARGS)
 
 $(BENCH)/peers: benchmarks/requirements.txt
 	test -x $(BENCH)/bin/pip || $(PYTHON) -m venv $(BENCH)

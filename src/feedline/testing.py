@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._describing import changed
 from feedline._engine.batching import Batching
@@ -34,6 +35,7 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
 
     It reads the first `steps` steps of two epochs several times, and compares a plain run with another, with one on
     `workers` processes, with ones on each count of `shards`, and with resumed ones. Unbatched data is batched first.
+    It warns if a collator, or a map after `batch`, gives a record other values on more shards.
     """
     if not isinstance(data, Dataset | Stream):
         raise TypeError(f"check takes a feedline dataset or stream, not a {type(data).__name__}.")
@@ -51,6 +53,8 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # These warn only of speed.
                     _check_split(records, epoch, count, steps)
+                    if batching.runs_user_code and epoch == 0 and count > 1:
+                        _warn_of_changed_rows(data, records, count, steps)
 
 
 def _can_split(data: Dataset | Stream, shards: int, lap: int = 0, offset: int = 0) -> bool:
@@ -80,6 +84,36 @@ def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[
         pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
     was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
     _compare(was[: len(now)], now[: len(was)], run, "record")
+
+
+def _warn_of_changed_rows(data: Dataset | Stream, records: Dataset | Stream, shards: int, steps: int) -> None:
+    """Only a warning, since that is allowed: these functions see one micro-batch."""
+    for (record, row), (same, other) in zip(*(_rows(data, records, each, steps) for each in (1, shards)), strict=False):
+        fields = [field for field in row if field in other and not _equal_but_for_padding(row[field], other[field])]
+        if fields and dict(_leaves(record, "")) == dict(_leaves(same, "")):
+            warnings.warn(
+                f"A record's {printable(fields[0]) or 'value'} differs between 1 and {shards} shards: the collator, or "
+                "a map after batch(), draws random numbers or mixes records.\n"
+                "Do that before batch(), with random_map() or feedline.vision.Mixup.",
+                stacklevel=3,
+            )
+            return
+
+
+def _rows(data: Dataset | Stream, records: Dataset | Stream, shards: int, steps: int) -> Iterator[tuple[Any, Any]]:
+    """Each record, and its row in each array of its batch."""
+    batches, lists = (itertools.chain(*_Job(each, 0, shards).take(steps)) for each in (data, records))
+    for batch, listed in zip(batches, lists, strict=True):
+        listed = listed["data"] if isinstance(listed, dict) else listed
+        arrays = {field: leaf for field, leaf in _values(batch, "") if np.shape(leaf)[:1] == (len(listed),)}
+        for index, record in enumerate(listed):
+            yield record, {field: array[index] for field, array in arrays.items() if field != "['valid']"}
+
+
+def _equal_but_for_padding(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    sides = np.minimum(a.shape, b.shape) if a.ndim == b.ndim else ()
+    starts, ends = tuple(slice(side) for side in sides), tuple(slice(-side, None) for side in sides)
+    return any(a[part].tobytes() == b[part].tobytes() for part in (starts, ends))
 
 
 class _Job:
@@ -124,22 +158,28 @@ def _compare(expected: list[Any], found: list[Any], run: str, unit: str = "step"
 
 
 def _leaves(value: Any, field: str) -> Iterator[tuple[str, object]]:
-    """Each nested value and its path, in a form that `==` compares exactly, NaN included."""
+    """`_values`, in a form that `==` compares exactly, NaN included."""
+    for path, leaf in _values(value, field):
+        yield path, leaf if isinstance(leaf, str) else (leaf.shape, leaf.dtype, leaf.tobytes())
+
+
+def _values(value: Any, field: str) -> Iterator[tuple[str, Any]]:
+    """Each nested value and its path: an array, or else its `repr`."""
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _leaves(item, f"{field}[{key!r}]")
+            yield from _values(item, f"{field}[{key!r}]")
     elif isinstance(value, list | tuple):
         for index, item in enumerate(value):
-            yield from _leaves(item, f"{field}[{index}]")
+            yield from _values(item, f"{field}[{index}]")
     elif hasattr(value, "detach"):
-        yield from _leaves(value.detach().cpu().double().numpy(), field)
+        yield from _values(value.detach().cpu().double().numpy(), field)
     elif hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         array = np.asarray(value)
         if array.dtype.hasobject or not array.ndim:
-            yield from _leaves(array.tolist(), field)
+            yield from _values(array.tolist(), field)
         else:
-            yield field, (array.shape, array.dtype, array.tobytes())
+            yield field, array
     elif " at 0x" in repr(value) or hasattr(value, "__dataclass_fields__"):
-        yield from _leaves(getattr(value, "__dict__", None), field)
+        yield from _values(getattr(value, "__dict__", None), field)
     else:
         yield field, repr(value)

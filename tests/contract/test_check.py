@@ -56,3 +56,38 @@ def test_values_are_compared_by_content(make):
     calls = itertools.count()
     with pytest.raises(AssertionError):
         check(fl.sequence(range(30)).map(lambda _: make(next(calls))).batch(4, collate=list), workers=0)
+
+
+def padded(records, side="right"):
+    rows = [np.arange(1, 2 + record % 7) for record in records]
+    gaps = [max(map(len, rows)) - len(row) for row in rows]
+    return np.array(
+        [np.pad(row, (0, gap) if side == "right" else (gap, 0)) for row, gap in zip(rows, gaps, strict=True)]
+    )
+
+
+def masking(records):
+    ids = torch.tensor(padded(records))
+    return {"input_ids": ids.masked_fill(torch.rand(ids.shape) < 0.3, 99), "records": len(records)}
+
+
+@pytest.mark.parametrize(
+    ("finish", "field"),
+    [
+        (lambda data: data.batch(12).map(lambda batch: {"image": (batch + batch[::-1]) / 2}), r"\['image'\]"),
+        (lambda data: data.batch(12).random_map(lambda batch, rng: batch * rng.random()), "value"),
+        (lambda data: data.batch(12, collate=masking), r"\['input_ids'\]"),
+        (lambda data: data.stream(6).repeat().batch(12, collate=masking), r"\['input_ids'\]"),
+    ],
+    ids=["mixup", "random map", "masking", "masking a stream"],
+)
+def test_it_warns_of_batch_functions_that_depend_on_the_split(finish, field):
+    with pytest.warns(UserWarning, match=f"(?s)A record's {field} differs between 1 and 2 shards.*before batch"):
+        check(finish(fl.sequence(range(40)).shuffle()), shards=[2], workers=0)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("last", ["keep", "pad"])
+@pytest.mark.parametrize("collate", [padded, lambda records: padded(records, "left"), sum, np.array])
+def test_it_does_not_warn_of_padding_or_of_functions_that_treat_records_alone(collate, last):
+    check(fl.sequence(range(41)).shuffle().batch(12, last, collate).map(lambda batch: batch), workers=0)

@@ -12,6 +12,8 @@ SMALLER = {
     "steps=10_000": "steps=3",
     "(8192": "(512",
     "range(90)": "range(2)",
+    "range(100):": "range(1):",
+    "Accelerator()": "Accelerator(cpu=True)",
     "pack(4096)": "pack(16)",
     '"cuda"': '"cpu"',
     "bf16=True": "bf16=False, use_cpu=True",

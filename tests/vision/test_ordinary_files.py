@@ -148,3 +148,25 @@ def test_heic_without_its_library_says_what_to_install(each_backend, monkeypatch
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with pytest.raises(DataError, match=r"(?s)HEIC.*Install pillow-heif"):
         Decode(32)(HEIC_HEADER + bytes(50))
+
+
+def lossless_jpeg(grey):
+    """Each sample is predicted by the one to its left, or in the first column above it. Every code has 4 bits."""
+    steps = np.diff(grey.astype(int), axis=1, prepend=np.concatenate([[[128]], grey[:-1, :1]]))
+    codes = {}
+    for step in range(-255, 256):
+        size = abs(step).bit_length()
+        codes[step] = f"{size:04b}" + f"{(step - (step < 0)) & 255:08b}"[8 - size :]
+    bits = "".join(map(codes.get, steps.ravel().tolist()))
+    bits += "1" * (-len(bits) % 8)
+    data = int(bits, 2).to_bytes(len(bits) // 8).replace(b"\xff", b"\xff\0")
+    jpeg = with_segment(b"\xff\xd8" + data + b"\xff\xd9", 0xDA, bytes([1, 1, 0, 1, 0, 0]))
+    jpeg = with_segment(jpeg, 0xC4, bytes([0, 0, 0, 0, 9, *[0] * 12, *range(9)]))
+    return with_segment(jpeg, 0xC3, struct.pack(">BHHBBBB", 8, *grey.shape, 1, 1, 0x11, 0))
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_a_lossless_jpeg_is_not_asked_for_a_dct_scale(each_backend, interpolation):
+    grey = np.asarray(picture(512, 512).convert("L"))
+    decode = Decode(224, interpolation=interpolation)
+    assert difference(decode(lossless_jpeg(grey)), decode(grey)).max() <= 1

@@ -60,6 +60,10 @@ def inspect(
     sheet: Annotated[Path | None, Option(help="The contact sheet's file. By default in the cache folder.")] = None,
     size: Size = 224,
     random_crop: Annotated[bool, Option("--random-crop", help="Crop and flip as for training.")] = False,
+    recipe: Annotated[
+        str | None,
+        Option(metavar="FILE:NAME", help="Run this Python file, and show what its Decode or pipeline gives."),
+    ] = None,
     tokenizer: Tokenizer = None,
     key: Key = "text",
     max_tokens: Annotated[int, Option(min=1, max=1 << 24, help="The budget to work out padding for.")] = 8192,
@@ -67,7 +71,7 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show the format, size and fields, a few records, and images as decoded or lengths in tokens."""
-    decode = Decode(size, "random", flip=True) if random_crop else Decode(size)
+    decode = recipe or (Decode(size, "random", flip=True) if random_crop else Decode(size))
     tokens = None if tokenizer is None else TokenOptions(tokenizer, key, max_tokens, sample)
     finish(
         lambda: inspecting.inspect(open_data(paths, format, root, option), show, count, decode, sheet, tokens), as_json

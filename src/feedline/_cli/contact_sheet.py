@@ -1,8 +1,8 @@
 """One picture of what `Decode` makes of some records."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -12,37 +12,54 @@ from feedline._sources.source import Source
 from feedline._storage.cache_folder import cache_folder
 from feedline.vision import Decode
 
-_COLUMNS, _ROWS = 6, 4
+COLUMNS, ROWS = 6, 4
 _GAP, _CAPTION = 4, 14
 
 
-def write_sheet(source: Source, decode: Decode, path: Path | None) -> str | None:
-    """Returns the sheet's path: by default in the cache folder, since the working folder may be the data's own."""
-    pictures: list[tuple[Image.Image, str]] = []
-    rng = np.random.default_rng(0)
+class Cell(NamedTuple):
+    picture: Image.Image
+    caption: str
+
+
+def decoded_cells(source: Source, decode: Decode) -> list[Cell]:
+    """Bad images are left out."""
+    cells, rng = [], np.random.default_rng(0)
 
     def add(record: Any) -> None:
         for name in image_fields(record)[:1]:
             pixels = decode({"image": record[name]}, rng)["image"]
-            pictures.append((Image.fromarray(pixels.transpose(1, 2, 0)), _caption(record)))
+            cells.append(Cell(Image.fromarray(pixels.transpose(1, 2, 0)), caption_of(record)))
 
-    for _ in sample(source, _COLUMNS * _ROWS, add):  # Bad images are left out.
+    for _ in sample(source, COLUMNS * ROWS, add):
         pass
-    if not pictures:
+    return cells
+
+
+def write_sheet(cells: Sequence[Cell], path: Path | None, columns: int = COLUMNS) -> str | None:
+    """Returns the sheet's path: by default in the cache folder, since the working folder may be the data's own."""
+    if not cells:
         return None
-    width, height = pictures[0][0].width + _GAP, pictures[0][0].height + _CAPTION + _GAP
-    columns, rows = min(len(pictures), _COLUMNS), -(-len(pictures) // _COLUMNS)
+    width = max(picture.width for picture, _ in cells) + _GAP
+    height = max(picture.height for picture, _ in cells) + _CAPTION + _GAP
+    columns, rows = min(len(cells), columns), -(-len(cells) // columns)
     sheet = Image.new("RGB", (columns * width + _GAP, rows * height + _GAP), "white")
-    for index, (picture, caption) in enumerate(pictures):
+    for index, (picture, caption) in enumerate(cells):
         cell = Image.new("RGB", (picture.width, picture.height + _CAPTION), "white")
         cell.paste(picture)
-        ImageDraw.Draw(cell).text((0, picture.height + 1), caption, "black")
-        sheet.paste(cell, (_GAP + index % _COLUMNS * width, _GAP + index // _COLUMNS * height))
+        ImageDraw.Draw(cell).text((0, picture.height + 1), as_ascii(caption), "black")
+        sheet.paste(cell, (_GAP + index % columns * width, _GAP + index // columns * height))
     path = path or cache_folder() / "contact-sheet.png"
     sheet.save(path)
     return str(path.absolute())
 
 
-def _caption(record: Mapping[str, Any]) -> str:
-    name = str(record.get("path", record.get("__key__", ""))).rpartition("/")[2]
-    return f"{record.get('label', '')} {name}".strip()[:100].encode("ascii", "replace").decode()
+def caption_of(record: Mapping[str, Any]) -> str:
+    name, label = str(record.get("path", record.get("__key__", ""))).rpartition("/")[2], record.get("label", "")
+    if isinstance(label, np.ndarray) and label.ndim == 1:  # Mixup's.
+        label = " + ".join(f"{label[at]:.0%} {at}" for at in np.argsort(-label)[:2] if label[at] > label.min())
+    return f"{label} {name}".strip()
+
+
+def as_ascii(text: object) -> str:
+    """What Pillow's own font can draw."""
+    return str(text)[:100].encode("ascii", "replace").decode()

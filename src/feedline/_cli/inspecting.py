@@ -9,11 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from feedline._cli.contact_sheet import write_sheet
+from feedline._cli.contact_sheet import decoded_cells, write_sheet
 from feedline._cli.lengths import Lengths, TokenOptions, measure
 from feedline._cli.opening import Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
+from feedline._cli.recipe import write_recipe_sheet
 from feedline._sources.indexed import IndexedSource
 from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
@@ -70,8 +71,9 @@ class Inspected(Report):
 
 
 def inspect(
-    opened: Opened, shown: int, count: bool, decode: Decode, sheet: Path | None, tokens: TokenOptions | None
+    opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions | None
 ) -> Inspected:
+    """`decode` may be the place of the user's own recipe."""
     source, found = opened.data.source, _Sample()
     for record in sample(source, max(_SAMPLED, shown), decode_images):
         found.add(record, keep=shown)
@@ -81,6 +83,10 @@ def inspect(
     else:
         files = records = len(source)
         size, is_estimated = found.file_bytes * files // max(found.count, 1), found.count < files
+    if isinstance(decode, str):
+        written = write_recipe_sheet(opened.data, decode, sheet)
+    else:
+        written = write_sheet(decoded_cells(source, decode), sheet) if found.has_images else None
     return Inspected(
         format=opened.kind,
         records=records,
@@ -92,7 +98,7 @@ def inspect(
         fields=found.fields(),
         examples=found.examples,
         bad=found.bad,
-        contact_sheet=write_sheet(source, decode, sheet) if found.has_images else None,
+        contact_sheet=written,
         lengths=tokens and measure(source, tokens),
     )
 

@@ -11,6 +11,7 @@ from feedline._ops.blame import blame
 from feedline._ops.global_generators import seeded, watched
 from feedline._ops.operation import Context, Operation
 from feedline._records.values import copied
+from feedline._workers.own_generators import FunctionHolder
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class UserFunction(Operation):
+class UserFunction(Operation, FunctionHolder):
     function: Callable[..., Any]
     seen_to_draw: Flag = field(default_factory=Flag, init=False, repr=False, compare=False)
 
@@ -38,6 +39,14 @@ class UserFunction(Operation):
     def is_random(self) -> bool:
         """Whether a call has been seen to draw from a global generator."""
         return self.seen_to_draw.is_set
+
+    def copied_generator_warning(self) -> str | None:
+        return (
+            f"{self.name} holds a random generator of its own. Every worker process gets a copy, so if it draws from "
+            "that, records repeat each other's draws, and differ on other ranks and after a resume.\n"
+            "Seed it for each record, in random_map(). For albumentations, call "
+            "compose.set_random_seed(int(rng.integers(2**32))) before compose(image=...)."
+        )
 
     def _calls(self, call: Callable[[int], Any], count: int, context: Context) -> list[Any]:
         """`call(index)` for each record, with a heartbeat before each and the record named in any exception."""
@@ -128,6 +137,9 @@ class RandomMap(UserFunction):
     tag = "RandomMap"
     is_random = True
     verb = "random_map"
+
+    def copied_generator_warning(self) -> None:
+        return None
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         keys = context.keys().tolist()

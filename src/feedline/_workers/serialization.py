@@ -22,6 +22,8 @@ import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._log import warn
+from feedline._workers.own_generators import FunctionHolder, is_generator
 from feedline._workers.pool import Function, NotPicklable
 
 OutOfBand = Callable[[pickle.PickleBuffer], bool]
@@ -69,6 +71,8 @@ def serialize(function: Function, out_of_band: OutOfBand | None = None) -> Seria
                 "Open files, locks and connections at first use, not before; or, if it is safe on threads, pass "
                 'executor="thread".'
             ) from error
+    for warning in pickler.warnings:
+        warn(warning)
     _sent_classes.update(pickler.classes)
     return Serialized(file.getvalue(), frozenset(pickler.modules), {key: key for key in pickler.classes})
 
@@ -163,6 +167,8 @@ class _FunctionPickler(_ArrayPickler):
         super().__init__(file, out_of_band)
         self.classes: dict[int, type] = {}
         self.modules: set[str] = set()
+        self.warnings: set[str] = set()
+        self._holder: FunctionHolder | None = None
         self._by_value = by_value
         self._generators = {id(_global_generator(home)): home for home in _GLOBAL_GENERATORS if home in sys.modules}
 
@@ -173,6 +179,10 @@ class _FunctionPickler(_ArrayPickler):
         if (home := self._generators.get(id(value))) is not None:
             self.modules.add(home)
             return _global_generator, (home,)
+        if isinstance(value, FunctionHolder):
+            self._holder = value
+        elif self._holder and is_generator(value) and (warning := self._holder.copied_generator_warning()):
+            self.warnings.add(warning)
         if isinstance(value, type):
             self.classes[id(value)] = value
         if isinstance(value, type | types.FunctionType | types.ModuleType):

@@ -63,8 +63,9 @@ def framed_mask(
     mask = np.ascontiguousarray(mask.swapaxes(-1, -2)) if placement.transposed else mask
     if framing.crop != "pad":
         return mask
-    dtype = mask.dtype if mask.dtype == bool else np.result_type(mask.dtype, np.min_scalar_type(padding))
-    padded = np.full((*mask.shape[:-2], framing.height, framing.width), 0 if dtype == bool else padding, dtype)  # noqa: E721
+    padding = False if mask.dtype.kind == "b" else padding
+    dtype = np.result_type(mask.dtype, np.min_scalar_type(padding))
+    padded = np.full((*mask.shape[:-2], framing.height, framing.width), padding, dtype)
     left, top = framing.corner(placement)
     padded[..., top : top + mask.shape[-2], left : left + mask.shape[-1]] = mask
     return padded
