@@ -22,8 +22,8 @@ def write_models(folder):
     clip = folder / "openai/clip-vit-base-patch32"
     hf.CLIPModel(hf.CLIPConfig(text_config=TINY, vision_config=TINY)).save_pretrained(clip)
     hf.CLIPImageProcessor().save_pretrained(clip)
-    byte_tokenizer().save(str(clip / "tokenizer.json"))
-    yolos = hf.YolosConfig(**TINY, patch_size=64, num_detection_tokens=4, num_labels=3)
+    hf.PreTrainedTokenizerFast(tokenizer_object=byte_tokenizer()).save_pretrained(clip)
+    yolos = hf.YolosConfig(**TINY, patch_size=64, num_detection_tokens=4, use_mid_position_embeddings=False)
     hf.YolosForObjectDetection(yolos).save_pretrained(folder / "hustvl/yolos-tiny")
     stage = {"depths": [1], "sr_ratios": [1], "hidden_sizes": [4], "patch_sizes": [32], "strides": [32]}
     segformer = hf.SegformerConfig(num_encoder_blocks=1, **stage, num_attention_heads=[1], decoder_hidden_size=4)

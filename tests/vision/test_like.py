@@ -45,7 +45,7 @@ def test_a_processor_is_matched_within_two_levels(name, settings):
         ("ViT", {"do_resize": False}, "no one shape"),
         ("ViT", {"resample": 4}, "resizes by"),
         ("CLIP", {"size": {"shortest_edge": 100}}, "pads"),
-        ("MobileViT", {}, "pixels differ"),  # It gives BGR.
+        ("MobileViT", {"size": {"shortest_edge": 288}}, "pixels differ"),  # It gives BGR.
     ],
     ids=str,
 )
@@ -71,5 +71,5 @@ def test_a_timm_config_that_cannot_be_matched_is_refused(changed):
 
 
 def test_a_name_is_no_processor():
-    with pytest.raises(TypeError, match="AutoImageProcessor.from_pretrained"):
+    with pytest.raises(TypeError, match="Pass AutoImageProcessor"):
         Decode.like("google/vit-base-patch16-224")

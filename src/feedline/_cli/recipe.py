@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw
 from feedline._cli.contact_sheet import COLUMNS, ROWS, Cell, as_ascii, caption_of, write_sheet
 from feedline._errors import printable
 from feedline._indexed.program import DatasetProgram
+from feedline._ops.operation import operation_of
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import is_batched, program_of
 from feedline.vision import Decode, Views
@@ -32,9 +33,10 @@ def write_recipe_sheet(data: Dataset, place: str, path: Path | None) -> str | No
     decodes = [each for each in program.reader.chain.operations if isinstance(each, DecodeOperation)]
     if not decodes:
         raise ValueError(f"{printable(place)} ends in no Decode or Views.\nPass one to map(), after any cache().")
-    views = len(decodes[-1].settings.views)
+    decode = cast(DecodeOperation, operation_of(decodes[-1].public))  # In the chain, Mixup may normalise for it.
+    views = len(decode.settings.views)
     across = max(1, COLUMNS // views)
-    cells = [cell for record in islice(data, across * ROWS) for cell in _cells(record, decodes[-1])]
+    cells = [cell for record in islice(data, across * ROWS) for cell in _cells(record, decode)]
     return write_sheet(cells, path, across * views)
 
 
