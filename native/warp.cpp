@@ -118,7 +118,8 @@ FEEDLINE_ALSO_FOR_AVX2 void slide_columns(Planes image, const Source& source, co
 #pragma GCC unroll 4
           for (int k = 0; k < kTaps; ++k) sum += weights[k * span + i] * ring[(row + k) % kTaps * apart + i];
           const uint8_t value = to_byte(sum);
-          out[at] = (begin[i] <= row) & (row < end[i]) ? value : outside;
+          const bool has_begun = begin[i] <= row, has_ended = end[i] <= row;
+          out[at] = has_begun && !has_ended ? value : outside;
         }
         put(out, image, channel, row, first);
       }

@@ -21,6 +21,7 @@ def write_files(folder):
     listed = (write_images(folder / "photos", PHOTOS // 2) / "list.txt").read_text().splitlines()
     (folder / "train.txt").write_text("".join(f"photos/{line}\n" for line in listed))
     write_images(folder / "val")
+    (folder / "tokens").mkdir()
     _annotate(folder, [line.split()[0] for line in listed[::4]])
     for name in ("scans/1.png", "audio/a/1.flac", "a/train/1.bin", "b/extra/1.bin"):
         _put(folder / name, b"1")
