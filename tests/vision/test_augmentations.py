@@ -121,3 +121,9 @@ def test_options_show_in_the_repr_and_the_identity_only_where_they_are_set():
 def test_a_wrong_argument_is_refused_at_the_call(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+@pytest.mark.parametrize("size", [(128, 4), (1, 1)])
+def test_an_image_in_which_no_box_fits_is_not_erased(each_backend, size):
+    data = fl.sequence([np.zeros((8, 8, 3), np.uint8)] * 64).map(Decode(size, augment=[Erase(p=1)]))
+    assert not all(image.any() for image in data)

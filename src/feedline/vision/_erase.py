@@ -34,4 +34,4 @@ class Erase(Augmentation):
         across, down = across[first], down[first]
         left, top = np.floor(draws[:, 1:2] * (width - across + 1)), np.floor(draws[:, 2:3] * (height - down + 1))
         box = left / width, top / height, (left + across) / width, (top + down) / height
-        return steps_of(Kind.ERASE * fits[first], draws[:, :1] * 2.0**53 * fits[first], *box)
+        return np.where(fits[first][..., None], steps_of(Kind.ERASE, draws[:, :1] * 2.0**53, *box), 0)
