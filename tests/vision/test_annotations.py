@@ -75,10 +75,28 @@ def test_a_box_outside_the_crop_is_dropped_with_its_rows_and_a_batch_lists_the_r
     assert batch["instances"][2].shape == (0, 80, 32)
 
 
-@pytest.mark.parametrize("then", [lambda data: data.map(lambda r: r | {"boxes": r["boxes"] / 8}), fl.Dataset.stream])
-def test_boxes_stay_a_list_through_a_map_and_a_stream_even_if_their_counts_are_equal(then):
-    batch = next(iter(then(fl.sequence([scene()] * 2).map(Decode(8, "stretch", **OPTIONS))).batch(2)))
-    assert [type(batch[name]) for name in ("boxes", "labels", "mask")] == [list, list, np.ndarray]
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda data: data.map(lambda r: r | {"boxes": r["boxes"] / 8}),
+        lambda data: data.map(list, batched=True),
+        lambda data: data.cache(version="1", workers=0),
+        fl.Dataset.stream,
+    ],
+    ids=["map", "batched map", "cache", "stream"],
+)
+def test_boxes_and_their_rows_stay_lists_even_if_their_counts_are_equal(then):
+    record = scene() | {"polygons": [[1], [2, 2], [3], [4, 4]]}  # The two that are kept would make an array.
+    decode = Decode((80, 32), **OPTIONS | {"per_box": ["labels", "polygons"], "flip": False})
+    batch = next(iter(then(fl.sequence([record] * 2).map(decode)).batch(2)))
+    assert [type(batch[name]) for name in ("boxes", "labels", "polygons", "mask")] == [list, list, list, np.ndarray]
+    assert [(type(each), each.tolist()) for each in batch["labels"]] == [(np.ndarray, [2, 4])] * 2
+    assert [(type(each), each) for each in batch["polygons"]] == [(list, [[2, 2], [4, 4]])] * 2
+
+
+def test_a_number_worked_out_from_the_boxes_is_stacked():
+    data = fl.sequence([scene()] * 2).map(Decode(8, "stretch", **OPTIONS)).map(lambda record: record["labels"].max())
+    np.testing.assert_array_equal(data.batch(2)[0] + 1, [5, 5])
 
 
 def test_each_view_has_its_own_masks_and_boxes():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import DataError
 from feedline._records.cells import tensor_as_array
-from feedline._records.columns import Columns, Tuples, Unstacked
+from feedline._records.columns import Columns, Tuples, Unstacked, UnstackedList
 from feedline._workers.workspace import Workspace
 
 IN_BATCH = "record {} of the batch".format
@@ -60,7 +60,7 @@ class _Merger:
         first = values[0]
         if isinstance(first, str | bytes) or any(value is None for value in values):
             return values
-        if any(type(value) is Unstacked for value in values):
+        if any(map(_is_unstacked, values)):
             return [_unstacked(value) for value in values]
         if isinstance(first, Mapping):
             self._require_equal(values, field, "fields", _keys, "Keep the common fields with select().")
@@ -95,9 +95,14 @@ class _Merger:
         raise DataError(f"{self._locate(index)}: {found}, and {self._locate(0)} in its batch {expected}.\n{remedy}")
 
 
+def _is_unstacked(value: Any) -> bool:
+    """A sum or a maximum of an `Unstacked` keeps the class, but is a number."""
+    return type(value) is UnstackedList or (type(value) is Unstacked and value.ndim > 0)
+
+
 def _unstacked(value: Any) -> Any:
     if type(value) is not Unstacked:
-        return value
+        return list(value) if type(value) is UnstackedList else value
     return np.asarray(value, _batch_dtype(value.dtype, value.ndim - 1))
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-_TUPLE, _ARRAY, _SCALAR, _TENSOR, _JSON, _SET, _TEXTUAL = range(7)
+from feedline._records.columns import Unstacked, UnstackedList
+
+_TUPLE, _ARRAY, _SCALAR, _TENSOR, _JSON, _SET, _TEXTUAL, _UNSTACKED = range(8)
 _DEEPEST = 256
 _PLAIN = frozenset({type(None), bool, float, bytes})
 
@@ -52,6 +54,8 @@ def _plain(value: Any, depth: int) -> Any:
         return value
     if depth > _DEEPEST:
         raise Unstorable(f"a value nested more than {_DEEPEST} deep")
+    if isinstance(value, Unstacked | UnstackedList):
+        return Ext(_UNSTACKED, encode(inside(list(value) if isinstance(value, list) else np.asarray(value))))
     if isinstance(value, np.ndarray | np.generic):
         parts = dtype_name(value.dtype), value.shape, value.tobytes()
         return Ext(_ARRAY if isinstance(value, np.ndarray) else _SCALAR, encode(parts))
@@ -88,6 +92,8 @@ def _extension(copy: bool, code: int, data: memoryview) -> Any:
     parts = unpack(data)
     if code in (_TUPLE, _SET):
         return tuple(parts) if code == _TUPLE else set(parts)
+    if code == _UNSTACKED:
+        return UnstackedList(parts) if isinstance(parts, list) else parts.view(Unstacked)
     if code == _TEXTUAL:
         return _TEXTUAL_TYPES[parts[0]][2](_textual_type(parts[0]), parts[1])
     if code == _TENSOR:

@@ -73,6 +73,10 @@ class Unstacked(np.ndarray[Any, Any]):
     """An array with as many rows as its record has things, such as boxes. A batch holds these in a list."""
 
 
+class UnstackedList(list[Any]):
+    """The same, for rows that make no array of numbers, such as names or polygons."""
+
+
 def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     """None unless all are dicts with the same fields in the same order. `kinds` admits other mappings."""
     if isinstance(records, Columns):

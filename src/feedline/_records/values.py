@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._records.columns import Columns, Tuples, Unstacked
+from feedline._records.columns import Columns, Tuples, Unstacked, UnstackedList
 
 _PLAIN = frozenset({int, float, bool, str, bytes})
 
@@ -15,7 +15,7 @@ def copied(value: Any) -> Any:
     kind = type(value)
     if kind is dict:
         return {key: copied(field) for key, field in value.items()}
-    if kind is list or kind is tuple:
+    if kind is list or kind is tuple or kind is UnstackedList:
         return kind(value if _PLAIN.issuperset(map(type, value)) else map(copied, value))
     if kind is np.ndarray or kind is Unstacked:
         return value.copy()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._records.columns import Unstacked
+from feedline._records.columns import Unstacked, UnstackedList
 from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Axis, Framing, Placement
 
@@ -53,7 +53,7 @@ def kept_rows(value: Any, is_kept: NDArray[np.bool_]) -> Any:
     except ValueError:  # Rows of different lengths, such as polygons.
         rows = np.empty(0, object)
     if rows.dtype.kind not in "biuf":
-        return [row for row, keeps in zip(value, is_kept.tolist(), strict=True) if keeps]
+        return UnstackedList(row for row, keeps in zip(value, is_kept.tolist(), strict=True) if keeps)
     is_empty_list = count == 0 and isinstance(value, list | tuple)
     return (rows.astype(np.int64) if is_empty_list else rows[is_kept]).view(Unstacked)
 
