@@ -126,6 +126,7 @@ def paletted(labels):
         (lambda labels: encode(Image.fromarray(labels.astype("f4") / 4), "TIFF"), 0.25),
         (lambda labels: labels.astype("i8") * -3, -3),
         (lambda labels: labels[..., None], 1),
+        (lambda labels: labels[None], 1),
         (np.ndarray.tolist, 1),
     ],
 )
@@ -156,7 +157,8 @@ def test_the_padding_of_a_mask_has_a_label_of_its_own(options, label):
         ({"mask": b"no picture"}, "mask 'mask' .* not an image"),
         ({"mask": "missing.png"}, "mask 'mask' .* cannot open missing.png"),
         ({"mask": [[1, 2], [3]]}, "mask 'mask' .* numbers"),
-        ({"mask": None}, "not NoneType"),
+        ({"mask": None}, "mask 'mask' .* is NoneType"),
+        ({"mask": np.zeros(5)}, r"mask 'mask' .* shape \(5,\)"),
         ({"boxes": [[30, 8, 20, 9]] * 4}, r"box 0, \[30.0, 8.0, 20.0, 9.0\], ends before it starts.\n.*COCO"),
         ({"boxes": [*BOXES[:3], [0, 0, float("nan"), 1]]}, "box 3 is"),
         ({"boxes": BOXES[0]}, r"shape \(4,\), not \(N, 4\)"),

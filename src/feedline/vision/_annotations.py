@@ -8,7 +8,7 @@ from typing import Any
 from feedline.vision._boxes import framed_boxes, kept_rows, read_boxes
 from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Framing, Placement, Stored
-from feedline.vision._masks import framed_mask, read_mask
+from feedline.vision._masks import framed_mask, mask_input, read_mask
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ class Annotations:
                     with _blaming(f"the field {name!r}"):
                         view[name] = kept_rows(view[name], is_kept)
         return views
+
+
+def named_mask_input(name: str, value: object) -> Any:
+    with _blaming(f"the mask {name!r}"):
+        return mask_input(value)
 
 
 @contextmanager

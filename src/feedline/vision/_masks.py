@@ -7,18 +7,30 @@ from numpy.typing import NDArray
 
 from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Framing, Placement, Stored
+from feedline.vision._inputs import as_input
 
 _REMEDY = "Make it an (H, W) array of labels with map()"
 
 
-def is_array(value: object) -> bool:
+def mask_input(value: object) -> Any:
+    """A record's mask in a form that `read_mask` takes."""
+    if _is_array(value):
+        return value
+    try:
+        return as_input(value)
+    except BadImage:
+        found = f"has shape {value.shape}" if hasattr(value, "shape") else f"is {type(value).__name__}"
+        raise BadImage(f"it {found}, not an array, a file or a PIL image of labels", _REMEDY) from None
+
+
+def _is_array(value: object) -> bool:
     """Whether a record's mask is pixels already, and not a file or a PIL image."""
     return isinstance(value, list) or getattr(value, "ndim", 0) > 1
 
 
 def read_mask(source: Any, max_pixels: int, is_stack: bool) -> NDArray[Any]:
     """The labels in an array, a file or a PIL image: shaped (H, W), or (N, H, W) if `is_stack`."""
-    if is_array(source):
+    if _is_array(source):
         try:
             mask = np.asarray(source)
         except ValueError:
@@ -38,6 +50,8 @@ def read_mask(source: Any, max_pixels: int, is_stack: bool) -> NDArray[Any]:
         if mask.shape[2] > 2 and (mask[..., :1] != mask[..., 1:3]).any():
             raise BadImage("it has colours, and nothing says which label each stands for", _REMEDY)
         return mask[..., 0]
+    if mask.ndim == 3 and len(mask) == 1:  # As torchvision reads a mask's file.
+        return mask[0, :, :]
     if mask.ndim != 2:
         raise BadImage(
             f"it has shape {mask.shape}", f"{_REMEDY}, name it in per_box= too if it has a mask for each box"

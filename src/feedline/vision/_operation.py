@@ -9,11 +9,10 @@ from feedline._errors import DataError
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
 from feedline._records.columns import Column, Columns, Tuples, View
 from feedline._sources.file_bytes import FileBytes
-from feedline.vision._annotations import Annotations
+from feedline.vision._annotations import Annotations, named_mask_input
 from feedline.vision._faults import BadImage
 from feedline.vision._format import UINT8
 from feedline.vision._inputs import Input, as_input
-from feedline.vision._masks import is_array
 from feedline.vision._pixels import Decoded, decode_images
 from feedline.vision._root import Root
 from feedline.vision._settings import Settings
@@ -92,14 +91,14 @@ class DecodeOperation(BuiltInOperation):
                 )
         return [record[name] if isinstance(record, Mapping) else record for record in records]
 
-    def _inputs(self, column: Column, context: Context, is_ready: Callable[[Any], bool] | None = None) -> Sequence[Any]:
+    def _inputs(self, column: Column, context: Context, convert: Callable[[Any], Any] = as_input) -> Sequence[Any]:
         if isinstance(column, FileBytes):
             return column.paths
         cells: Iterable[object] = column.to_read() if isinstance(column, View) else column
         images: list[Any] = []
         for index, cell in enumerate(cells):
             try:
-                images.append(cell if is_ready and is_ready(cell) else as_input(cell))
+                images.append(convert(cell))
             except BadImage as fault:
                 raise fault.at(context.locate(index)) from None
         return self.root.find(images, context) if self.root else images
@@ -111,7 +110,8 @@ class DecodeOperation(BuiltInOperation):
         if not (names := self.annotations.fields):
             return {}
         columns = {name: column(name) for name in names}
-        columns |= {name: self._inputs(columns[name], context, is_array) for name in self.annotations.masks}
+        for name in self.annotations.masks:
+            columns[name] = self._inputs(columns[name], context, partial(named_mask_input, name))
         framings, followed = [view.framing for view in self.settings.views], []
         for index, record in enumerate(Columns(columns, len(decoded.views[0]))):
             stored, crops = decoded.stored(index), (drawn.crops[index].tolist() for drawn in decoded.drawn)
