@@ -112,3 +112,15 @@ def test_errors_name_the_source_and_its_record():
 def test_the_public_check_passes_on_a_mix_of_mixes(workers):
     noisy = SOURCES["c"].random_map(lambda record, rng: f"{record} {rng.random()}")
     check(fl.mix({"inner": mixed(a=1, b=2), "c": noisy}, {"inner": 3, "c": 1}, size=40).shuffle(), workers=workers)
+
+
+@pytest.mark.parametrize("then", [lambda data: data.repeat_each(3), lambda data: data.repeat_each(3).repeat(2)])
+def test_a_changed_mix_with_copies_goes_on_where_each_source_was(then):
+    def data(weight):
+        sources = {"a": fl.sequence(range(100)), "b": fl.sequence(range(100, 200))}
+        return then(fl.mix(sources, {"a": weight, "b": 1}, size=8, may_change=True)).batch(8)
+
+    with Job(data(1)) as job:
+        before, state = set(flat(job.steps(1))), job.loaders[0].state_dict()
+    after, given = set(flat(run(data(3), epochs=2, state=state))), len(before) // 2
+    assert after == {*range(given, given * 5 // 2), *range(100 + given, 100 + given * 3 // 2)}

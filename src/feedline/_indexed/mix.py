@@ -117,7 +117,7 @@ class Mix(Records):
                     "that is shuffled, sliced or repeated after mix().\nUse a state from the end of one."
                 )
             # Everything before this point of the mix's sequence was delivered under the old weights.
-            here = position.lap * (self.size or 0) * (order.passes or 1) + position.offset
+            here = position.lap * (self.size or 0) * order.base_epochs + position.offset
             if not is_count(here):
                 raise StateError(DAMAGED)
             phase, names = phase if here >= start else Phase(), sorted(was)

@@ -83,6 +83,11 @@ class Order(ABC):
         """How often an epoch goes through `base`, or None if it has no end."""
         return 1
 
+    @property
+    def base_epochs(self) -> int:
+        """How many of `base`'s epochs one epoch takes up, if it has an end. Copies share theirs."""
+        return 1
+
     def over(self, base: Order) -> Order:
         """This order's last shuffles and repeats, applied to `base`."""
         return base
@@ -211,6 +216,10 @@ class Arranged(Order):
     def passes(self) -> int | None:
         return self.parent.passes
 
+    @property
+    def base_epochs(self) -> int:
+        return self.parent.base_epochs
+
     def over(self, base: Order) -> Order:
         return replace(self, parent=self.parent.over(base))
 
@@ -271,6 +280,10 @@ class Repeated(Arranged):
     @property
     def passes(self) -> int | None:
         return self.times and self.parent.passes and self.times * self.parent.passes
+
+    @property
+    def base_epochs(self) -> int:
+        return (self.times or 1) * self.parent.base_epochs
 
     def resolve(self, picks: Picks) -> Picks:
         assert self.parent.length is not None
