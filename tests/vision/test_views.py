@@ -79,3 +79,8 @@ def test_a_bad_image_is_named_and_skipped_with_all_its_copies(each_backend):
     with pytest.raises(fl.DataError, match=r"record 1\b.*truncated"):
         data.batch(6)[0]
     assert 1 not in data.skip_errors().batch(6)[0]["id"]
+
+
+def test_copies_of_endless_data_can_be_packed():
+    data = fl.sequence([{"input_ids": [n]} for n in range(3)]).repeat().repeat_each(2).pack(3)
+    assert [list(row["input_ids"]) for row in data[:3]] == [[0, 0, 1], [1, 2, 2], [0, 0, 1]]

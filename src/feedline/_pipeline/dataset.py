@@ -98,7 +98,10 @@ class Dataset(Pipeline):
     def repeat_each(self, times: int) -> Dataset:
         """Each record `times` times in a row, with other draws each time. Copies in one micro-batch share a decode."""
         self._require_records("repeat_each")
-        return changed(self, _order=RepeatedEach(self._order, whole_number("times", times)))
+        order, times = self._order, whole_number("times", times)
+        if isinstance(order, Repeated) and order.times is None:  # What packs or streams looks for this one last.
+            return changed(self, _order=Repeated(RepeatedEach(order.parent, times), None))
+        return changed(self, _order=RepeatedEach(order, times))
 
     @described
     def stream(self, lanes: int | None = None) -> Stream:
