@@ -54,6 +54,7 @@ ORDERS = {
     "windows": lambda data: data.shuffle(window=2, lanes=4).repeat_each(2),
     "fewer records than lanes": lambda data: data[:9].shuffle(window=2),
     "in a mix": lambda data: fl.mix({"a": data[:30].shuffle(), "b": data[30:].shuffle()}, size=60),
+    "copies in a mix": lambda data: fl.mix({"a": data[:16].repeat_each(3), "b": data[48:]}, size=60),
 }
 
 

@@ -148,6 +148,12 @@ class Mix(Records):
         for name, _, inner in self._dealt(picks):
             self.parts[name].reader.prefetch(inner)
 
+    def origins(self, picks: Picks) -> Ids:
+        found, names = np.empty_like(picks.ids), list(self.parts)
+        for name, indexes, inner in self._dealt(picks):
+            found[indexes] = self.parts[name].reader.records.origins(inner) * len(names) + names.index(name)
+        return found
+
     def locate_pick(self, pick: Picks) -> str:
         ((name, _, inner),) = self._dealt(pick)
         return f"{self.parts[name].reader.locate(inner, 0)}, in {name!r}"

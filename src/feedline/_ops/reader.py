@@ -114,7 +114,7 @@ class Reader:
     def _paired(self, at: int, picks: Picks, context: TaskContext, order: Order | None) -> Rows:
         """Runs the chain up to and with the `Pairing` at `at`. It also reads partners that are in other tasks."""
         assert order is not None
-        (wanted, partners), skipped = with_partners(picks, order), len(context.skipped)
+        (wanted, partners), skipped = with_partners(picks, order, self.records.origins), len(context.skipped)
         indexes = [*context.indexes, *[NO_RECORD] * (len(wanted) - len(picks))]
         rows = self._through(at, wanted, context.at(indexes), order)
         # A bad partner is counted by the task that it belongs to.

@@ -43,6 +43,10 @@ class Records(Source):
         """The file and line of one of the picks, ready to print."""
         return printable(self.locate_pick(picks[index : index + 1]))
 
+    def origins(self, picks: Picks) -> Ids:
+        """A number for each pick, which is the same only for copies of one record."""
+        return picks.ids
+
     def read(self, ids: Ids) -> Sequence[Any]:
         return self.read_picks(Picks.at(ids, 0), TaskContext(Workspace(), range(len(ids))))
 

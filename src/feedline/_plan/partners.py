@@ -3,6 +3,8 @@
 Runs of positions are paired off, so a partner is nearly always in the same micro-batch, and is read only once.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from feedline._plan.keys import Ids
@@ -11,10 +13,13 @@ from feedline._plan.order import Order, Picks
 _ATTEMPTS = 16
 
 
-def with_partners(picks: Picks, order: Order) -> tuple[Picks, Ids]:
-    """The picks followed by the partners that are not among them; and for each pick, the index of its partner."""
+def with_partners(picks: Picks, order: Order, origins: Callable[[Picks], Ids]) -> tuple[Picks, Ids]:
+    """The picks followed by the partners that are not among them; and for each pick, the index of its partner.
+
+    `origins` gives picks the same number if they are copies of one record.
+    """
     assert picks.places is not None
-    wanted = _partner_places(picks.ids, picks.places, order)
+    wanted = _partner_places(origins(picks), picks.places, order, origins)
     known = {tuple(place): index for index, place in enumerate(picks.places.tolist())}
     missing = [place for place in dict.fromkeys(map(tuple, wanted.tolist())) if place not in known]
     if missing:
@@ -23,15 +28,15 @@ def with_partners(picks: Picks, order: Order) -> tuple[Picks, Ids]:
     return picks, np.array([known[tuple(place)] for place in wanted.tolist()], np.int64)
 
 
-def _partner_places(ids: Ids, places: Ids, order: Order) -> Ids:
+def _partner_places(own: Ids, places: Ids, order: Order, origins: Callable[[Picks], Ids]) -> Ids:
     """A partner lies in the same lane, and past the record's copies. A record with only copies near it gets itself."""
-    wanted, left, length = places.copy(), np.arange(len(ids)), order.length or np.iinfo(np.int64).max
+    wanted, left, length = places.copy(), np.arange(len(own)), order.length or np.iinfo(np.int64).max
     apart = max(order.lanes if order.lanes * 2 <= length else 1, order.copies)
     for _ in range(_ATTEMPTS):
         positions, epochs, visits = places[left].T
         goes_on = (positions // apart % 2 == 0) & (positions + apart < length)
         tried = np.where(goes_on, positions + apart, positions - apart) % length
-        is_other = order.resolve(Picks(tried, epochs, visits)).ids != ids[left]
+        is_other = origins(order.resolve(Picks(tried, epochs, visits))) != own[left]
         wanted[left[is_other], 0] = tried[is_other]
         if not len(left := left[~is_other]):
             break
