@@ -1,5 +1,7 @@
 """`Mixup`. Image n has the one value 4 n and the label n, so the pixels tell who was mixed, and how much."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -123,6 +125,45 @@ def test_a_bad_record_is_skipped_alike_on_any_ranks(is_last):
     steps = run(data.batch(6))
     assert steps == run(data.batch(6), shards=2) == run(data.batch(6), shards=3, accumulate=2)
     assert not any(row["label"][3] for row in flat(steps))
+
+
+class Failing(fl.Source):
+    """Record 3 fails as it is read, where no heartbeat says which record that is."""
+
+    def __init__(self, fail):
+        self.fail = fail
+
+    def __len__(self):
+        return 6
+
+    def read(self, ids):
+        return [self.fail(n) if n == 3 else flat_images()[n] for n in ids.tolist()]
+
+
+def failing_in_a_map(fail):
+    return flat_images(6).map(lambda record: fail(3) if record["id"] == 3 else record)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A worker")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda fail: failing_in_a_map(fail).skip_errors(2).map(MIXUP),
+        lambda fail: failing_in_a_map(fail).map(MIXUP).skip_errors(4),
+        lambda fail: fl.Dataset(Failing(fail)).skip_errors(2).map(MIXUP),
+    ],
+    ids=["before", "after", "source"],
+)
+def test_a_partner_that_kills_its_worker_is_skipped_as_one_that_raises_is(make):
+    assert run(make(os._exit).batch(3), workers=1, executor="process") == run(make(len).batch(3))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:A worker")
+def test_a_partner_that_kills_its_worker_is_named():
+    with pytest.raises(fl.DataError, match="record 3: each worker"):
+        run(failing_in_a_map(os._exit).map(MIXUP).batch(3), workers=1, executor="process")
 
 
 @pytest.mark.parametrize(

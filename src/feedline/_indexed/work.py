@@ -1,7 +1,7 @@
 """What a dataset's workers run: the pure function from a planned micro-batch to its arrays."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,12 @@ from feedline._errors import DataError
 from feedline._ops.context import Result, TaskContext
 from feedline._ops.reader import Reader
 from feedline._plan.order import Order, Picks
+from feedline._plan.partners import with_partners
 from feedline._plan.schedule import MicroBatch
 from feedline._records.columns import Columns
 from feedline._records.values import size_of
 from feedline._workers.task import Task, Work
-from feedline._workers.workspace import Workspace
+from feedline._workers.workspace import PARTNER, Workspace
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,28 @@ class BatchWork(Work):
 
     def __call__(self, task: Task, workspace: Workspace) -> Result:
         planned, context = task.payload, TaskContext.of(task, workspace)
-        picks = planned.picks if task.trial is None else planned.picks[task.trial : task.trial + 1]
+        picks = planned.picks if task.trial is None else self._alone(planned.picks, task.trial)
         records = self.reader.read(picks, context, self.order)
         batch = self._finish(records, planned, context) if task.trial is None else None
         skipped = [skip for skip in context.skipped if skip.record < planned.real]
         return Result(batch, planned.real, size_of(batch), context.seconds, skipped)
 
+    def suspects(self, task: Task) -> Sequence[int]:
+        return [*task.indexes, *(index + PARTNER for index in task.indexes if self.reader.has_partners)]
+
     def locate(self, task: Task, index: int) -> str:
-        return self.reader.locate(task.payload.picks, index)
+        if index < PARTNER:
+            return self.reader.locate(task.payload.picks, index)
+        where = self.reader.locate(self._alone(task.payload.picks, index), 0)
+        return where if self.reader.has_partners else f"the partner of {where}"  # It was chosen inside a mix.
+
+    def _alone(self, picks: Picks, index: int) -> Picks:
+        """The pick at this index of a task, with no place, so that no partner is read with it."""
+        pick = picks[index % PARTNER :][:1]
+        if index >= PARTNER and self.reader.has_partners:
+            wanted, partners = with_partners(pick, self.order, self.reader.records.origins)
+            pick = wanted[partners]
+        return replace(pick, places=None)
 
     def copy_many(self, batches: Sequence[MicroBatch]) -> Iterator[Result]:
         """Fast path for cached data: reads several batches' records in one call, then collates each on demand."""

@@ -20,7 +20,7 @@ from feedline._plan.order import Order, Picks
 from feedline._plan.partners import with_partners
 from feedline._records.refs import gather
 from feedline._sources.source import Source
-from feedline._workers.workspace import NO_RECORD
+from feedline._workers.workspace import NO_RECORD, PARTNER
 
 
 class Rows(NamedTuple):
@@ -60,6 +60,10 @@ class Reader:
     @cached_property
     def remote_bytes(self) -> float:
         return self.records.remote_bytes
+
+    @property
+    def has_partners(self) -> bool:
+        return any(isinstance(operation, Pairing) for operation in self.chain.operations)
 
     def prefetch(self, picks: Picks) -> None:
         if self.remote_bytes:
@@ -115,10 +119,11 @@ class Reader:
         """Runs the chain up to and with the `Pairing` at `at`. It also reads partners that are in other tasks."""
         assert order is not None
         (wanted, partners), skipped = with_partners(picks, order, self.records.origins), len(context.skipped)
-        indexes = [*context.indexes, *[NO_RECORD] * (len(wanted) - len(picks))]
+        first_to_ask = dict(zip(reversed(partners.tolist()), reversed(context.indexes), strict=True))
+        indexes = [*context.indexes, *(first_to_ask[n] + PARTNER for n in range(len(picks), len(wanted)))]
         rows = self._through(at, wanted, context.at(indexes), order)
         # A bad partner is counted by the task that it belongs to.
-        context.skipped[skipped:] = [skip for skip in context.skipped[skipped:] if skip.record != NO_RECORD]
+        context.skipped[skipped:] = [skip for skip in context.skipped[skipped:] if skip.record < PARTNER]
         records = self._apply(slice(at, at + 1), rows._replace(records=Pairs(rows.records, partners)), context).records
         return Rows(records, rows.picks[: len(picks)], context.indexes)
 
@@ -130,7 +135,10 @@ class Reader:
             return self._apply(slice(guard, guard + 1), self._through(guard, picks, inner, replace_from), inner)
 
         skipped = len(context.skipped)
-        crashes = [why for index, why in context.crashed if index in context.indexes]
+        crashed = context.crashed
+        if crashed and any(isinstance(each, Pairing) for each in self.chain.operations[:guard]):
+            crashed = [(index % PARTNER, why) for index, why in crashed]  # A record fails with its partner.
+        crashes = [why for index, why in crashed if index in context.indexes]
         outcome = None if crashes else result_or_fault(partial(attempt, picks), context)
         if isinstance(outcome, Rows):
             return outcome

@@ -16,9 +16,10 @@ _ATTEMPTS = 16
 def with_partners(picks: Picks, order: Order, origins: Callable[[Picks], Ids]) -> tuple[Picks, Ids]:
     """The picks followed by the partners that are not among them; and for each pick, the index of its partner.
 
-    `origins` gives picks the same number if they are copies of one record.
+    `origins` gives picks the same number if they are copies of one record. Picks with no places partner themselves.
     """
-    assert picks.places is not None
+    if picks.places is None:
+        return picks, np.arange(len(picks))
     wanted = _partner_places(origins(picks), picks.places, order, origins)
     known = {tuple(place): index for index, place in enumerate(picks.places.tolist())}
     missing = [place for place in dict.fromkeys(map(tuple, wanted.tolist())) if place not in known]

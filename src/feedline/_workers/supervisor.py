@@ -9,7 +9,7 @@ from feedline._errors import DataError
 from feedline._log import report
 from feedline._workers.pool import Job, Pool, WorkerLost
 from feedline._workers.task import Task, Work
-from feedline._workers.workspace import NO_RECORD
+from feedline._workers.workspace import NO_RECORD, PARTNER
 
 DEFAULT_TIMEOUT = 120.0  # A task waits through about four at most, which is under a collective's ten minutes.
 
@@ -90,14 +90,14 @@ class Supervisor:
             return None
         if suspect != NO_RECORD and before.stalled and last.stalled:
             return suspect, last
-        trials = {index: task._replace(trial=index) for index in task.indexes}
-        if suspect in trials:
-            trials = {suspect: trials[suspect]}
+        suspects = self._work.suspects(task)
+        if suspect in suspects or suspect >= PARTNER:
+            suspects = [suspect]
         elif len(losses) > 2:  # Every record has been tried alone already.
             return None
-        for index, trial in trials.items():
+        for index in suspects:
             deaths = 0
-            while loss := self._loss_in(trial):
+            while loss := self._loss_in(task._replace(trial=index)):
                 deaths += 1
                 if loss.stalled or deaths == _DEATHS_ALONE:
                     return index, loss

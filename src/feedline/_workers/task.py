@@ -41,6 +41,10 @@ class Work(ABC):
         """A digest of the user's functions and all that they read, as this process sees them."""
         raise NotImplementedError
 
+    def suspects(self, task: Task) -> Sequence[int]:
+        """The indexes to try one at a time, if the task keeps killing workers and nothing tells where."""
+        return task.indexes
+
     @abstractmethod
     def locate(self, task: Task, index: int) -> str:
         """The record at this index of the task, ready to print; for `NO_RECORD`, the whole task."""

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 NO_RECORD = -1
+PARTNER = 1 << 32
+"""Added to a record's index in a task, it stands for its partner, if that lies outside the task."""
 
 
 class Workspace:
