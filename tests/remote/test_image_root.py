@@ -6,7 +6,7 @@ from PIL import Image
 
 import feedline as fl
 from feedline.vision import Decode
-from tests.remote.servers import SECRET
+from tests.remote.servers import SECRET, Fault
 from tests.vision.images import picture
 
 pytestmark = pytest.mark.slow
@@ -59,3 +59,11 @@ def test_a_cache_is_found_again(folder, s3, options, cache):
     for _ in range(2):
         fl.sequence(NAMES).map(Decode(8, root=url, storage_options=options)).cache(version="1", workers=0)[0]
     assert len(list(cache.glob("caches/*/summary.arrays"))) == 1
+
+
+@pytest.mark.parametrize(("status", "message"), [(403, "access is refused"), (503, "still failing")])
+def test_a_failing_request_is_no_bad_record(folder, s3, proxy, options, status, message):
+    decode = Decode(8, root=s3.upload(folder), storage_options=options)
+    proxy.faults.append(Fault(status, float("inf"), lambda request: request.path.endswith("a.jpg")))
+    with pytest.raises(OSError, match=message):
+        fl.sequence(NAMES).map(decode).skip_errors()[0]

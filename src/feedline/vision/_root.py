@@ -43,7 +43,9 @@ class Root:
         for index, each in objects.items():
             try:
                 (found[index],) = heartbeat.while_calling(context.workspace.beat, read_objects, [each])
-            except DataError:
+            except DataError as error:
+                if isinstance(error, OSError):  # The storage is at fault, not the record.
+                    raise
                 fault = BadImage(f"there is no {urls[index]}", "Restore the object, correct its name or root=")
                 raise fault.at(context.locate(index)) from None
         return found
