@@ -1,12 +1,14 @@
 """`Decode(root=)`, for a folder and for a bucket."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import feedline as fl
 from feedline.vision import Decode
-from tests.remote.servers import SECRET, Fault
+from tests.remote.servers import SECRET, Fault, Proxy
 from tests.vision.images import picture
 
 pytestmark = pytest.mark.slow
@@ -54,11 +56,25 @@ def test_credentials_are_not_printed_or_in_a_key(folder, s3, options):
     assert SECRET not in f"{decode} {fl.sequence([]).map(decode)} {decode._operation().identity}"
 
 
-def test_a_cache_is_found_again(folder, s3, options, cache):
+@pytest.mark.parametrize("wrap", [lambda decode: decode, lambda decode: lambda name: decode(name)])
+def test_a_cache_is_found_again_with_other_credentials_but_not_at_another_endpoint(folder, s3, options, cache, wrap):
     url = s3.upload(folder)
-    for _ in range(2):
-        fl.sequence(NAMES).map(Decode(8, root=url, storage_options=options)).cache(version="1", workers=0)[0]
-    assert len(list(cache.glob("caches/*/summary.arrays"))) == 1
+
+    def caches_after(options):
+        fl.sequence(NAMES).map(wrap(Decode(8, root=url, storage_options=options))).cache(version="1", workers=0)[0]
+        return len(list(cache.glob("caches/*/summary.arrays")))
+
+    assert caches_after(options) == caches_after(options | {"session_token": "renewed"}) == 1
+    with Proxy(s3.endpoint) as other:
+        assert caches_after(s3.options(other)) == 2
+
+
+def test_a_changed_copy_keeps_the_storage_options(folder, s3, options):
+    decode = Decode(8, root=s3.upload(folder), storage_options=options)
+    small = dataclasses.replace(decode, size=4)
+    assert small.root == decode.root
+    assert small._operation().root is decode._operation().root
+    assert small("a.jpg").shape == (3, 4, 4)
 
 
 @pytest.mark.parametrize(("status", "message"), [(403, "access is refused"), (503, "still failing")])

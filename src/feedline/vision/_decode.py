@@ -87,10 +87,7 @@ class Decode(RecordMap):
     def __post_init__(self) -> None:
         self._check_pixels()
         self._check_fields()
-        if self.storage_options and not is_url(self.root):
-            raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
-        root = self._root
-        vars(self).update(root=root and root.name, storage_options=None)  # Only `_root` keeps the credentials.
+        vars(self).update(root=self._checked_root(), storage_options=None)  # Only the `Root` keeps the credentials.
         for name in _OPTIONAL.keys() - self._options().keys():
             vars(self).pop(name, None)
 
@@ -158,10 +155,14 @@ class Decode(RecordMap):
                 "Use augmentations that move no pixel, such as ColorJitter."
             )
 
-    @cached_property
-    def _root(self) -> Root | None:
-        """A cached property, since those stay out of caches' keys, and it may hold credentials."""
-        return None if self.root is None else Root(self.root, self.storage_options)
+    def _checked_root(self) -> Root | None:
+        """`dataclasses.replace` passes the `Root` of the original."""
+        if isinstance(self.root, Root | None) and not self.storage_options:
+            return self.root
+        place = self.root.name if isinstance(self.root, Root) else self.root
+        if place is None or (self.storage_options and not is_url(place)):
+            raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
+        return Root(place, self.storage_options)
 
     @cached_property
     def _framing(self) -> Framing:
@@ -180,7 +181,7 @@ class Decode(RecordMap):
         settings = Settings((view,), self.exif, self.dct_scaling, self.max_pixels)
         annotations = Annotations(tuple(self.masks), self.boxes, tuple(self.per_box), self.mask_padding)
         options = f"{self!r}{self._options() or ''}"  # The repr of a user's dataclass leaves them out.
-        return DecodeOperation(self, self.key, settings, annotations, self._root, options)
+        return DecodeOperation(self, self.key, settings, annotations, self._checked_root(), options)
 
 
 _OPTIONAL = {each.name: each.default for each in fields(Decode) if not each.repr}

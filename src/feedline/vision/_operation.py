@@ -37,7 +37,7 @@ class DecodeOperation(BuiltInOperation):
 
     @property
     def identity(self) -> object:
-        return self.options
+        return self.options if self.root is None else [self.options, self.root.identity]
 
     @property
     def writes(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from feedline._errors import DataError, printable
@@ -10,6 +11,7 @@ from feedline._ops.operation import Context
 from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
 from feedline._storage import heartbeat
 from feedline._storage.paths import PathLike, absolute
+from feedline._storage.remote.tree import Stores
 from feedline._storage.resolve import stores_of
 from feedline._storage.urls import split
 from feedline.vision._faults import BadImage
@@ -17,28 +19,47 @@ from feedline.vision._inputs import Input
 
 
 class Root:
-    """A folder, or a prefix in a bucket or on a host. `name` holds no credentials."""
+    """A folder, or a prefix in a bucket or on a host. It prints and compares without its credentials."""
 
     def __init__(self, place: PathLike, options: Mapping[str, Any] | None) -> None:
-        self._stores = stores_of([place], options)
-        self.name = self._stores.urls[0] if self._stores else absolute(place)
-        if not self._stores and not os.path.isdir(self.name):
+        stores = stores_of([place], options)
+        self.name = stores.urls[0] if stores else absolute(place)
+        self.identity = [self.name, *([*stores.endpoints, *stores.commits] if stores else ())]
+        if not stores and not os.path.isdir(self.name):
             raise DataError(
                 f"{printable(self.name)}: no such folder.\nSet root= to the folder that the names start from."
             )
-        self._version = os.urandom(8).hex()  # Nothing tells when an object changes, so no later run uses these copies.
+        # Nothing tells when an object changes, so no later run uses this one's copies.
+        self._remote = (stores, os.urandom(8).hex()) if stores else None
+
+    @cached_property
+    def _remote(self) -> tuple[Stores, str] | None:
+        """The stores, and the version of what they fetch. As a cached property, it stays out of caches' keys."""
+        return None
+
+    def __fspath__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return repr(self.name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Root) and other.identity == self.identity
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def find(self, images: Sequence[Input], context: Context) -> list[Input]:
         """The images, with each relative name made a whole path, or replaced by its object's bytes."""
         found = list(images)
         names = {index: name for index, name in enumerate(images) if isinstance(name, str) and name[:1] not in "/"}
-        if self._stores is None:
+        if self._remote is None:
             for index, name in names.items():
                 found[index] = os.path.join(self.name, name)
             return found
-        origin, folder = split(self.name)
+        (stores, version), (origin, folder) = self._remote, split(self.name)
         urls = {index: origin + posixpath.normpath(posixpath.join("/", folder, name)) for index, name in names.items()}
-        objects = {index: ObjectRef(*self._stores.find(url), None, self._version) for index, url in urls.items()}
+        objects = {index: ObjectRef(*stores.find(url), None, version) for index, url in urls.items()}
         prefetch_objects(list(objects.values()))
         for index, each in objects.items():
             try:
