@@ -83,3 +83,10 @@ def test_a_failing_request_is_no_bad_record(folder, s3, proxy, options, status, 
     proxy.faults.append(Fault(status, float("inf"), lambda request: request.path.endswith("a.jpg")))
     with pytest.raises(OSError, match=message):
         fl.sequence(NAMES).map(decode).skip_errors()[0]
+
+
+def test_a_cache_warns_that_it_does_not_notice_changed_images(folder):
+    (folder / "names.jsonl").write_text('{"image": "a.jpg"}\n')
+    data = fl.jsonl(folder / "names.jsonl").map(Decode(8, root=folder))
+    with pytest.warns(UserWarning, match="(?s)will not notice a change: the files under .* by Decode.*version="):
+        data.cache(workers=0)[0]

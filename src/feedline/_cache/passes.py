@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._cache.digest import digest_of
+from feedline._cache.findings import Gap
 from feedline._cache.identity import identify, warn_of_gaps
 from feedline._cache.pass_work import Chunk, Encode, PassWork, Probe, Sample, read_singly, refuse_randomness
 from feedline._engine.workers import WorkerConfig, Workers
@@ -85,6 +86,9 @@ class Pass:
         operations = [operation.identity for operation in self.reader.chain.operations]
         described, gaps, changing = identify(self.version, stamp, self.length, str(self.order), operations)
         if not self.version:
+            gaps += [
+                Gap(None, op.left_out, f"are read by {op.name}") for op in self.reader.chain.operations if op.left_out
+            ]
             warn_of_gaps(gaps + changing, self.verb, _REMEDIES.get(self.verb, _CACHE_FIRST))
             described += "?" * bool(gaps)  # What 0.1.0 stored without a warning may be stale already.
         return digest_of(described, self._probe() if self.reader.runs_user_code or not stamp else None)

@@ -46,6 +46,11 @@ class Operation(ABC):
         return [self.tag, without_cached(self)]
 
     @property
+    def left_out(self) -> str | None:
+        """The files that it reads and `identity` does not cover, in words."""
+        return None
+
+    @property
     def name(self) -> str:
         """What statistics and errors call it."""
         return self.tag

@@ -40,6 +40,10 @@ class DecodeOperation(BuiltInOperation):
         return self.options if self.root is None else [self.options, self.root.identity]
 
     @property
+    def left_out(self) -> str | None:
+        return f"the files under {self.root.name}" if self.root else None
+
+    @property
     def writes(self) -> tuple[str, ...]:
         return (self.key, *self.annotations.fields)
 
