@@ -43,3 +43,9 @@ def test_one_that_random_map_seeds_and_the_global_ones_give_no_warning():
 
     data = fl.sequence(range(64)).map(lambda record, draw=random.random: record + draw()).random_map(seeded)
     assert len(set(read(data))) == 64
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_map_is_not_blamed_for_a_generator_in_the_next_source():
+    sources = {"a": fl.sequence([1]).map(abs), "b": fl.sequence([[random.Random()]]).map(len)}
+    assert read(fl.mix(sources, size=8)) == [1] * 8

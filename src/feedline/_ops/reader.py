@@ -20,6 +20,7 @@ from feedline._plan.order import Order, Picks
 from feedline._plan.partners import with_partners
 from feedline._records.refs import gather
 from feedline._sources.source import Source
+from feedline._workers.own_generators import FunctionHolder
 from feedline._workers.workspace import NO_RECORD, PARTNER
 
 
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reader:
+class Reader(FunctionHolder):
     """A source and the operations on its records.
 
     Operations depend on nothing but a record and its key, so they commute with every order. That is why a dataset can
@@ -44,6 +45,9 @@ class Reader:
     seed: int = 0
 
     __getstate__ = without_cached
+
+    def copied_generator_warning(self) -> None:
+        """Its source is pickled next, and is no part of the function before."""
 
     @cached_property
     def records(self) -> Records:
