@@ -113,7 +113,14 @@ def _rows(data: Dataset | Stream, records: Dataset | Stream, shards: int, steps:
 def _equal_but_for_padding(a: NDArray[Any], b: NDArray[Any]) -> bool:
     sides = np.minimum(a.shape, b.shape) if a.ndim == b.ndim else ()
     starts, ends = tuple(slice(side) for side in sides), tuple(slice(-side, None) for side in sides)
-    return any(a[part].tobytes() == b[part].tobytes() for part in (starts, ends))
+    return any(_equal_but_for_rounding(a[part], b[part]) for part in (starts, ends))
+
+
+def _equal_but_for_rounding(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """A product of matrices, or a Fourier transform, sums in an order that depends on the number of rows."""
+    if a.dtype.kind == b.dtype.kind == "f" and a.shape == b.shape:
+        return np.allclose(a, b, 0, 1e-4 * np.abs(a).max(initial=0, where=np.isfinite(a)), equal_nan=True)
+    return a.tobytes() == b.tobytes()
 
 
 class _Job:

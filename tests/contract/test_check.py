@@ -91,3 +91,10 @@ def test_it_warns_of_batch_functions_that_depend_on_the_split(finish, field):
 @pytest.mark.parametrize("collate", [padded, lambda records: padded(records, "left"), sum, np.array])
 def test_it_does_not_warn_of_padding_or_of_functions_that_treat_records_alone(collate, last):
     check(fl.sequence(range(41)).shuffle().batch(12, last, collate).map(lambda batch: batch), workers=0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_does_not_warn_of_rounding_that_depends_on_the_size_of_a_batch():
+    data = fl.sequence(np.random.default_rng(0).random((24, 30), np.float32)).batch(6)
+    check(data.map(lambda batch: batch * (len(batch) + 1) / (len(batch) + 1)), workers=0)
+    check(data.map(lambda batch: batch[:, 0] * (len(batch) + 1) / (len(batch) + 1)), workers=0)
