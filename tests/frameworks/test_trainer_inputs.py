@@ -12,6 +12,7 @@ import torch
 
 import feedline as fl
 from feedline.torch import Loader
+from feedline.vision import Decode, Views
 from tests.frameworks.regression import Regression, plain_weights, records, weights
 from tests.tokens import WORDS, random_documents
 
@@ -259,3 +260,14 @@ def test_a_long_evaluation_moves_to_workers_which_do_not_import_trainer(trainer_
     trainer.evaluate(records(12))
     assert [number for number, _, _ in model.seen] == list(range(12))
     assert all(process != os.getpid() and not has_trainer for _, process, has_trainer in model.seen[4:])
+
+
+def test_the_copies_that_pad_a_step_are_taken_out_of_views_and_their_boxes(trainer_of):
+    class Counting(torch.nn.Linear):
+        def forward(self, pixel_values, boxes, labels):
+            assert {len(part) for part in (*pixel_values, *boxes)} == {len(labels)}
+            return {"loss": self.weight.sum(), "logits": pixel_values[1].flatten(1)}
+
+    record = {"image": torch.zeros(8, 8, 3, dtype=torch.uint8), "boxes": [[1, 1, 4, 4]], "label": 0}
+    data = fl.sequence([record] * 6).map(Views(*[Decode(4, boxes="boxes")] * 2)).batch(4, last="pad")
+    assert len(trainer_of(Counting(1, 1)).predict(data).predictions) == 6

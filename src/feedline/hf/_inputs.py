@@ -127,6 +127,8 @@ def _as_float32(value: Any) -> Any:
 
 
 def _rows(name: str, value: Any, valid: torch.Tensor) -> Any:
+    if type(value) is tuple and all(_has_rows(part, len(valid)) for part in value):  # As from `Views`.
+        return tuple(_rows(name, part, valid) for part in value)
     if isinstance(value, list) and len(value) == len(valid):
         return [item for item, is_real in zip(value, valid.tolist(), strict=True) if is_real]
     if not getattr(value, "ndim", 0):
@@ -137,3 +139,7 @@ def _rows(name: str, value: Any, valid: torch.Tensor) -> Any:
             'out.\nBatch the data yourself, with last="keep" or last="drop".'
         )
     return value[valid.to(value.device)]
+
+
+def _has_rows(value: Any, count: int) -> bool:
+    return (isinstance(value, list) or getattr(value, "ndim", 0) > 0) and len(value) == count
