@@ -73,3 +73,9 @@ def test_a_timm_config_that_cannot_be_matched_is_refused(changed):
 def test_a_name_is_no_processor():
     with pytest.raises(TypeError, match="Pass AutoImageProcessor"):
         Decode.like("google/vit-base-patch16-224")
+
+
+def test_a_timm_config_that_crops_after_a_resize_by_nearest_is_refused():
+    config = {"input_size": (3, 224, 224), "crop_pct": 0.9, "interpolation": "nearest", "mean": 0, "std": 1}
+    with pytest.raises(ValueError, match=r"cannot match .* by nearest"):
+        Decode.like(config)

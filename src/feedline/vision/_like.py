@@ -46,6 +46,8 @@ def _of_timm(config: Mapping[str, Any]) -> Options:
         _refuse(config, f"it resizes by {interpolation!r}")
     if mode not in _TIMM_CROPS or config.get("crop_border_pixels") or share > 1 or (mode == "border" and share != 1):
         _refuse(config, f"it has crop_mode={mode!r} with crop_pct={share}, or trims a border")
+    if interpolation == "nearest" and (mode == "center" or share != 1):
+        _refuse(config, "it crops after a resize by nearest, where Decode may take the other of two pixels as near")
     if height != width and (share != 1 or mode == "center"):
         _refuse(config, f"it crops {height} x {width}, for which timm rounds in its own way")
     return {
