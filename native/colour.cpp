@@ -59,11 +59,12 @@ void blend_from_grey(uint8_t* __restrict red, uint8_t* __restrict green, uint8_t
 // The base is a 3 x 3 mean in which the middle pixel counts five times. All rows are taken as one line, so the first
 // and last columns come out wrong.
 FEEDLINE_ALSO_FOR_AVX2
-void blend_from_smooth(const uint8_t* __restrict plane, size_t width, size_t height, Factor factor, uint8_t* __restrict out) {
+void blend_from_smooth(const uint8_t* __restrict plane, size_t width, size_t height, Factor factor,
+                       uint8_t* __restrict out) {
   for (size_t i = width + 1; i + 1 < width * (height - 1); ++i) {
     const uint8_t *middle = plane + i, *above = middle - width, *below = middle + width;
-    const uint16_t sum = above[-1] + above[0] + above[1] + middle[-1] + 5 * middle[0] + middle[1] + below[-1] + below[0] +
-                         below[1] + 6;
+    const uint16_t sum =
+        above[-1] + above[0] + above[1] + middle[-1] + 5 * middle[0] + middle[1] + below[-1] + below[0] + below[1] + 6;
     out[i] = blend(static_cast<uint16_t>(sum / 13), *middle, factor);
   }
 }

@@ -114,7 +114,9 @@ AVX2 __attribute__((flatten)) void blend_columns_of(const uint8_t* rows, size_t 
 }
 
 void blend_columns(const uint8_t* rows, size_t stride, const Filter& filter, uint8_t* out) {
-  const auto kernel = filter.taps == 4 ? blend_columns_of<4> : filter.taps == 8 ? blend_columns_of<8> : blend_columns_of<0>;
+  const auto kernel = filter.taps == 4   ? blend_columns_of<4>
+                      : filter.taps == 8 ? blend_columns_of<8>
+                                         : blend_columns_of<0>;
   kernel(rows, stride, filter, out);
 }
 

@@ -33,7 +33,9 @@ struct Source {
     }
   }
 
-  const uint8_t* row(size_t channel, size_t number) const { return data + channel * area + (number + kMargin) * stride + kMargin; }
+  const uint8_t* row(size_t channel, size_t number) const {
+    return data + channel * area + (number + kMargin) * stride + kMargin;
+  }
 
   size_t stride, area;
   uint8_t* data;
@@ -109,7 +111,8 @@ FEEDLINE_ALSO_FOR_AVX2 void slide_columns(Planes image, const Source& source, co
     for (int32_t row = 1 - kTaps; row < height; ++row) {
       uint8_t* newest = &ring[(row + kTaps - 1) % kTaps * apart];
       for (const auto& [first, whole] : runs) {
-        std::memcpy(newest + first, source.row(channel, std::clamp(row + whole + kTaps / 2, 0, height - 1)) + first, kGroup);
+        std::memcpy(newest + first, source.row(channel, std::clamp(row + whole + kTaps / 2, 0, height - 1)) + first,
+                    kGroup);
       }
       for (size_t first = 0; row >= 0 && first < width; first += kGroup) {
         uint8_t out[kGroup];
@@ -127,7 +130,9 @@ FEEDLINE_ALSO_FOR_AVX2 void slide_columns(Planes image, const Source& source, co
   }
 }
 
-inline int byte_of(uint32_t word, int k) { return word >> 8 * (std::endian::native == std::endian::little ? k : 3 - k) & 255; }
+inline int byte_of(uint32_t word, int k) {
+  return word >> 8 * (std::endian::native == std::endian::little ? k : 3 - k) & 255;
+}
 
 // Each group takes three loops: where its pixels come from, fetching their neighbours, and blending those. Only
 // the fetching does not vectorise, and it moves four neighbours at a time.
@@ -155,7 +160,8 @@ FEEDLINE_ALSO_FOR_AVX2 void resample(Planes image, const Source& source, const A
       for (int i = 0; i < int{kGroup}; ++i) {
         const uint8_t* at = source.data + (top[i] - (kTaps == 4)) * stride + (left[i] - (kTaps == 4));
         for (int channel = 0; channel < 3; ++channel) {
-          for (int k = 0; k < kTaps; ++k) std::memcpy(&neighbours[channel][k][i], at + channel * source.area + k * stride, 4);
+          for (int k = 0; k < kTaps; ++k)
+            std::memcpy(&neighbours[channel][k][i], at + channel * source.area + k * stride, 4);
         }
       }
 

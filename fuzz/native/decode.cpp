@@ -64,7 +64,8 @@ Outputs any_outputs(Tail& tail) {
   outputs.view.statistics = {{bias, 124, scale}, {scale, 58, bias}};
 
   for (size_t record = 0; record < kRecords; ++record) {
-    Draws& draws = outputs.draws.emplace_back(Draws{static_cast<double>(tail.below(2)), tail.share(), tail.share(), {}});
+    Draws& draws =
+        outputs.draws.emplace_back(Draws{static_cast<double>(tail.below(2)), tail.share(), tail.share(), {}});
     draws.attempts[tail.below(10)] = {2 * std::pow(tail.share(), 3), 2 * std::pow(tail.share(), 3)};
   }
   const size_t steps = tail.below(4);

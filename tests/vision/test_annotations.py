@@ -198,3 +198,21 @@ def test_cocos_boxes_hold_their_classes_in_its_masks(real_data):
             assert (record["mask"][top:bottom, left:right] == label).mean() > 0.15
             seen += 1
     assert seen > 40
+
+
+def test_boxes_that_a_function_makes_anew_stay_lists():
+    def centres(record):
+        boxes = np.array(record["boxes"])
+        return record | {"boxes": (boxes[:, :2] + boxes[:, 2:]) / 2, "ids": record["ids"].tolist()}
+
+    records = [{"image": picture(20, 20), "boxes": [[2, 4, 6, 8]] * count, "ids": [7] * count} for count in (2, 0, 1)]
+    batch = fl.sequence(records).map(Decode(20, boxes="boxes", per_box=["ids"])).map(centres).map(dict).batch(3)[0]
+    assert [each.tolist() for each in batch["boxes"]] == [[[4, 6]] * 2, [], [[4, 6]]]
+    assert batch["ids"] == [[7, 7], [], [7]]
+
+
+def test_boxes_in_shares_of_the_image_are_refused():
+    decode = Decode(20, boxes="boxes")
+    with pytest.raises(fl.DataError, match=r"(?s)within one pixel.*multiply shares"):
+        decode({"image": picture(20, 20), "boxes": [[0.1, 0.1, 0.5, 1]]})
+    assert len(decode({"image": picture(20, 20), "boxes": [[0, 0, 1, 1]]})["boxes"]) == 1  # A common placeholder.

@@ -1,5 +1,7 @@
 """`Decode.like`, against Hugging Face's processors. tests/peers has timm, and the pretrained models."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,7 @@ def test_a_timm_config_gives_its_resize_and_options_replace_it():
     expected = Decode(224, resize=235, normalize=IMAGENET, key="jpg", interpolation="bicubic", dct_scaling=False)
     assert Decode.like(TIMM | {"crop_pct": 0.95}, key="jpg") == expected
     assert Decode.like(TIMM, dct_scaling=True).dct_scaling
+    assert Decode.like(SimpleNamespace(data_config=TIMM), crop="random").resize is None
 
 
 @pytest.mark.parametrize(

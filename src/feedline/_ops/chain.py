@@ -12,6 +12,7 @@ from feedline._ops.operation import Context, Operation, Target
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Picks
+from feedline._records.columns import unstacked_fields, with_unstacked
 
 
 class Split(NamedTuple):
@@ -100,8 +101,10 @@ class Chain:
         """Runs some of the operations, none of which may drop a record."""
         for operation, purpose in zip(self.operations[part], self.purposes[part], strict=True):
             keys, start = partial(record_keys, seed, purpose, picks.visits, picks.ids), perf_counter()
+            listed = unstacked_fields(records) if operation.runs_user_code else []
             records = operation.apply(
                 records, Context(keys, locate, context.workspace, context.indexes, context.may_draw)
             )
+            records = [with_unstacked(record, listed) for record in records] if listed else records
             context.charge(operation.name, start)
         return records

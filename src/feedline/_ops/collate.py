@@ -16,7 +16,10 @@ IN_BATCH = "record {} of the batch".format
 """Locates a record where nothing more is known of it."""
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_OTHER_SHAPE = "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens."
+_OTHER_SHAPE = (
+    "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens. "
+    "A field with a row for each box belongs in Decode's per_box=."
+)
 
 
 def collate(records: Sequence[Any], locate: Callable[[int], str], workspace: Workspace) -> Any:

@@ -77,6 +77,24 @@ class UnstackedList(list[Any]):
     """The same, for rows that make no array of numbers, such as names or polygons."""
 
 
+def unstacked_fields(records: Sequence[Any]) -> list[str]:
+    """The fields that a batch would hold as lists, judged by the first record, and with nothing read."""
+    if isinstance(records, Columns):
+        first = {name: column[0] for name, column in records.columns.items() if type(column) is list and column}
+    else:
+        first = records[0] if type(records) is list and records and type(records[0]) is dict else {}
+    return [name for name, value in first.items() if type(value) in (Unstacked, UnstackedList)]
+
+
+def with_unstacked(record: Any, fields: Sequence[str]) -> Any:
+    """Marks these fields again, where a user's function has made them anew."""
+    if type(record) is not dict:
+        return record
+    found = {name: record.get(name) for name in fields}
+    arrays = {name: value.view(Unstacked) for name, value in found.items() if type(value) is np.ndarray}
+    return record | arrays | {name: UnstackedList(value) for name, value in found.items() if type(value) is list}
+
+
 def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     """None unless all are dicts with the same fields in the same order. `kinds` admits other mappings."""
     if isinstance(records, Columns):

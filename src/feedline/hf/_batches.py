@@ -13,6 +13,7 @@ from feedline._log import warn
 from feedline._plan.keys import Ids
 from feedline._text.model_inputs import Fields
 from feedline.hf._inputs import Inputs, real_inputs, warn_if_documents_mix
+from feedline.hf._mixed_labels import mixes_labels
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active
 from feedline.torch._foreign import ForeignBatches, records_in
@@ -55,7 +56,10 @@ class Batches:
         """The model's arguments for the batch that the loader has just delivered."""
         if self.planned is None:
             return real_inputs(batch, self.fields, records_in(batch))
-        return real_inputs(batch, self.fields, runner_of(self.planned).tally.last_records)
+        runner = runner_of(self.planned)
+        inputs = real_inputs(batch, self.fields, runner.tally.last_records)
+        inputs.is_mixed = getattr(inputs.get("labels"), "ndim", 0) == 2 and mixes_labels(runner.program)
+        return inputs
 
     def set_epoch(self, epoch: int) -> None:
         if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.

@@ -28,6 +28,8 @@ class Inputs(dict[str, Any]):
     """In training, the `num_items_in_batch` that makes the loss a mean over this micro-batch's labels."""
     weight: torch.Tensor | float = 1.0
     """In training, the factor for this micro-batch's loss."""
+    is_mixed = False
+    """Whether a row of `labels` is the probabilities of one label, from `Mixup`."""
 
 
 def real_inputs(batch: Any, fields: Fields, records: int) -> Inputs:
@@ -102,7 +104,7 @@ def _add_document_bounds(trainer: Any, inputs: Inputs) -> None:
 def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torch.Tensor:
     """The number that the model's mean loss divides by: the labels that are not ignored, or else the records."""
     labels = inputs.get("shift_labels", inputs.get("labels"))
-    if not isinstance(labels, torch.Tensor):
+    if not isinstance(labels, torch.Tensor) or getattr(inputs, "is_mixed", False):
         return torch.tensor(records)
     return (
         (labels[..., 1:] if shifted and labels.ndim > 1 and "shift_labels" not in inputs else labels).ne(IGNORED).sum()
@@ -115,6 +117,8 @@ def countable(inputs: Inputs) -> dict[str, Any]:
     Labels that are no tensor become one, or this rank would skip the collective that the others wait in.
     """
     labels = {name: inputs[name] for name in ("labels", "shift_labels") if name in inputs}
+    if inputs.is_mixed:
+        labels["labels"] = inputs["labels"][:, 0]
     if inputs.suspect:
         labels = {name: value if torch.is_tensor(value) else torch.zeros(len(value)) for name, value in labels.items()}
     if not inputs.records:

@@ -36,6 +36,11 @@ def shifts_labels(trainer: Any) -> bool:
 
 def _runs_causal_forward(model: Any) -> bool:
     """transformers derives `loss_type` from a class's name, so GPT-2 and most subclasses have none, yet they shift."""
-    inner = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
-    owner = next(cls for cls in type(inner).__mro__ if "forward" in vars(cls))
+    owner = forward_owner(model)
     return owner.__module__.startswith("transformers.") and owner.__name__.endswith(_CAUSAL_NAMES)
+
+
+def forward_owner(model: Any) -> type:
+    """The class whose `forward` computes the loss, under any PEFT wrapper."""
+    inner = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
+    return next(cls for cls in type(inner).__mro__ if "forward" in vars(cls))

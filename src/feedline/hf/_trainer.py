@@ -14,6 +14,7 @@ from feedline.hf._evaluation import Evaluation
 from feedline.hf._inputs import Inputs, calling, count_labels, countable
 from feedline.hf._loaders import batches_for, is_batched_by_user, is_ours
 from feedline.hf._loss import scales_itself, shifts_labels, unscaled
+from feedline.hf._mixed_labels import with_cross_entropy
 from feedline.hf._private import CheckpointHooks, still_trainable
 from feedline.hf._releases import declared_scaling, parallel_size, resuming_through
 from feedline.torch._accelerator import patch_attribute
@@ -133,8 +134,13 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if not isinstance(inputs, Inputs):
             return super().training_step(model, inputs, num_items_in_batch, **kwargs)
         compute_loss, is_mean = self.compute_loss, inputs.divisor is not None
+
+        def weighted_loss(*args: Any, **options: Any) -> Any:
+            with with_cross_entropy(self) if inputs.is_mixed else nullcontext():
+                return compute_loss(*args, **options) * inputs.weight
+
         # A patch also wraps a subclass's `compute_loss`, which an override here would not.
-        weighted = patch_attribute(self, "compute_loss", lambda *args, **kw: compute_loss(*args, **kw) * inputs.weight)
+        weighted = patch_attribute(self, "compute_loss", weighted_loss)
         with calling(self, inputs), weighted, unscaled(self.args) if is_mean else nullcontext():
             return super().training_step(model, inputs, inputs.divisor if is_mean else num_items_in_batch, **kwargs)
 

@@ -34,7 +34,7 @@ class Annotations:
                     view[name] = framed_mask(mask, stored, *frame, 0 if name in self.per_box else self.mask_padding)
         if self.boxes is not None:
             with _blaming(f"the boxes in {self.boxes!r}"):
-                boxes = read_boxes(record[self.boxes])
+                boxes = read_boxes(record[self.boxes], stored)
             for view, frame in zip(views, frames, strict=True):
                 view[self.boxes], is_kept = framed_boxes(boxes, *frame)
                 for name in self.per_box:

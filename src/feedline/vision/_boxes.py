@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 
 from feedline._records.columns import Unstacked, UnstackedList
 from feedline.vision._faults import BadImage
-from feedline.vision._geometry import Axis, Framing, Placement
+from feedline.vision._geometry import Axis, Framing, Placement, Stored
 
 _REMEDY = "Give each box as [left, top, right, bottom] in pixels"
+_LEAST_SIDE = 16  # In a smaller image, a box may really lie within its first pixel.
 
 
-def read_boxes(value: Any) -> NDArray[np.float64]:
+def read_boxes(value: Any, stored: Stored) -> NDArray[np.float64]:
     """Shaped (N, 4)."""
     try:
         boxes = np.asarray(value, np.float64)
@@ -27,6 +28,11 @@ def read_boxes(value: Any) -> NDArray[np.float64]:
         raise BadImage(
             f"box {is_bad.argmax()}, {boxes[is_bad.argmax()].tolist()}, ends before it starts",
             f"{_REMEDY}: to COCO's width and height, add its x and y",
+        )
+    if min(stored.width, stored.height) >= _LEAST_SIDE and boxes.max(initial=0) <= 1 and (boxes % 1).any():
+        raise BadImage(
+            f"they all lie within one pixel, as {boxes[0].tolist()} does",
+            f"{_REMEDY}: multiply shares by the image's width and height",
         )
     return boxes
 

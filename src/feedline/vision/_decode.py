@@ -97,7 +97,10 @@ class Decode(RecordMap):
 
         DCT scaling is off unless `options` turn it on. Raises `ValueError` for preprocessing that it cannot match.
         """
-        return cls(**options_like(processor, lambda found: cls(**found)) | options)
+        found = options_like(processor, lambda found: cls(**found))
+        if options.get("crop", found["crop"]) != found["crop"]:
+            found["resize"] = None  # It belonged to the other crop.
+        return cls(**found | options)
 
     def __repr__(self) -> str:
         shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr} | self._options()

@@ -16,6 +16,7 @@ _MOST_LEVELS = 3  # Two libraries that each keep within 1 or 2 of Pillow. A shif
 
 def options_like(processor: Any, build: Callable[[Options], Callable[[Any], Any]]) -> Options:
     """`build` makes a `Decode`, which is compared with the processor itself where that can be called."""
+    processor = getattr(processor, "data_config", processor)  # transformers' wrapper of a timm model.
     if isinstance(processor, Mapping) and "input_size" in processor:
         return _of_timm(processor) | {"dct_scaling": False}
     processor = getattr(processor, "image_processor", processor)

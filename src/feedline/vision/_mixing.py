@@ -27,7 +27,7 @@ def stacked_images(column: Column, context: Context) -> NDArray[Any]:
         if pixels is None or pixels.ndim != 3 or len(pixels) > 4 or not re.fullmatch(_DTYPES, pixels.dtype.name):
             raise DataError(
                 f"{context.locate(index)}: Mixup needs uint8 or float pixels shaped (3, H, W), and this is {found}.\n"
-                "Put it after a Decode."
+                "Put it after a Decode. It takes no Views."
             )
         if (first := first or found) != found:
             raise DataError(
