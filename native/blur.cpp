@@ -12,8 +12,7 @@ namespace {
 constexpr int kExtraBits = 6;
 constexpr size_t kMaxUnrolled = 6;
 
-// Weight k is for the two pixels that lie k from the middle, in units of 1 / 32768. The middle one counts as a pair
-// too.
+// Weight k is for the two pixels that lie k from the middle, out of 32768. The middle one counts as a pair too.
 std::vector<int16_t> weights_for(double sigma) {
   std::vector<double> bell(static_cast<size_t>(3 * sigma + 0.5) + 1);
   double total = 0;
@@ -21,8 +20,8 @@ std::vector<int16_t> weights_for(double sigma) {
   std::vector<int16_t> weights;
   double sum = 0;
   long given = 0;
-  for (const double height :
-       bell) {  // Rounding the running sum keeps the total exact, so a flat colour stays as it is.
+  // Rounding the running sum keeps the total exact, so a flat colour stays as it is.
+  for (const double height : bell) {
     const long due = std::lrint((sum += height) / total * 16384);
     weights.push_back(due - given);
     given = due;

@@ -37,8 +37,9 @@ Size fit(Size image, Size most) {
   const auto scaled = [](int64_t side, int64_t to, int64_t from) {
     return std::max<int64_t>(1, (2 * side * to + from) / (2 * from));
   };
-  if (most.width * image.height <= most.height * image.width)
+  if (most.width * image.height <= most.height * image.width) {
     return {most.width, scaled(image.height, most.width, image.width)};
+  }
   return {scaled(image.width, most.height, image.height), most.height};
 }
 

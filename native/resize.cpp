@@ -35,8 +35,9 @@ void width_first(Pixels source, const Filter& x, const Filter& y, const Kernels&
   uint8_t* narrowed = scratch.reserve(round_up(rows, 2) * 3 * plane);
   std::vector<uint8_t> pair(2 * stride), planes(3 * plane);
   for (size_t top = 0; top < rows; top += 2) {
-    for (size_t i = 0; i < 2 && top + i < rows; ++i)
+    for (size_t i = 0; i < 2 && top + i < rows; ++i) {
       std::memcpy(&pair[i * stride], source.from(0, top + i).data, bytes);
+    }
     kernels.blend_columns(pair.data(), stride, x, narrowed + top * 3 * plane);
   }
   for (size_t row = 0; row < y.size; ++row) {

@@ -160,8 +160,9 @@ FEEDLINE_ALSO_FOR_AVX2 void resample(Planes image, const Source& source, const A
       for (int i = 0; i < int{kGroup}; ++i) {
         const uint8_t* at = source.data + (top[i] - (kTaps == 4)) * stride + (left[i] - (kTaps == 4));
         for (int channel = 0; channel < 3; ++channel) {
-          for (int k = 0; k < kTaps; ++k)
+          for (int k = 0; k < kTaps; ++k) {
             std::memcpy(&neighbours[channel][k][i], at + channel * source.area + k * stride, 4);
+          }
         }
       }
 
