@@ -112,7 +112,7 @@ def test_a_mix_that_may_not_change_says_so(tmp_path, lanes, change):
 
 def test_a_checkpoint_of_other_data_says_so(tmp_path):
     dcp.save({"loader": loader_of(fl.sequence(range(99)).batch(12), 2)}, checkpoint_id=tmp_path)
-    with pytest.raises(fl.StateError, match="over 99 records"):
+    with pytest.raises(fl.StateError, match="saved over a dataset, and this loader has a mix"):
         dcp.load({"loader": loader_of(mix(BEFORE))}, checkpoint_id=tmp_path)
 
 

@@ -20,6 +20,7 @@ def mutated(data, words, rng):
 
 
 @pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.slow
 def test_the_seeds_and_their_mutations_are_read_right_or_refused(tmp_path, name):
     target, rng = importlib.import_module(f"fuzz.{name}"), random.Random(name)
     seeds = target.seeds()

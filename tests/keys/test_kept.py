@@ -30,6 +30,7 @@ def test_a_key_that_missed_nothing_is_the_releases_and_gives_no_warning(name):
 
 @pytest.mark.filterwarnings("ignore:The key of")
 @pytest.mark.parametrize("name", MISSED)
+@pytest.mark.slow
 def test_the_releases_cache_is_not_served_if_its_key_missed_something(name):
     assert key_of(name) == key_of(name) != RECORDED["keys"][name]
 

@@ -117,6 +117,7 @@ REACHED = {
 
 
 @pytest.mark.parametrize("name", REACHED)
+@pytest.mark.slow
 def test_a_change_to_what_a_function_reads_rebuilds_and_the_same_value_does_not(build, monkeypatch, name):
     monkeypatch.setenv("N", "")
     monkeypatch.setattr(sys, "argv", [])
@@ -231,6 +232,7 @@ UNKEYED = {
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("words", UNKEYED)
+@pytest.mark.slow
 def test_what_no_key_can_hold_is_named_once_unless_there_is_a_version(build, words):
     code = (PRELUDE + UNKEYED[words]).replace("X", "1")
     build(defined(code), version="1")
@@ -332,6 +334,7 @@ def test_a_setting_that_workers_would_miss_is_not_stored_under_its_key_without_i
         assert sum(rows.map(is_over_the_limit).cache(workers=1)) == 1
 
 
+@pytest.mark.slow
 def test_a_program_with_a_million_ways_through_it_is_keyed(build):
     """Each of two helpers on a level calls both of the next, and names an attribute of its own."""
     levels = "".join(

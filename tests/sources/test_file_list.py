@@ -78,6 +78,7 @@ def test_chunk_edges_change_nothing(tmp_path, monkeypatch, form, size):
     rows=st.lists(st.tuples(st.text('a1é猫 ,;|"-.', min_size=1), st.integers(-(10**17), 10**17)), min_size=1),
     delimiter=st.sampled_from(",;\t| "),
 )
+@pytest.mark.slow
 def test_reads_what_the_csv_module_writes(tmp_path_factory, rows, delimiter):
     content = io.StringIO()
     csv.writer(content, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC).writerows(rows)

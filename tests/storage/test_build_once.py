@@ -62,6 +62,7 @@ def test_arrays_are_aligned_and_read_only():
     assert not flags.writeable
 
 
+@pytest.mark.slow
 def test_processes_on_a_cold_cache_share_one_build():
     start, builds = spawn.Barrier(4), spawn.Queue()
     ranks = [spawn.Process(target=race, args=(start, builds), daemon=True) for _ in range(4)]

@@ -352,6 +352,7 @@ def test_shared_is_built_by_one_process_and_read_in_workers(tmp_path):
     assert (tmp_path / "log").read_text() == "built"
 
 
+@pytest.mark.slow
 def test_a_filter_is_one_stored_pass_with_an_exact_length(corpus, tmp_path):
     log = str(tmp_path / "seen")
 

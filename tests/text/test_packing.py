@@ -23,6 +23,7 @@ def pieces(rows):
 
 
 @given(corpora, st.integers(1, 30))
+@pytest.mark.slow
 def test_split_rows_are_each_epochs_documents_end_to_end(documents, length):
     data = fl.sequence([[], *documents, []]).shuffle(5)
     packed = data.pack(length)

@@ -108,6 +108,7 @@ def test_a_record_with_no_image_is_named(record, cause):
         Decode(8)(record)
 
 
+@pytest.mark.slow
 def test_a_corrupt_file_decodes_or_raises_whatever_the_crop_and_prints_nothing(each_backend, capfd):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6

@@ -46,6 +46,7 @@ def crops(data, size, name):
 
 @settings(max_examples=300)
 @given(jpegs(), st.sampled_from([4, 16, 64]))
+@pytest.mark.slow
 def test_sound_and_damaged_files_give_libjpegs_pixels(data, size):
     assert crops(data, size, "avx2") == crops(data, size, "portable")
 

@@ -140,6 +140,7 @@ def verdicts(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_a_small_file_cannot_take_much_memory_or_time(verdicts, name, request):
     if request.node.callspec.params == {"verdicts": "pillow", "name": "no memory for a jpeg"}:
         pytest.skip("Pillow reports libjpeg's lack of memory as damage")
