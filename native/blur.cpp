@@ -35,7 +35,7 @@ size_t reflected(int64_t at, int64_t length) {
   return within < length ? within : period - within;
 }
 
-// In this form it is one instruction: pmulhrsw on x86, sqrdmulh on Arm.
+// In this form GCC makes one instruction of it on x86: pmulhrsw.
 inline int16_t weighted(int16_t a, int16_t b, int16_t weight) {
   return ((static_cast<int16_t>(a + b) * weight >> 14) + 1) >> 1;
 }
