@@ -40,9 +40,12 @@ class Race:
     targets: tuple[Target, ...] = ()
 
 
-def _images(name: str, loader, data: Photos, crop: str, **options) -> Contender:
-    batches = partial(loader, data, crop, **options)
-    return Contender(name, batches, partial(photos.check, data, crop), lambda batch: len(batch[1]))
+def _images(name: str, loader, data: Photos, work: str | Recipe, check=photos.check, **options) -> Contender:
+    batches = partial(loader, data, work, **options)
+    return Contender(name, batches, partial(check, data, work), lambda batch: len(batch[1]))
+
+
+_recipe = partial(_images, check=recipe_loaders.check)
 
 
 def _crops(title: str, data: Photos, crop: str = "random", peers: tuple[str, ...] = (DALI, POOL)) -> Race:
@@ -72,11 +75,6 @@ def subsampled(data: Photos, folder: Path) -> Race:
 
 def tar(data: Photos, folder: Path) -> Race:
     return _crops("Random crops from tar shards", photos.in_shards(data, folder))
-
-
-def _recipe(name: str, loader, data: Photos, recipe: Recipe, **options) -> Contender:
-    batches = partial(loader, data, recipe, **options)
-    return Contender(name, batches, partial(recipe_loaders.check, data, recipe), lambda batch: len(batch[1]))
 
 
 def _views(data: Photos, recipe: Recipe, least: float) -> Race:

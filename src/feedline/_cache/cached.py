@@ -52,6 +52,8 @@ class Stored(VersionedSource):
 
 
 class Cached(Stored):
+    record_inputs = "the files, where cache() is called, or a pack(), filter(), slice or skip_errors() before it"
+
     def __init__(self, over: Pass, root: Path | None) -> None:
         self._pass = over
         self._root = root
@@ -94,6 +96,8 @@ class Cached(Stored):
 
 
 class Shared(Stored):
+    record_inputs = "the name in shared(), or the records that its function gives"
+
     def __init__(self, build: Callable[[], Any], name: str) -> None:
         self._build = build
         self._name = name

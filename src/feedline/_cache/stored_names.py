@@ -36,8 +36,6 @@ _ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "DataFile": {"_last_unchanged": None},
     "Generated": {"iterators": "live"},
     "Lengths": {"stored_pass": None},
-    "SplitPacked": {"length": "_length"},
-    "WholePacked": {"length": "_length"},
 }
 """None leaves out an attribute that follows from the others."""
 

@@ -63,6 +63,11 @@ class Program(ABC):
         """For messages: what decides the record count and the fingerprint of `identity`, if it is more than files."""
         return None
 
+    @property
+    def pairs_records(self) -> bool:
+        """Whether records are mixed with partners anywhere in it, as by `Mixup`."""
+        return False
+
     @abstractmethod
     def mix_state(self) -> Any:
         """The "mix" entry of a state, or None."""

@@ -45,6 +45,7 @@ class Mix(Records):
     """One endless sequence, of which each epoch takes the next `size` records. Sources are kept in order of name."""
 
     variation = "mix(), whose epochs hold different records"
+    record_inputs = "size= in mix()"
 
     def __init__(
         self,
@@ -79,6 +80,10 @@ class Mix(Records):
         return whole_weights(
             [size and max(1, round(1e6 * (size / max(sizes)) ** (1 / self._temperature))) for size in sizes]
         )
+
+    @property
+    def pairs_records(self) -> bool:
+        return any(part.reader.pairs_records for part in self.parts.values())
 
     @property
     def runs_user_code(self) -> bool:

@@ -30,7 +30,7 @@ class Packed(Records):
     """Names the packing in states and cache keys, so it must never change."""
 
     def __init__(self, lengths: Lengths, length: int, pad_id: int) -> None:
-        self._lengths, self.length, self._pad_id = lengths, length, pad_id
+        self._lengths, self._length, self._pad_id = lengths, length, pad_id
 
     @abstractmethod
     def _segments(self, picks: Picks) -> Segments:
@@ -40,13 +40,20 @@ class Packed(Records):
     def runs_user_code(self) -> bool:
         return self._lengths.reader.runs_user_code
 
+    @property
+    def record_inputs(self) -> str:
+        return (
+            f"the packing's length (now {self._length}: that of pack(), or max_length in TRL), its mode, "
+            "or the documents' files, selection or token counts"
+        )
+
     def stamp(self) -> str:
         over = self._lengths.stored_pass
         return f"{over.key} {self._lengths.key} {self._pad_id} {self.fingerprint()}" if over.can_be_stored else ""
 
     def fingerprint(self) -> str:
         documents = f"{self._lengths.reader.source.fingerprint()} {self._lengths.order} {self._lengths.digest}"
-        return f"{self.tag} {self.length} {documents}"
+        return f"{self.tag} {self._length} {documents}"
 
     def locate_pick(self, pick: Picks) -> str:
         first = self._lengths.order.resolve(Picks.at(self._segments(pick).documents[:1], 0))
@@ -67,7 +74,7 @@ class Packed(Records):
                 "when the rows were planned.\nAdd .cache() before pack(), so that the tokens cannot change."
             )
         cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
-        return packed_rows(cut, key, segments.rows, self.length, self._pad_id)
+        return packed_rows(cut, key, segments.rows, self._length, self._pad_id)
 
 
 class SplitPacked(Packed):
@@ -82,7 +89,7 @@ class SplitPacked(Packed):
 
     def __len__(self) -> int:
         assert self._arrangement.passes is not None
-        return -(-self._lengths.total * self._arrangement.passes // self.length)
+        return -(-self._lengths.total * self._arrangement.passes // self._length)
 
     @property
     def variation(self) -> str | None:
@@ -100,7 +107,7 @@ class SplitPacked(Packed):
         parts, documents = [], self._arrangement.length or 0
         for epoch, places in by_value(picks.epochs * (self._arrangement.seed is not None)):
             found = split_rows(
-                picks.ids[places], self.length, self._marks_of(epoch), partial(self._at, epoch), documents
+                picks.ids[places], self._length, self._marks_of(epoch), partial(self._at, epoch), documents
             )
             parts.append(found._replace(rows=places[found.rows], documents=self._documents(epoch, found.documents)))
         joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
@@ -146,12 +153,12 @@ class WholePacked(Packed):
 
     @cached_property
     def _rows(self) -> ArrayFile:
-        return self._lengths.derive(["rows", ORDER_VERSION, self.length], self._pack, "packing documents")
+        return self._lengths.derive(["rows", ORDER_VERSION, self._length], self._pack, "packing documents")
 
     def _pack(self, writer: ArrayWriter) -> Metadata:
         writer.append("bounds", np.zeros(1, np.int64))
         written = 0
-        for segments in whole_rows(self._lengths.values, self.length):
+        for segments in whole_rows(self._lengths.values, self._length):
             writer.append("bounds", written + np.cumsum(np.bincount(segments.rows)))
             for name in ("documents", "starts", "lengths"):
                 writer.append(name, getattr(segments, name))

@@ -4,12 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from feedline._cache.cached import Cached, Shared
 from feedline._engine.feed import Feed
 from feedline._engine.program import Program, Runtime
 from feedline._indexed.feed import DatasetFeed
 from feedline._indexed.mix import Mix
-from feedline._indexed.packing import Packed
 from feedline._indexed.work import BatchWork
 from feedline._ops.chain import Split
 from feedline._ops.operation import Target
@@ -59,19 +57,11 @@ class DatasetProgram(Program):
 
     @property
     def record_inputs(self) -> str | None:
-        match self.reader.source:
-            case Packed(length=length):
-                return (
-                    f"the packing's length (now {length}: that of pack(), or max_length in TRL), its mode, "
-                    "or the documents' files, selection or token counts"
-                )
-            case Cached():
-                return "the files, where cache() is called, or a pack(), filter(), slice or skip_errors() before it"
-            case Shared():
-                return "the name in shared(), or the records that its function gives"
-            case Mix():
-                return "size= in mix()"
-        return None
+        return self.reader.records.record_inputs
+
+    @property
+    def pairs_records(self) -> bool:
+        return self.reader.pairs_records
 
     def mix_state(self) -> Any:
         return self.reader.records.mix_state()

@@ -69,6 +69,11 @@ class Reader(FunctionHolder):
     def has_partners(self) -> bool:
         return any(isinstance(operation, Pairing) for operation in self.chain.operations)
 
+    @property
+    def pairs_records(self) -> bool:
+        """Whether it has partners, or data inside it has."""
+        return self.has_partners or self.records.pairs_records
+
     def prefetch(self, picks: Picks) -> None:
         if self.remote_bytes:
             self.records.prefetch_picks(picks)

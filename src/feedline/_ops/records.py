@@ -68,6 +68,16 @@ class Records(Source):
         return None
 
     @property
+    def record_inputs(self) -> str | None:
+        """For messages: what decides its length and its fingerprint, if that is more than files."""
+        return None
+
+    @property
+    def pairs_records(self) -> bool:
+        """Whether a `Pairing` runs inside it."""
+        return False
+
+    @property
     def remote_bytes(self) -> float:
         """About the most that is fetched for a record, and 0 if all is local."""
         return 0
@@ -122,6 +132,10 @@ class SourceRecords(Records):
     @property
     def runs_user_code(self) -> bool:
         return not type(self._source).__module__.startswith("feedline.")
+
+    @property
+    def record_inputs(self) -> str | None:
+        return self._source.record_inputs if isinstance(self._source, VersionedSource) else None
 
     @property
     def remote_bytes(self) -> float:

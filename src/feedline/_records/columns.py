@@ -1,6 +1,6 @@
 """Records held field by field, so that built-in operations need no Python loop over them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 T = TypeVar("T")
 Column = Sequence[Any] | NDArray[Any]
+DICTS = (dict, Mapping)
+"""For `isinstance`, which takes five times as long to ask an abstract class alone."""
 
 
 class View(Sequence[T]):
@@ -103,6 +105,16 @@ def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     if not is_mapping or len(fields := set(map(tuple, records))) != 1:
         return None
     return Columns({name: [record[name] for record in records] for name in fields.pop()}, len(records))
+
+
+def column_of(records: Sequence[Any], name: str, refusal: Callable[[int], Exception], may_be_bare: bool) -> Column:
+    """One field of records whose other fields may differ. If `may_be_bare`, a record that is no dict is its value."""
+    if isinstance(records, Columns) and name in records.columns:
+        return records.columns[name]
+    for index, record in enumerate(records):
+        if not (name in record if isinstance(record, DICTS) else may_be_bare):
+            raise refusal(index)
+    return [record[name] if isinstance(record, DICTS) else record for record in records]
 
 
 def cell(column: Column, index: int) -> Any:

@@ -36,6 +36,9 @@ class Source(Protocol):
 class VersionedSource(Source):
     """A built-in source that can tell when its records change, so that what is worked out from them can be stored."""
 
+    record_inputs: str | None = None
+    """For messages: what decides its length and its fingerprint, if that is more than files."""
+
     @abstractmethod
     def stamp(self) -> str:
         """Text that changes when any record may have: from names, options, sizes and times. It reads no record."""

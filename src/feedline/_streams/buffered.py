@@ -13,13 +13,13 @@ from feedline._plan.keys import Ids, derive
 from feedline._plan.order import Order
 from feedline._plan.permutation import permute
 from feedline._plan.steps import FixedSteps, Last, Steps
-from feedline._records.columns import Columns
+from feedline._records.columns import DICTS, Columns
 from feedline._records.ragged import Ragged
 from feedline._records.refs import Ref, gather, refs_to
 from feedline._streams.stage import Cursor, Derived, Item, Lane
 from feedline._streams.work import PASSES, Origin
 from feedline._text.budget import Budget, Truncate
-from feedline._text.fields import DICTS, tokens_of
+from feedline._text.fields import tokens_of
 
 _FEWEST_SHUFFLED = 16
 _BATCHES_IN_A_BUFFER = 32

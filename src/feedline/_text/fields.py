@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._errors import DataError
-from feedline._records.columns import Columns
+from feedline._records.columns import DICTS, Columns, column_of
 from feedline._records.ragged import Ragged
 
 IGNORED = -100
@@ -35,9 +35,6 @@ def role_of(name: object) -> Role | None:
     return None
 
 
-DICTS = (dict, Mapping)
-"""For `isinstance`, which takes five times as long to ask an abstract class alone."""
-
 Locate = Callable[[int], str]
 
 
@@ -58,12 +55,11 @@ def columns_of(records: Sequence[Any], key: str, locate: Locate) -> Mapping[str,
 
 def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> Any:
     """One column, of records whose other fields may differ."""
-    if isinstance(records, Columns) and key in records.columns:
-        return records.columns[key]
-    for index, record in enumerate(records):
-        if isinstance(record, DICTS) and key not in record:
-            raise DataError(f"{locate(index)}: the record has no field {key!r}, only {list(record)}.\n{remedy}")
-    return [record[key] if isinstance(record, DICTS) else record for record in records]
+
+    def refusal(index: int) -> DataError:
+        return DataError(f"{locate(index)}: the record has no field {key!r}, only {list(records[index])}.\n{remedy}")
+
+    return column_of(records, key, refusal, may_be_bare=True)
 
 
 def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:

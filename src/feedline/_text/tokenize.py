@@ -13,9 +13,9 @@ from feedline._describing import Described, call
 from feedline._errors import DataError
 from feedline._extras import require
 from feedline._ops.operation import BuiltIn, BuiltInOperation, Context
-from feedline._records.columns import Columns, as_columns
+from feedline._records.columns import DICTS, Columns, as_columns
 from feedline._records.ragged import Ragged
-from feedline._text.fields import DICTS, field_of
+from feedline._text.fields import field_of
 from feedline._text.tokenizer import Encoder, encoder_for, end_token, is_tokenizer, load
 
 _REMEDY = "Name the field of text with key=, or make one with map()."

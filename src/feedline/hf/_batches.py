@@ -13,7 +13,6 @@ from feedline._log import warn
 from feedline._plan.keys import Ids
 from feedline._text.model_inputs import Fields
 from feedline.hf._inputs import Inputs, real_inputs, warn_if_documents_mix
-from feedline.hf._mixed_labels import mixes_labels
 from feedline.torch import Loader
 from feedline.torch._accelerator import Replicas, active
 from feedline.torch._foreign import ForeignBatches, records_in
@@ -31,6 +30,7 @@ class Batches:
     def __init__(self, loader: Loader | ForeignBatches, fields: Fields, replicas: Replicas) -> None:
         self.loader, self.fields, self.replicas = loader, fields, replicas
         self.planned = loader if isinstance(loader, Loader) else None
+        self._mixes_labels = self.planned is not None and runner_of(self.planned).program.pairs_records
         self.skipped = 0
         """How many batches the next loop reads and discards, for foreign batches, which cannot seek."""
         self.defers_workers = False
@@ -56,9 +56,8 @@ class Batches:
         """The model's arguments for the batch that the loader has just delivered."""
         if self.planned is None:
             return real_inputs(batch, self.fields, records_in(batch))
-        runner = runner_of(self.planned)
-        inputs = real_inputs(batch, self.fields, runner.tally.last_records)
-        inputs.is_mixed = getattr(inputs.get("labels"), "ndim", 0) == 2 and mixes_labels(runner.program)
+        inputs = real_inputs(batch, self.fields, runner_of(self.planned).tally.last_records)
+        inputs.is_mixed = self._mixes_labels and getattr(inputs.get("labels"), "ndim", 0) == 2
         return inputs
 
     def set_epoch(self, epoch: int) -> None:

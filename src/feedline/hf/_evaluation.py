@@ -47,7 +47,7 @@ class Evaluation:
     def _prediction_step(self, model: Any, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         self.steps += 1
         self._records = inputs.records
-        self._labels = count_labels(inputs, inputs.records, shifts_labels(self._trainer)).to(self._sums.device)
+        self._labels = count_labels(inputs, shifts_labels(self._trainer)).to(self._sums.device)
         self._sums[2] += inputs.records
         with calling(self._trainer, inputs):
             loss, *results = self._step(model, inputs, *args, **kwargs)

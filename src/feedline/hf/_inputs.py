@@ -101,11 +101,11 @@ def _add_document_bounds(trainer: Any, inputs: Inputs) -> None:
     inputs.update(cu_seq_lens_q=bounds, cu_seq_lens_k=bounds, max_length_q=longest, max_length_k=longest)
 
 
-def count_labels(inputs: Mapping[str, Any], records: int, shifted: bool) -> torch.Tensor:
+def count_labels(inputs: Inputs, shifted: bool) -> torch.Tensor:
     """The number that the model's mean loss divides by: the labels that are not ignored, or else the records."""
     labels = inputs.get("shift_labels", inputs.get("labels"))
-    if not isinstance(labels, torch.Tensor) or getattr(inputs, "is_mixed", False):
-        return torch.tensor(records)
+    if not isinstance(labels, torch.Tensor) or inputs.is_mixed:
+        return torch.tensor(inputs.records)
     return (
         (labels[..., 1:] if shifted and labels.ndim > 1 and "shift_labels" not in inputs else labels).ne(IGNORED).sum()
     )

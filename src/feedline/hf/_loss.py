@@ -30,17 +30,14 @@ def scales_itself(trainer: Any) -> bool:
 def shifts_labels(trainer: Any) -> bool:
     """Whether the model's loss leaves out each row's first label, as a decoder's does."""
     model = trainer.model
-    is_causal = LOSS_MAPPING.get(getattr(model, "loss_type", None)) is ForCausalLMLoss or _runs_causal_forward(model)
+    # transformers derives `loss_type` from a class's name, so GPT-2 and most subclasses have none, yet they shift.
+    has_causal_loss = LOSS_MAPPING.get(getattr(model, "loss_type", None)) is ForCausalLMLoss
+    is_causal = has_causal_loss or runs_stock_forward(model, *_CAUSAL_NAMES)
     return is_causal and not getattr(getattr(model, "config", None), "is_encoder_decoder", False)
 
 
-def _runs_causal_forward(model: Any) -> bool:
-    """transformers derives `loss_type` from a class's name, so GPT-2 and most subclasses have none, yet they shift."""
-    owner = forward_owner(model)
-    return owner.__module__.startswith("transformers.") and owner.__name__.endswith(_CAUSAL_NAMES)
-
-
-def forward_owner(model: Any) -> type:
-    """The class whose `forward` computes the loss, under any PEFT wrapper."""
+def runs_stock_forward(model: Any, *endings: str) -> bool:
+    """Whether its `forward`, under any PEFT wrapper, is that of a class of transformers' whose name ends so."""
     inner = model.get_base_model() if hasattr(model, "peft_config") and hasattr(model, "get_base_model") else model
-    return next(cls for cls in type(inner).__mro__ if "forward" in vars(cls))
+    owner = next(cls for cls in type(inner).__mro__ if "forward" in vars(cls))
+    return owner.__module__.startswith("transformers.") and owner.__name__.endswith(endings)

@@ -5,27 +5,14 @@ from typing import Any
 
 import torch
 
-from feedline._engine.program import Program
-from feedline._indexed.mix import Mix
-from feedline._indexed.program import DatasetProgram
-from feedline._ops.reader import Reader
-from feedline.hf._loss import forward_owner
+from feedline.hf._loss import runs_stock_forward
 from feedline.torch._accelerator import patch_attribute
-
-
-def mixes_labels(program: Program) -> bool:
-    return isinstance(program, DatasetProgram) and _pairs_records(program.reader)
-
-
-def _pairs_records(reader: Reader) -> bool:
-    parts = reader.source.parts.values() if isinstance(reader.source, Mix) else ()
-    return reader.has_partners or any(_pairs_records(part.reader) for part in parts)
 
 
 def with_cross_entropy(trainer: Any) -> AbstractContextManager[None]:
     """For one call of `compute_loss`. A loss that the user has written or chosen stays as it is."""
-    owner, problem = forward_owner(trainer.model), getattr(getattr(trainer.model, "config", None), "problem_type", None)
-    is_stock = owner.__module__.startswith("transformers.") and owner.__name__.endswith("Classification")
+    is_stock = runs_stock_forward(trainer.model, "Classification")
+    problem = getattr(getattr(trainer.model, "config", None), "problem_type", None)
     if not is_stock or trainer.compute_loss_func is not None or problem in ("multi_label_classification", "regression"):
         return nullcontext()
 

@@ -111,7 +111,7 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
         if not samples:
             return samples, items
         shifted = shifts_labels(self)
-        labels = [count_labels(inputs, inputs.records, shifted).to(device) * bool(inputs.records) for inputs in samples]
+        labels = [count_labels(inputs, shifted).to(device) * bool(inputs.records) for inputs in samples]
         ours = torch.stack(
             [torch.stack(labels).sum(), torch.tensor(sum(inputs.records for inputs in samples), device=device)]
         )

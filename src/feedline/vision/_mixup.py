@@ -12,7 +12,7 @@ from feedline._ops.operation import BuiltIn, BuiltInOperation, Context, Halves, 
 from feedline._ops.pairs import Pairing, Pairs
 from feedline._plan.distributions import symmetric_beta
 from feedline._plan.keys import Keys, uniform
-from feedline._records.columns import Column, Columns, as_columns
+from feedline._records.columns import Column, Columns, as_columns, column_of
 from feedline.vision import _arguments
 from feedline.vision._format import UINT8, Format
 from feedline.vision._mixing import WHOLE, mixed_images, stacked_images
@@ -136,13 +136,11 @@ def _as_array(label: Any) -> NDArray[Any]:
 
 
 def _column(records: Sequence[Any], name: str, option: str, context: Context) -> Column:
-    if isinstance(records, Columns) and name in records.columns:
-        return records.columns[name]
-    for index, record in enumerate(records):
-        if not (isinstance(record, Mapping) and name in record):
-            raise DataError(
-                f"{context.locate(index)}: Mixup needs a dict with the field {name!r}, and the record has "
-                f"{list(record) if isinstance(record, Mapping) else 'no fields'}.\n"
-                f"Name the field with Mixup({option}=...), or make it with map()."
-            )
-    return [record[name] for record in records]
+    def refusal(index: int) -> DataError:
+        return DataError(
+            f"{context.locate(index)}: Mixup needs a dict with the field {name!r}, and the record has "
+            f"{list(records[index]) if isinstance(records[index], Mapping) else 'no fields'}.\n"
+            f"Name the field with Mixup({option}=...), or make it with map()."
+        )
+
+    return column_of(records, name, refusal, may_be_bare=False)

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline._errors import DataError
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
-from feedline._records.columns import Column, Columns, Tuples, View
+from feedline._records.columns import Column, Columns, Tuples, View, column_of
 from feedline._sources.file_bytes import FileBytes
 from feedline.vision._annotations import Annotations, named_mask_input
 from feedline.vision._faults import BadImage
@@ -83,17 +83,15 @@ class DecodeOperation(BuiltInOperation):
         ]
 
     def _column(self, records: Sequence[Any], context: Context, name: str) -> Column:
-        if isinstance(records, Columns) and name in records.columns:
-            return records.columns[name]
-        for index, record in enumerate(records):
-            if name not in record if isinstance(record, Mapping) else name != self.key:
-                found = f"only {list(record)}" if isinstance(record, Mapping) else "being no dict"
-                remedy = "Name the image's field with Decode(key=...)"
-                raise DataError(
-                    f"{context.locate(index)}: the record has no {name!r}, {found}.\n"
-                    f"{remedy if name == self.key else 'Correct the name in masks=, boxes= or per_box='}."
-                )
-        return [record[name] if isinstance(record, Mapping) else record for record in records]
+        def refusal(index: int) -> DataError:
+            found = f"only {list(record)}" if isinstance(record := records[index], Mapping) else "being no dict"
+            remedy = "Name the image's field with Decode(key=...)"
+            return DataError(
+                f"{context.locate(index)}: the record has no {name!r}, {found}.\n"
+                f"{remedy if name == self.key else 'Correct the name in masks=, boxes= or per_box='}."
+            )
+
+        return column_of(records, name, refusal, may_be_bare=name == self.key)
 
     def _inputs(self, column: Column, context: Context, convert: Callable[[Any], Any] = as_input) -> Sequence[Any]:
         if isinstance(column, FileBytes):
