@@ -1,5 +1,6 @@
 """A real local Ray, against the same pipelines run in the caller."""
 
+import contextlib
 import ctypes
 import ipaddress
 import json
@@ -218,7 +219,10 @@ def test_wrong_options_and_a_missing_extra_say_so(executor, monkeypatch):
 
 
 def test_the_tests_cluster_keeps_to_loopback(ray):
-    sockets = [socket for process in descendants() for socket in process.net_connections()]
+    sockets = []
+    for process in descendants():
+        with contextlib.suppress(psutil.NoSuchProcess):  # A worker may end after it was listed.
+            sockets += process.net_connections()
     hosts = {ipaddress.ip_address(end.ip) for socket in sockets for end in (socket.laddr, socket.raddr) if end}
     assert hosts
     assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
