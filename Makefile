@@ -91,6 +91,8 @@ test-peers: $(BENCH)/built
 	$(BENCH)/bin/pip install --quiet --requirement tests/peers/requirements.txt
 	$(BENCH)/bin/hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors
 	$(BENCH)/bin/hf download --quiet google/vit-base-patch16-224 config.json preprocessor_config.json
+	for name in openai-community/gpt2 HuggingFaceTB/SmolLM2-135M-Instruct FacebookAI/roberta-base; do \
+		$(BENCH)/bin/hf download --quiet $$name tokenizer.json; done
 	$(BENCH)/bin/pytest tests/peers $(ARGS)
 
 $(BENCH)/peers: benchmarks/requirements.txt

@@ -46,7 +46,7 @@ def members_of(cls):
 
 def lines_of(module_name):
     module = importlib.import_module(module_name)
-    for name in sorted(module.__all__):
+    for name in sorted({*module.__all__, *(["zip"] if module is feedline else [])}):  # A star import leaves `zip` out.
         value = getattr(module, name)
         yield f"{module_name}: {name}{'' if name in ONLY_RETURNED else signature_of(value)}"
         if isinstance(value, type) and name not in ONLY_OVERRIDING:

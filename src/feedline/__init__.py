@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.composing import mix as mix
     from feedline._pipeline.composing import shared as shared
     from feedline._pipeline.composing import stream as stream
+    from feedline._pipeline.composing import zip as zip
     from feedline._pipeline.dataset import Dataset as Dataset
     from feedline._pipeline.sources import arrow as arrow
     from feedline._pipeline.sources import csv as csv
@@ -38,7 +39,7 @@ else:
         "_loader.loader": "Loader",
         "_loader.shard": "Shard",
         "_loader.stats": "Stats",
-        "_pipeline.composing": "mix shared stream",
+        "_pipeline.composing": "mix shared stream zip",
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": "arrow csv file_list files image_folder jsonl lines parquet sequence tar write_index",
         "_pipeline.stream": "Stream",
@@ -48,6 +49,7 @@ else:
         "_sources.source": "Source",
     }
     __all__ = sorted(name for names in _HOMES.values() for name in names.split())
+    __all__.remove("zip")  # `from feedline import *` must not hide the built-in.
 
     def __getattr__(name):
         for module, names in _HOMES.items():
@@ -57,4 +59,4 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
-        return [*__all__, "__version__"]
+        return [*__all__, "zip", "__version__"]

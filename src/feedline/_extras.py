@@ -25,13 +25,18 @@ def require(module: str, extra: str, distribution: str | None = None) -> None:
     """Raises `ImportError` with the remedy unless `module`, of this distribution, can be used."""
     if find_spec(module.partition(".")[0]) is None or find_spec(module) is None:
         raise ImportError(f"This part of feedline needs {module}.\nInstall it, or feedline with its `{extra}` extra.")
-    if (name := distribution or module) not in SUPPORTED or not (found := _version(name)):
-        return
-    first, beyond = SUPPORTED[name]
-    if _numbers(found) < _numbers(first) or (beyond and _numbers(found) >= _numbers(beyond)):
+    if (name := distribution or module) in SUPPORTED and not is_within(name, *SUPPORTED[name]):
+        first, beyond = SUPPORTED[name]
         wanted = f"{name}>={first}" + (f",<{beyond}" if beyond else "")
         remedy = "Install such a build for your CUDA." if name == "nvidia.dali" else f'Run: pip install "{wanted}"'
-        raise ImportError(f"feedline supports {wanted}, and {found} is installed.\n{remedy}")
+        raise ImportError(f"feedline supports {wanted}, and {_version(name)} is installed.\n{remedy}")
+
+
+def is_within(name: str, first: str, beyond: str | None) -> bool:
+    """Whether the installed version is, or is not known."""
+    if not (found := _numbers(_version(name))):
+        return True
+    return found >= _numbers(first) and not (beyond and found >= _numbers(beyond))
 
 
 def _version(name: str) -> str:

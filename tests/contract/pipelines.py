@@ -1,12 +1,14 @@
 """The pipelines that the contract holds for. A new source or operation is covered by adding a line."""
 
+from functools import partial
+
 import numpy as np
 from PIL import Image
 
 import feedline as fl
 from feedline.vision import IMAGENET, Decode
 from tests.contract.file_pipelines import FILE_PIPELINES
-from tests.tokens import word_tokenizer
+from tests.tokens import as_text, word_tokenizer
 
 
 class Squares(fl.Source):
@@ -69,6 +71,15 @@ def id_from_token(record):
     return {"id": int(record["input_ids"][0]) - 2}
 
 
+def windows(size):
+    texts = [as_text(range(first + 2, min(first + 3, size) + 2)) for first in range(0, size, 3)]
+    return fl.sequence(texts).map(fl.Tokenize(word_tokenizer(), max_length=1, stride=0))
+
+
+def some_ids(size, first):
+    return [{"id": number} for number in range(first, min(first + 3, size))]
+
+
 def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
@@ -97,6 +108,9 @@ PIPELINES = {
     "Tokenize": lambda folder, size: one_token_each(size).shuffle().map(id_from_token),
     "pack": lambda folder, size: one_token_each(size).shuffle().pack(1).map(id_from_token),
     "pack whole": lambda folder, size: one_token_each(size).shuffle().pack(1, "whole").map(id_from_token),
+    "Tokenize with a stride": lambda folder, size: windows(size).shuffle().map(id_from_token),
+    "flat_map": lambda folder, size: fl.sequence(range(0, size + 6, 3)).flat_map(partial(some_ids, size)).shuffle(),
+    "zip": lambda folder, size: fl.zip(numbered(size).random_map(add_noise), one_token_each(size)).shuffle(),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
     **FILE_PIPELINES,
 }

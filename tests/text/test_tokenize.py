@@ -85,3 +85,42 @@ def test_a_tokenizer_that_has_used_its_own_threads_works_in_workers(executor):
     data = fl.sequence(texts).map(fl.Tokenize(tokenizer)).batch(8, collate=fl.Pad(0))
     rows = flat(run(data, workers=2, executor=executor, timeout=60))
     assert [np.trim_zeros(row["input_ids"]) for row in rows] == DOCUMENTS
+
+
+def test_a_null_text_is_told_of_filter_and_skip_errors():
+    with pytest.raises(fl.DataError, match=r"is null.*\n.*filter\(\).*skip_errors\(\)"):
+        tokenised([{"text": None}])
+
+
+def test_utf8_bytes_are_text():
+    assert tokenised([b"w2 w3", "w4", "\ufeffw5".encode()]) == [[2, 3], [4], [5]]
+    with pytest.raises(fl.DataError, match=r"record 1: 'text' is not UTF-8 at byte 4"):
+        tokenised([b"w2", b"w2 \xff"])
+
+
+def test_each_text_can_have_its_own_field():
+    data = fl.sequence([{"src": "w2", "tgt": "w3 w4"}]).map(fl.Tokenize(word_tokenizer(), "src"))
+    second = fl.Tokenize(word_tokenizer(), "tgt")
+    assert list(data.map(fl.Tokenize(word_tokenizer(), "tgt", into="labels"))) == [{"input_ids": [2], "labels": [3, 4]}]
+    assert list(data.rename(input_ids="first").map(second)) == [{"first": [2], "input_ids": [3, 4]}]
+    for first in (data, data.stream()):
+        with pytest.raises(ValueError, match="into="):
+            first.map(second)
+
+
+def test_ids_that_the_records_came_with_are_replaced_with_a_warning(recwarn):
+    records = [{"input_ids": [7], "text": "w2"}]
+    assert (tokenised(records, into="input_ids"), list(recwarn)) == ([[2]], [])
+    with pytest.warns(UserWarning, match="into="):
+        assert tokenised(records) == [[2]]
+
+
+@pytest.mark.slow
+def test_labels_get_the_target_languages_mark():
+    from transformers import NllbTokenizer
+
+    tokenizer = NllbTokenizer(src_lang="deu_Latn", tgt_lang="eng_Latn")
+    expected = tokenizer("x", text_target="y")
+    assert expected["input_ids"][0] != expected["labels"][0]
+    data = fl.sequence([{"de": "x", "en": "y"}]).map(fl.Tokenize(tokenizer, "en", into="labels"))
+    assert data.map(fl.Tokenize(tokenizer, "de"))[0] == {name: expected[name] for name in ("input_ids", "labels")}

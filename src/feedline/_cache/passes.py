@@ -37,7 +37,9 @@ _READ_BYTES = 1 << 19
 _FEWEST_CHUNKS, _MOST_CHUNKS, _FEWEST_RECORDS = 64, 16384, 16
 _WORTH_WORKERS = 0.5  # Seconds.
 _TIMEOUT = 600.0  # Nothing waits at a collective, and a slow function is what caches are for.
-_REMEDIES = dict.fromkeys(("cache()", "filter()"), 'Pass it version="1", and change that whenever they do.')
+_REMEDIES = dict.fromkeys(
+    ("cache()", "filter()", "flat_map()"), 'Pass it version="1", and change that whenever they do.'
+)
 _CACHE_FIRST = 'Put cache(version="1") before it, and change that whenever they do.'
 _STAYS_HERE = (
     "runs in this process alone, since workers would see other values in your modules or in the environment.\n"

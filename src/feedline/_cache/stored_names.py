@@ -29,6 +29,8 @@ _CLASSES = {
     "Filter": ("feedline._pipeline.maps", "Verdict"),
     "OnePerPart": ("feedline._pipeline.stream", "_OnePerPart"),
     "Predicate": ("feedline._pipeline.maps", "Verdict"),
+    "PythonEncoder": ("feedline._pipeline.tokens.tokenizer", "_Slow"),
+    "RustEncoder": ("feedline._pipeline.tokens.tokenizer", "_Fast"),
     "Shuffling": ("feedline._pipeline.streams.pooled", "Buffered"),
     "_OpenIterators": ("feedline._pipeline.streams.generated", "_Live"),
 }

@@ -7,12 +7,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from feedline._ops.context import TaskContext
-from feedline._ops.fields import FieldOperation
+from feedline._ops.fields import FieldOperation, Select
 from feedline._ops.operation import Context, Operation, Target
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Picks
 from feedline._records.columns import unstacked_fields, with_unstacked
+from feedline._records.needs import Needs
 
 
 class Split(NamedTuple):
@@ -48,6 +49,7 @@ class Chain:
     scope: str = ""
 
     def then(self, operation: Operation) -> "Chain":
+        operation.require_fit_after(self.operations)
         split = self.split("tensors")
         if split and not split.blocker and (finishing := operation.finishing(split.fields, split.device)):
             return Chain((*split.host.operations, finishing), self.scope)
@@ -79,6 +81,15 @@ class Chain:
         for operation in reversed(self.operations):
             found = found and operation.source_of(found)
         return found
+
+    def needs(self, after: Needs | None = None) -> Needs | None:
+        """The source's fields that are used, given those of the results. None stands for all."""
+        for operation in reversed(self.operations):
+            if isinstance(operation, Select):
+                after = Needs(frozenset(operation.keys))
+            else:
+                after = after and operation.needs(after)
+        return after
 
     def split(self, target: Target) -> Split | None:
         """Splits the last operation that can be split between the workers and `target`."""

@@ -8,6 +8,7 @@ from typing import Any
 from feedline._errors import DataError
 from feedline._ops.operation import Context, Operation
 from feedline._records.columns import Columns
+from feedline._records.needs import Needs
 
 
 class FieldOperation(Operation):
@@ -52,6 +53,9 @@ class Rename(FieldOperation):
         # A renamed field keeps its place, and replaces one that has its new name.
         in_place = {self.new_names.get(name, name): name for name in names}
         return in_place | {new: old for old, new in self.new_names.items()}
+
+    def needs(self, after: Needs) -> Needs:
+        return after.without(self.new_names.values()).plus(self.new_names)
 
     def __str__(self) -> str:
         return f"rename({', '.join(f'{old}={new!r}' for old, new in self.new_names.items())})"

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from feedline._pickling import without_cached
 from feedline._plan.keys import Keys
+from feedline._records.needs import Needs
 from feedline._workers.workspace import NO_RECORD, Workspace
 
 Target = Literal["tensors", "dali"]
@@ -72,8 +73,20 @@ class Operation(ABC):
 
     @property
     def skip_advice(self) -> str | None:
-        """How to skip bad records in a pass that runs it, if an adapter added both and the user called neither."""
+        """How to skip bad records in a pass that runs it, if not by `skip_errors` before the verb that asked for it."""
+        return f"skip_errors() must come right after {self.name} to guard its pass." if self.gives_several else None
+
+    @property
+    def gives_several(self) -> bool:
+        """Whether each result is a sequence of records, which the pipeline lays end to end."""
+        return False
+
+    def needs(self, after: Needs) -> Needs | None:
+        """The input fields that it takes to make the output fields that are used. None if it may look at any."""
         return None
+
+    def require_fit_after(self, before: Sequence["Operation"]) -> None:  # noqa: B027
+        """Raises if it cannot follow these operations."""
 
     def source_of(self, field: str) -> str | None:
         """The input field whose values this output field holds unchanged, if there is one."""

@@ -53,6 +53,11 @@ class Reader(FunctionHolder):
     def records(self) -> Records:
         return self.source if isinstance(self.source, Records) else SourceRecords(self.source)
 
+    @cached_property
+    def _input(self) -> Records:
+        """The records, perhaps less the fields that the chain drops."""
+        return self.records.narrowed(needs) if (needs := self.chain.needs()) else self.records
+
     @property
     def runs_user_code(self) -> bool:
         return self.records.runs_user_code or self.chain.runs_user_code
@@ -102,7 +107,7 @@ class Reader(FunctionHolder):
         operations = self.chain.operations
         last = max((n for n in range(stop) if isinstance(operations[n], SkipErrors | Filter | Pairing)), default=-1)
         if last < 0:
-            rows = Rows(self.records.read_picks(picks, context), picks, context.indexes)
+            rows = Rows(self._input.read_picks(picks, context), picks, context.indexes)
         elif isinstance(operations[last], Filter):
             rows = self._through(last, picks, context, replace_from)
             rows = _kept(rows, self._apply(slice(last, last + 1), rows, context).records)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -14,9 +15,10 @@ from feedline._plan.keys import Ids
 from feedline._plan.lanes import Windowed
 from feedline._plan.order import Order, Picks
 from feedline._plan.schedule import Position
+from feedline._records.needs import Needs
 from feedline._records.refs import gather
 from feedline._records.values import copied
-from feedline._sources.source import BlockSource, Source, VersionedSource
+from feedline._sources.source import BlockSource, Narrowable, Source, VersionedSource
 from feedline._storage import heartbeat
 from feedline._workers.workspace import Workspace
 
@@ -82,6 +84,10 @@ class Records(Source):
         """About the most that is fetched for a record, and 0 if all is local."""
         return 0
 
+    def narrowed(self, needs: Needs) -> "Records":
+        """The same records, which may lack the fields that are not needed."""
+        return self
+
     def prefetch_picks(self, picks: Picks) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
 
@@ -111,8 +117,9 @@ class Records(Source):
 class SourceRecords(Records):
     """A `Source` behind the engine's interface."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, needs: Needs | None = None) -> None:
         self._source = source
+        self._read = partial(source.read, needs=needs) if needs and isinstance(source, Narrowable) else source.read
 
     def __len__(self) -> int:
         return len(self._source)
@@ -141,6 +148,9 @@ class SourceRecords(Records):
     def remote_bytes(self) -> float:
         return self._source.remote_bytes if isinstance(self._source, VersionedSource) else 0
 
+    def narrowed(self, needs: Needs) -> Records:
+        return SourceRecords(self._source, needs)
+
     def prefetch_picks(self, picks: Picks) -> None:
         if isinstance(self._source, VersionedSource):
             self._source.prefetch(picks.ids)
@@ -156,7 +166,7 @@ class SourceRecords(Records):
 
     def _checked_read(self, picks: Picks) -> Sequence[Any]:
         try:
-            records = self._source.read(picks.ids)
+            records = self._read(picks.ids)
         except DataError:
             raise
         except Exception as error:

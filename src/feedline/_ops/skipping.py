@@ -15,6 +15,7 @@ from feedline._ops.operation import Context, Operation
 from feedline._plan.keys import record_keys
 from feedline._plan.order import Order, Picks
 from feedline._records.columns import Columns
+from feedline._records.needs import Needs
 from feedline._sources.file_bytes import NO_SUCH_FILE, FileBytes
 
 T = TypeVar("T")
@@ -37,6 +38,9 @@ class SkipErrors(Operation):
             return records
         columns = records.columns.items()  # A file that is read later would be read unguarded.
         return Columns({name: list(c) if isinstance(c, FileBytes) else c for name, c in columns}, len(records))
+
+    def needs(self, after: Needs) -> Needs:
+        return after
 
 
 def stand_ins(pick: Picks, order: Order) -> Iterator[Picks]:

@@ -18,15 +18,17 @@ from feedline._cache.passes import Pass
 from feedline._describing import call, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
 from feedline._indexed.buckets import ByTokens
+from feedline._indexed.flattened import Flattened
 from feedline._indexed.mix import Mix
 from feedline._indexed.packing import SplitPacked, WholePacked
 from feedline._indexed.program import DatasetProgram
 from feedline._log import warn
 from feedline._ops.context import TaskContext
+from feedline._ops.flat_map import FlatMap
 from feedline._ops.maps import Predicate
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
-from feedline._ops.skipping import SkipCount
+from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
@@ -246,6 +248,20 @@ class Dataset(Pipeline):
         reader = replace(self._reader, chain=self._reader.chain.then(Predicate(fn)))
         kept = Measured(Pass(reader, self._order.base, "filter()", version), IsTrue())
         return changed(self, _order=self._order.over(Filtered(self._order.base, kept)))
+
+    def _flattened(self, operation: Operation, version: str) -> Self:
+        reader = replace(self._reader, chain=self._reader.chain.then(operation))
+        verb = "flat_map()" if isinstance(operation, FlatMap) else f"{operation.name}(stride=)"
+        source = Flattened(Pass(reader, self._order.base, verb, version))
+        return self._over(source, self._order.over(AsStored(source)))
+
+    def _guarded(self, guard: SkipErrors) -> Self:
+        """The pass that counts a flat_map's results comes first, so it needs the guard too."""
+        if not (isinstance(self.source, Flattened) and isinstance(self._order.base, AsStored)):
+            return self._on_records(guard)
+        source = self.source.guarded(guard)
+        reader = replace(self._reader, source=source, chain=self._reader.chain.then(guard))
+        return changed(self, _reader=reader, _order=self._order.over(AsStored(source)))
 
     def _repeated(self, times: int | None) -> Self:
         if self._batching is None:

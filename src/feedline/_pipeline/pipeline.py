@@ -1,7 +1,7 @@
 """What `Dataset` and `Stream` have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -12,6 +12,7 @@ from feedline._describing import Described, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
 from feedline._engine.program import Program
 from feedline._ops.fields import Rename, Select
+from feedline._ops.flat_map import FlatMap
 from feedline._ops.maps import BatchedMap, Map, RandomMap
 from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
@@ -45,6 +46,17 @@ class Pipeline(Described, ABC):
         """Like `map`, with a generator keyed by the seed, the epoch, the record and the operation."""
         require_callable("random_map", fn)
         return self._then(RandomMap(fn))
+
+    @described
+    def flat_map(self, fn: Callable[[Any], Iterable[Any]], *, version: str = "") -> Self:
+        """Replaces each record with those that `fn(record)` returns or yields: any number, or none.
+
+        A stream makes them on the fly. A dataset counts them in one stored pass, as for `filter`, and calls `fn` again
+        to read one. Add `cache()` after it if that is expensive.
+        """
+        self._require_records("flat_map")
+        require_callable("flat_map", fn)
+        return self._flattened(FlatMap(fn), str(version))
 
     @described
     def filter(self, fn: Callable[[Any], object], *, version: str = "") -> Self:
@@ -155,6 +167,9 @@ class Pipeline(Described, ABC):
     @abstractmethod
     def _filtered(self, fn: Callable[[Any], object], version: str) -> Self: ...
 
+    @abstractmethod
+    def _flattened(self, operation: Operation, version: str) -> Self: ...
+
     def _guarded(self, guard: SkipErrors) -> Self:
         return self._on_records(guard)
 
@@ -172,6 +187,8 @@ class Pipeline(Described, ABC):
         return self
 
     def _then(self, operation: Operation) -> Self:
+        if operation.gives_several:
+            return self._flattened(operation, "")
         if self._batching is None:
             return self._on_records(operation)
         return changed(self, _batching=replace(self._batching, chain=self._batching.chain.then(operation)))

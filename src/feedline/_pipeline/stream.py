@@ -17,6 +17,7 @@ from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import Last
 from feedline._streams.buffered import OnePerPart, Shuffling, TokenBatched
+from feedline._streams.flattening import Flattening, Grouping
 from feedline._streams.mapped import Chunked, Mapped
 from feedline._streams.packing import SplitPacking, WholePacking
 from feedline._streams.program import StreamProgram
@@ -66,12 +67,17 @@ class Stream(Pipeline):
         return StreamProgram(self._batching or UNBATCHED, self._stage, self._lanes, self._seed)
 
     def _on_records(self, operation: Operation) -> Self:
+        return changed(self, _stage=self._stage_with(operation))
+
+    def _stage_with(self, operation: Operation) -> Chunked:
         refuse_in_stream([operation])
-        stage = self._stage if isinstance(self._stage, Chunked) else Mapped(self._stage)
-        return changed(self, _stage=stage.then(operation))
+        return (self._stage if isinstance(self._stage, Chunked) else Mapped(self._stage)).then(operation)
 
     def _filtered(self, fn: Callable[[Any], object], version: str) -> Self:
         return self._on_records(Filter(fn))
+
+    def _flattened(self, operation: Operation, version: str) -> Self:
+        return changed(self, _stage=Flattening(self._stage_with(operation).then(Grouping())))
 
     def _guarded(self, guard: SkipErrors) -> Self:
         def guarded(stage: Stage) -> Stage:

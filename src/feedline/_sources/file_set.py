@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
+from feedline._records.needs import Needs
 from feedline._sources.data_files import data_files
 from feedline._sources.formats.format import Block, Format, MalformedError, Span
 from feedline._storage import block_cache
@@ -46,12 +47,18 @@ class FileSet:
         files = self.by_name()
         return digest([list(files), [file.size for file in files.values()], *more], size=8)
 
-    def read(self, ids: Ids, by_block: Callable[[Ids], Iterator[BlockRows]], locate: Callable[[int], str]) -> list[Any]:
+    def read(
+        self,
+        ids: Ids,
+        by_block: Callable[[Ids], Iterator[BlockRows]],
+        locate: Callable[[int], str],
+        needs: Needs | None,
+    ) -> list[Any]:
         """The records with these ids. `by_block` gets the ids sorted, so that each block is read once, in order."""
         order, records = np.argsort(ids, kind="stable"), list[Any]()
         try:
             for group in by_block(ids[order]):
-                records.extend(self.format.read(*group))
+                records.extend(self.format.read_needed(*group, needs) if needs else self.format.read(*group))
         except MalformedError as error:
             raise DataError(f"{printable(locate(int(ids[order[len(records)]])))}: {error}") from None
         return [records[index] for index in np.argsort(order).tolist()]

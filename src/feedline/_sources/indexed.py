@@ -10,12 +10,13 @@ import numpy as np
 
 from feedline._errors import printable
 from feedline._plan.keys import Ids
+from feedline._records.needs import Needs
 from feedline._sources import published
 from feedline._sources.file_set import BlockRows, FileSet
 from feedline._sources.formats.format import VERSION, Format, Span
 from feedline._sources.index import Index
 from feedline._sources.scans import scanned
-from feedline._sources.source import BlockSource, Unindexed
+from feedline._sources.source import BlockSource, Narrowable, Unindexed
 from feedline._sources.unindexed import Slices
 from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataChangedError
@@ -25,7 +26,7 @@ from feedline._storage.remote.tree import Options
 _SAMPLED_FILES = 32
 
 
-class IndexedSource(BlockSource):
+class IndexedSource(BlockSource, Narrowable):
     """The records of files, in the order of their relative paths.
 
     Making one lists the files. The index is built or mapped when it is first needed, and is left out of a pickle.
@@ -44,9 +45,9 @@ class IndexedSource(BlockSource):
     def __len__(self) -> int:
         return len(self._index)
 
-    def read(self, ids: Ids) -> list[Any]:
+    def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
         self.prefetch(ids)  # Fetches the blocks in parallel even if no loader has prefetched them.
-        return self.file_set.read(ids, self._by_block, self.locate)
+        return self.file_set.read(ids, self._by_block, self.locate, needs)
 
     def prefetch(self, ids: Ids) -> None:
         if self.file_set.is_remote:

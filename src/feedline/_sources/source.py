@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from feedline._plan.keys import Ids
 from feedline._plan.order import InBlocks
+from feedline._records.needs import Needs
 
 ROW_BITS = 32
 
@@ -53,6 +54,14 @@ class VersionedSource(Source):
     def remote_bytes(self) -> float:
         """About what is fetched for a record. It is 0 for local data, which needs no `prefetch`."""
         return 0
+
+
+class Narrowable(Source):
+    """A source whose fields cost something to parse."""
+
+    @abstractmethod
+    def read(self, ids: Ids, needs: Needs | None = None) -> Sequence[Any]:
+        """The records may lack the fields that are not needed."""
 
 
 class BlockSource(VersionedSource, InBlocks):

@@ -9,10 +9,11 @@ import numpy as np
 
 from feedline._plan.keys import Ids
 from feedline._plan.steps import cut
+from feedline._records.needs import Needs
 from feedline._sources.file_set import BlockRows, FileSet
 from feedline._sources.formats.format import Block, Format
 from feedline._sources.scans import counts, scanned
-from feedline._sources.source import ROW_BITS, Unindexed
+from feedline._sources.source import ROW_BITS, Narrowable, Unindexed
 from feedline._storage.data_file import DataFile
 
 
@@ -24,7 +25,7 @@ class _Cut(NamedTuple):
     sharers: int = 1
 
 
-class Slices(Unindexed):
+class Slices(Unindexed, Narrowable):
     """A stream's view of files. Its blocks are slices, planned from names and sizes, so a listing is enough.
 
     A slice's records are found when it is opened. The file's own blocks are dealt to its slices: one each for plain
@@ -55,8 +56,8 @@ class Slices(Unindexed):
     def cache_bytes(self, blocks: int) -> int:
         return self._set.cache_bytes(blocks / max(len(self.sizes), 1))
 
-    def read(self, ids: Ids) -> list[Any]:
-        return self._set.read(ids, self._by_block, self.locate)
+    def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
+        return self._set.read(ids, self._by_block, self.locate, needs)
 
     def locate(self, index: int) -> str:
         format, ((block, [row], spans),) = self._set.format, self._by_block(np.array([index]))

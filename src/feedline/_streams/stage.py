@@ -22,6 +22,7 @@ Item = tuple[Ref, Cursor, Origin]
 """A reference to a record, the cursor that resumes just after it, and where it was read."""
 
 _MOST_UNUSED = 1 << 15  # Records in a row, in one lane.
+_NO_TOKENS = "have no tokens, or were dropped as too long.\nCheck the tokenizer, key= and max_tokens"
 
 
 class Lane(NamedTuple):
@@ -97,12 +98,11 @@ class Derived(Stage):
         """A stage that joins records repeats its input instead of its output, so rows stay full between passes."""
         return replace(self, parent=self.parent.cycling()) if self.regroups else super().cycling()
 
-    def _require_progress(self, unused: int, lane: Lane) -> None:
+    def _require_progress(self, unused: int, lane: Lane, problem: str = _NO_TOKENS) -> None:
         """Raises after a long run of records that gave no output, since an endless stream would then hang."""
         if unused >= _MOST_UNUSED and self.may_be_endless:
             raise DataError(
-                f"The last {unused:,} records in lane {lane.number} have no tokens, or were dropped as too long.\n"
-                "Check the tokenizer, key= and max_tokens, or filter such records out first."
+                f"The last {unused:,} records in lane {lane.number} {problem}, or filter such records out first."
             )
 
 

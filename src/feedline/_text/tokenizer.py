@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 import os
-from abc import ABC, abstractmethod
+import threading
+from array import array
 from collections.abc import Iterable
 from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from feedline._pickling import without_cached
+from feedline._records.ragged import Ragged
+from feedline._text.fast_engine import FastEngine, fast_engine, report_missing
+from feedline._text.framing import Frame, Piece, ended
+
+Backend = Literal["auto", "tokenizers"]
 
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]", "<EOS>")
+_MARKS = (1 << 31, (1 << 31) + 1)  # Ids that stand for the texts of a pair.
+_KEPT_ENGINES = 4
+
+_engines: dict[tuple[bytes, bool], FastEngine | None] = {}
+"""By tokenizer, since one takes up to a few seconds to load."""
+_loading = threading.Lock()
+os.register_at_fork(before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_loading.release)
 
 
 def is_tokenizer(value: Any) -> bool:
@@ -64,25 +79,23 @@ def end_token(tokenizer: Any, eos: bool | int | str) -> int | None:
     return int(found[0])
 
 
-class Encoder(ABC):
-    is_native: bool
-    """Whether it releases the GIL."""
-
-    @property
-    @abstractmethod
-    def identity(self) -> list[Any]: ...
-
-    @abstractmethod
-    def encode(self, texts: list[str]) -> Iterable[list[int]]: ...
+def target_frame(tokenizer: Any) -> Frame | None:
+    """The special tokens around a translation, for tokenizers such as NLLB's that mark its language."""
+    if not (getattr(tokenizer, "tgt_lang", None) and hasattr(tokenizer, "backend_tokenizer")):
+        return None
+    found = tokenizer(text_target="a", return_special_tokens_mask=True)
+    start, ids = found["special_tokens_mask"].index(0), found["input_ids"]
+    stop = start + found["special_tokens_mask"].count(0)
+    return *(Piece(None, token) for token in ids[:start]), Piece(0), *(Piece(None, token) for token in ids[stop:])
 
 
-def encoder_for(tokenizer: Any, max_length: int | None) -> Encoder:
+def encoder_for(tokenizer: Any, max_length: int | None) -> RustEncoder | PythonEncoder:
     backend = tokenizer if hasattr(tokenizer, "to_str") else getattr(tokenizer, "backend_tokenizer", None)
-    return _Slow(tokenizer, max_length) if backend is None else _Fast(tokenizer, backend, max_length)
+    return PythonEncoder(tokenizer, max_length) if backend is None else RustEncoder(tokenizer, backend, max_length)
 
 
-class _Fast(Encoder):
-    is_native = True
+class RustEncoder:
+    """A tokenizer of the `tokenizers` library. It gives bare tokens, and says what special tokens go around them."""
 
     def __init__(self, tokenizer: Any, backend: Any, max_length: int | None) -> None:
         from msgspec import Raw, json
@@ -93,7 +106,7 @@ class _Fast(Encoder):
         ):
             raise ValueError("This tokenizer has BPE dropout, whose draws cannot be seeded.\nSet its dropout to None.")
         self._serialised = json.encode({**parts, "padding": None, "truncation": None})
-        self._truncation = max_length and (max_length, getattr(tokenizer, "truncation_side", "right"))
+        self._truncation = (max_length, getattr(tokenizer, "truncation_side", "right")) if max_length else None
         self._splits_special = getattr(
             tokenizer, "split_special_tokens", getattr(backend, "encode_special_tokens", False)
         )
@@ -104,24 +117,59 @@ class _Fast(Encoder):
 
         return [xxh3_128_hexdigest(self._serialised), self._truncation, self._splits_special]
 
-    def encode(self, texts: list[str]) -> Iterable[list[int]]:
-        return (encoding.ids for encoding in self._copy.encode_batch_fast(texts))
+    @property
+    def keeps_end(self) -> bool:
+        """Whether a text that is too long loses its start."""
+        return self._truncation is not None and self._truncation[1] == "left"
+
+    def frame(self, texts: int) -> Frame:
+        """Runs the post-processor on one text or a pair, behind a model of two words."""
+        from msgspec import Raw, json
+
+        model = {"type": "WordLevel", "vocab": dict(zip("ab", _MARKS, strict=True)), "unk_token": "a"}
+        processor = json.decode(self._serialised, type=dict[str, Raw])["post_processor"]
+        found = _from_json(json.encode({"model": model, "post_processor": processor})).encode(*"ab"[:texts])
+        return tuple(
+            Piece(_MARKS.index(token), 0, type_id) if token in _MARKS else Piece(None, token, type_id)
+            for token, type_id in zip(found.ids, found.type_ids, strict=True)
+        )
+
+    def report_missing_engine(self) -> None:
+        report_missing(self._serialised)
+
+    def encode(self, texts: list[str], backend: Backend) -> Ragged:
+        engine = self._engine if backend == "auto" else None
+        return engine.encode(texts, self._with_tokenizers) if engine else self._with_tokenizers(texts)
+
+    def encode_with_offsets(self, texts: list[str]) -> tuple[Ragged, Ragged]:
+        """Also each token's start and end in its text, as the two halves of an int64."""
+        encodings = self._copy.encode_batch(texts, add_special_tokens=False)
+        tokens, offsets = _ragged(each.ids for each in encodings), [span for each in encodings for span in each.offsets]
+        return tokens, Ragged.flat(np.array(offsets, np.int32).reshape(-1).view(np.int64), tokens.lengths)
 
     __getstate__ = without_cached
 
+    def _with_tokenizers(self, texts: list[str]) -> Ragged:
+        return _ragged(each.ids for each in self._copy.encode_batch_fast(texts, add_special_tokens=False))
+
     @cached_property
     def _copy(self) -> Any:
-        copy = import_module("tokenizers").Tokenizer.from_buffer(self._serialised)
+        copy = _from_json(self._serialised)
         copy.encode_special_tokens = self._splits_special
-        if self._truncation:
-            copy.enable_truncation(self._truncation[0], direction=self._truncation[1])
         return copy
 
+    @cached_property
+    def _engine(self) -> FastEngine | None:
+        with _loading:
+            if (key := (self._serialised, self._splits_special)) not in _engines:
+                for old in list(_engines)[: 1 - _KEPT_ENGINES]:
+                    del _engines[old]
+                _engines[key] = fast_engine(*key, self._with_tokenizers)
+            return _engines[key]
 
-class _Slow(Encoder):
-    """A transformers tokenizer that is written in Python, and keeps no state between calls."""
 
-    is_native = False
+class PythonEncoder:
+    """A transformers tokenizer that is written in Python. It truncates and adds special tokens itself."""
 
     def __init__(self, tokenizer: Any, max_length: int | None) -> None:
         self._tokenizer = tokenizer
@@ -134,6 +182,19 @@ class _Slow(Encoder):
         merges = sorted(getattr(tokenizer, "bpe_ranks", {}).items())
         return [type(tokenizer).__name__, tokenizer.get_vocab(), merges, options, self._max_length]
 
-    def encode(self, texts: list[str]) -> Iterable[list[int]]:
+    def encode(self, texts: list[str], eos: int | None, is_target: bool) -> Ragged:
         options = {"max_length": self._max_length, "truncation": self._max_length is not None, "verbose": False}
-        return list(self._tokenizer(texts, **options)["input_ids"])
+        tokens = _ragged(self._tokenizer(**{"text_target" if is_target else "text": texts}, **options)["input_ids"])
+        return tokens if eos is None else ended(tokens, eos, self._max_length)
+
+
+def _from_json(serialised: bytes) -> Any:
+    return import_module("tokenizers").Tokenizer.from_buffer(serialised)
+
+
+def _ragged(rows: Iterable[list[int]]) -> Ragged:
+    values, lengths = array("I"), []
+    for row in rows:
+        values.fromlist(row)
+        lengths.append(len(row))
+    return Ragged.flat(np.frombuffer(values, np.uint32), np.array(lengths, np.int64))

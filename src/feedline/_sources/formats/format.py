@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline._records.needs import Needs
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges, read_together
 from feedline._storage.unpacked import Unpacked
@@ -96,6 +97,10 @@ class Format(ABC):
     @abstractmethod
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         """These records of the block, in rising order. Raises `MalformedError` on reaching a bad one."""
+
+    def read_needed(self, block: Block, rows: Sequence[int], spans: Sequence[Span], needs: Needs) -> Iterator[Any]:
+        """As `read`, but it may leave out the fields that are not needed."""
+        return self.read(block, rows, spans)
 
     def fetch(self, block: Block) -> None:
         """Starts fetching what `scan` and `read` will need of a remote block."""

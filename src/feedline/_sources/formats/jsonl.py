@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from feedline._records.needs import Needs
 from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
 from feedline._sources.formats.json_structure import Structure, scan_values
 from feedline._sources.formats.lines import Lines
@@ -34,6 +35,12 @@ class Jsonl(Lines):
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         from msgspec.json import decode as parse_quickly
 
+        return self._parsed(block, spans, parse_quickly)
+
+    def read_needed(self, block: Block, rows: Sequence[int], spans: Sequence[Span], needs: Needs) -> Iterator[Any]:
+        return self._parsed(block, spans, _NeededFields(needs))
+
+    def _parsed(self, block: Block, spans: Sequence[Span], parse_quickly: Callable[[bytes], Any]) -> Iterator[Any]:
         for record in self._bytes(block, spans):
             is_flat = b"[" not in record and record.find(b"{", 1) < 0  # Far quicker than counting.
             if not is_flat and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
@@ -56,6 +63,25 @@ class Jsonl(Lines):
             return None
         is_named_for_lines = re.search(r"\.(jsonl|ndjson)[^/]*$", file.path, re.IGNORECASE)
         return None if is_named_for_lines and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
+
+
+class _NeededFields:
+    """Parses only the needed values. The others must still be valid JSON in UTF-8, as when all are parsed."""
+
+    def __init__(self, needs: Needs) -> None:
+        from msgspec import Raw, json
+
+        self._needs, self._parse, self._split = needs, json.decode, json.Decoder(dict[str, Raw]).decode
+        self._is_worthwhile = True
+
+    def __call__(self, record: bytes) -> Any:
+        if not self._is_worthwhile or not self._needs.names <= (values := self._split(record)).keys():
+            return self._parse(record)
+        if not record.isascii():
+            record.decode()
+        needed = {name: self._parse(value) for name, value in values.items() if self._needs.has(name)}
+        self._is_worthwhile = len(needed) < len(values)
+        return needed
 
 
 def _parse(record: bytes) -> Any:
