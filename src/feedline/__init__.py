@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.sources import write_index as write_index
     from feedline._pipeline.stream import Stream as Stream
     from feedline._sources.source import Source as Source
+    from feedline._text.chat import Chat as Chat
     from feedline._text.pad import Pad as Pad
     from feedline._text.tokenize import Tokenize as Tokenize
     from feedline._text.varlen import Varlen as Varlen
@@ -42,6 +43,7 @@ else:
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": "arrow csv file_list files image_folder jsonl lines parquet sequence tar write_index",
         "_pipeline.stream": "Stream",
+        "_text.chat": "Chat",
         "_text.pad": "Pad",
         "_text.tokenize": "Tokenize",
         "_text.varlen": "Varlen",

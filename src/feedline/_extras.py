@@ -8,6 +8,7 @@ from itertools import takewhile
 SUPPORTED = {
     "torch": ("2.4", None),
     "tokenizers": ("0.20.3", "1"),
+    "jinja2": ("3.1.6", None),  # Templates can escape the sandbox of older ones.
     "transformers": ("4.57.1", "6"),
     "accelerate": ("1.10.1", "2"),
     "lightning": ("2.5.6", "3"),

@@ -65,6 +65,18 @@ def one_token_each(size):
     return fl.sequence([f"w{number + 2}" for number in range(size)]).map(fl.Tokenize(word_tokenizer()))
 
 
+def one_reply_each(size):
+    """The assistant's reply in record `n` is token `n + 2`."""
+    tokenizer = word_tokenizer()
+    tokenizer.chat_template = "{% for turn in messages %}{{ turn.content }} {% endfor %}"
+    records = [{"prompt": "w2", "completion": f"w{number + 2}"} for number in range(size)]
+    return fl.sequence(records).map(fl.Chat(tokenizer))
+
+
+def id_from_label(record):
+    return {"id": int(record["labels"][1]) - 2}
+
+
 def id_from_token(record):
     return {"id": int(record["input_ids"][0]) - 2}
 
@@ -95,6 +107,7 @@ PIPELINES = {
     "cache": lambda folder, size: numbered(size).cache(version="contract").shuffle().random_map(add_noise),
     "shared": lambda folder, size: fl.shared(lambda: Items(size), "contract").shuffle(),
     "Tokenize": lambda folder, size: one_token_each(size).shuffle().map(id_from_token),
+    "Chat": lambda folder, size: one_reply_each(size).shuffle().map(id_from_label),
     "pack": lambda folder, size: one_token_each(size).shuffle().pack(1).map(id_from_token),
     "pack whole": lambda folder, size: one_token_each(size).shuffle().pack(1, "whole").map(id_from_token),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
