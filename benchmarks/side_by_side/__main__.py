@@ -11,8 +11,8 @@ from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 
-from . import chart, corpus, overheads, parts, photos, report
-from .rounds import NotRunError, apart, race
+from . import chart, corpus, overheads, parts, photos, report, tokenising
+from .rounds import NotRunError, apart
 
 
 def parse() -> argparse.Namespace:
@@ -50,10 +50,20 @@ def races(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, pa
                 import_module(module)
         for part in chosen:
             yield part, parts.ON_PHOTOS[part](data, folder / part)
-    if "text" in arguments.only:
-        place, pattern = (arguments.text, "*.jsonl") if arguments.text else (real and real / "text", "gsm8k-*.jsonl")
+    place = arguments.text or (real and real / "text")
+
+    def texts_of(pattern: str) -> Iterator[str]:
         print(f"Text: {place or 'drawn, not real'}.\n")
-        texts = corpus.given(sorted(place.glob(pattern)) if place.is_dir() else [place]) if place else corpus.drawn()
+        return corpus.given(sorted(place.glob(pattern)) if place.is_dir() else [place]) if place else corpus.drawn()
+
+    if "tokenise" in arguments.only:
+        texts = texts_of("*.jsonl")
+        try:
+            yield "tokenise", parts.tokenise(apart(lambda: tokenising.written(texts, folder / "tokenise")))
+        except NotRunError as error:
+            print(f"Tokenising was not measured: {error}.\n")
+    if "text" in arguments.only:
+        texts = (text[: 8 * corpus.LONGEST] for text in texts_of("*.jsonl" if arguments.text else "gsm8k-*.jsonl"))
         try:
             yield "text", parts.text(apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records)))
         except NotRunError as error:
@@ -68,7 +78,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["FEEDLINE_CACHE"] = f"{folder}/cache"
         for part, each in races(arguments, Path(folder)):
-            results = race(each.contenders, arguments.rounds, arguments.seconds)
+            results = each.run(arguments.rounds, arguments.seconds)
             figures["races"][part] = {
                 "title": each.title,
                 "data": each.data,

@@ -42,7 +42,7 @@ def given(files: list[Path]) -> Iterator[str]:
             for record in map(json.loads, filter(str.strip, lines)):
                 strings = (value for value in record.values() if isinstance(value, str))
                 if text := record.get("text") or "\n".join(strings):
-                    yield text[: 8 * LONGEST]
+                    yield text
 
 
 def drawn() -> Iterator[str]:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import CORES, corpus, image_loaders, limits, overheads, photos, recipe_loaders, text_loaders
+from . import CORES, corpus, image_loaders, limits, overheads, photos, recipe_loaders, text_loaders, tokenising
 from .corpus import Corpus
 from .photos import Photos
 from .recipe_loaders import DEIT, DINO, SIMCLR, Recipe
-from .rounds import Contender
+from .rounds import Contender, Job, Result, race, race_once_through
 
 DALI, POOL, STORED = "DALI on the CPU", "simplejpeg and OpenCV threads", "feedline, stored decoded"
 TORCHVISION = "DataLoader, torchvision"
@@ -36,8 +36,13 @@ class Race:
     title: str
     data: str
     unit: str
-    contenders: list[Contender]
+    contenders: list[Contender] | list[Job]
     targets: tuple[Target, ...] = ()
+
+    def run(self, rounds: int, seconds: float) -> dict[str, Result]:
+        if isinstance(self.contenders[0], Job):
+            return race_once_through(self.contenders, rounds)
+        return race(self.contenders, rounds, seconds)
 
 
 def _images(name: str, loader, data: Photos, work: str | Recipe, check=photos.check, **options) -> Contender:
@@ -136,7 +141,24 @@ def text(data: Corpus) -> Race:
     return Race("Cached tokens to padded batches", str(data), "records", contenders, targets)
 
 
+def tokenise(data: tokenising.Texts) -> Race:
+    """Workers last for one run, so the rows that have them include their start-up."""
+    cache, stream, bare = "feedline, to a cache", "feedline, to packed batches", "Bare tokenizers"
+    jobs = [
+        tokenising.job(cache, tokenising.feedline_cache, data),
+        tokenising.job(stream, tokenising.feedline_stream, data),
+        tokenising.job(f"{cache}, default workers", partial(tokenising.feedline_cache, workers=None), data),
+        tokenising.job(f"{stream}, default workers", partial(tokenising.feedline_stream, workers=None), data),
+        tokenising.job("Hugging Face datasets, map to a cache", tokenising.hugging_face, data),
+        tokenising.job("Zephon, to packed batches", tokenising.zephon, data, may_lose=tokenising.ROW),
+        tokenising.job(bare, tokenising.bare_tokenizers, data),
+        tokenising.job("Limit: bare fastokens", tokenising.bare_fastokens, data),
+    ]
+    targets = (Target(cache, (bare,), 30, "CPU"), Target(stream, (bare,), 25, "CPU"))
+    return Race("JSONL to tokens", str(data), "tokens", jobs, targets)
+
+
 ON_PHOTOS = {
     part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)
 }
-NAMES = (*ON_PHOTOS, "text", "import")
+NAMES = (*ON_PHOTOS, "text", "tokenise", "import")

@@ -19,7 +19,7 @@ def machine() -> dict[str, Any]:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     model = models[0].split(":", 1)[1].strip() if models else platform.machine()
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    names = ["feedline", *PACKAGES.split(), "grain", "infinibatch", "zephon", "tokenizers"]
+    names = ["feedline", *PACKAGES.split(), "grain", "infinibatch", "zephon", "tokenizers", "fastokens"]
     return {
         "hardware": f"{CORES} cores of {model}, Python {platform.python_version()}, back end {backend()}",
         "versions": {name: installed.get(name, "not installed") for name in names},
@@ -44,6 +44,8 @@ def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> st
 
 def race(figures: dict[str, Any]) -> str:
     ours, rows = next(iter(figures["results"].values())), []
+    scale, unit = (1e9, "ns") if figures["unit"] == "tokens" else (1e6, "µs")
+    has_start_ups = any(result["start_ups"] for result in figures["results"].values())
     for name, result in figures["results"].items():
         if result["failure"]:
             rows.append([name, f"Did not run: {result['failure'].replace('|', '/')}"])
@@ -54,10 +56,19 @@ def race(figures: dict[str, Any]) -> str:
                 _spread(_ratios(ours["rates"], result["rates"])),
                 _spread(_ratios(result["costs"], ours["costs"])),
             ]
-        costs = [1e6 * cost for cost in result["costs"]]
-        rows.append([name, _spread(result["rates"]), _spread(costs), *ratios, result["checked"]])
+        costs = [scale * cost for cost in result["costs"]]
+        start_up = [_spread(result["start_ups"])] if has_start_ups else []
+        rows.append([name, _spread(result["rates"]), _spread(costs), *start_up, *ratios, result["checked"]])
     rate = f"{figures['unit'].capitalize()} a second"
-    head = ["", rate, "CPU µs each", "First row's lead, wall", "First row's lead, CPU", "Check (pixels of 255)"]
+    head = [
+        "",
+        rate,
+        f"CPU {unit} each",
+        *["Start-up, CPU s"] * has_start_ups,
+        "First row's lead, wall",
+        "First row's lead, CPU",
+        "Check (pixels of 255)",
+    ]
     if figures["unit"] != "images":
         head[-1] = "Check"
     return _table(f"{figures['title']}\n\n{figures['data']}.", head, rows)

@@ -8,12 +8,14 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -37,12 +39,23 @@ class Contender:
     seconds: Callable[[Any], float] | None = None  # For work that keeps its own time.
 
 
+@dataclass(frozen=True)
+class Job:
+    """Work that must not repeat in a process. Each round has a new one, and a new folder."""
+
+    name: str
+    start: Callable[[Path], Callable[[], Any]]  # Gets ready, and returns the work.
+    check: Callable[[Any], str]
+    count: int
+
+
 @dataclass
 class Result:
     """For each round, the count for a second of wall time and the CPU seconds for one of the count."""
 
     rates: list[float] = field(default_factory=list)
     costs: list[float] = field(default_factory=list)
+    start_ups: list[float] = field(default_factory=list)  # A job's, in CPU seconds.
     checked: str = ""
     failure: str = ""
 
@@ -174,4 +187,32 @@ def race(contenders: list[Contender], rounds: int, seconds: float) -> dict[str, 
                     continue
                 results[name].rates.append(count / wall)
                 results[name].costs.append((_cpu_seconds(child.family()) - before) / count)
+    return results
+
+
+def _timed(job: Job) -> tuple[float, float, float, str]:
+    def cpu() -> float:
+        return _cpu_seconds([psutil.Process(), *psutil.Process().children(recursive=True)])
+
+    with tempfile.TemporaryDirectory() as folder:
+        before, work = cpu(), job.start(Path(folder))
+        ready, start = cpu(), time.perf_counter()
+        output, wall = work(), time.perf_counter() - start
+        return job.count / wall, (cpu() - ready) / job.count, ready - before, job.check(output)
+
+
+def race_once_through(jobs: list[Job], rounds: int) -> dict[str, Result]:
+    results = {job.name: Result() for job in jobs}
+    for number in range(rounds):
+        for job in jobs[:: -1 if number % 2 else 1]:
+            if (result := results[job.name]).failure:
+                continue
+            try:
+                rate, cost, start_up, result.checked = apart(lambda job=job: _timed(job))
+            except NotRunError as error:
+                results[job.name] = Result(failure=str(error))
+                continue
+            result.rates.append(rate)
+            result.costs.append(cost)
+            result.start_ups.append(start_up)
     return results

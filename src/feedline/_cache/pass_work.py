@@ -21,6 +21,8 @@ from feedline._records.values import size_of
 from feedline._workers.task import Task, Work
 from feedline._workers.workspace import Workspace
 
+_TIMED_TOGETHER = 8
+
 
 @dataclass(frozen=True)
 class Read:
@@ -92,6 +94,10 @@ class Sample(NamedTuple):
         start = perf_counter()
         finished = read_singly(work.reader, self.picks, timed, context)
         seconds = (perf_counter() - start) / max(1, len(timed))
+        if finished and not work.reader.runs_user_code:  # For one record, most of that is the cost of a call.
+            indexes, start = list(finished) * _TIMED_TOGETHER, perf_counter()
+            work.reader.run(self.picks[np.array(indexes)], context.at(indexes), None)
+            seconds = (perf_counter() - start) / len(indexes)
         return max(64, _mean_size(stored, range(self.probes)), _mean_size(finished, timed)), seconds
 
 

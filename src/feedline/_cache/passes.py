@@ -33,9 +33,10 @@ from feedline._workers.workspace import Workspace
 _PROBES = 24
 _TIMED = 4
 _CHUNK_BYTES = 8 << 20
+_SMALLEST_CHUNK_BYTES = 2 << 20  # Below this, a chunk's file costs as much as a built-in operation on its records.
 _READ_BYTES = 1 << 19
 _FEWEST_CHUNKS, _MOST_CHUNKS, _FEWEST_RECORDS = 64, 16384, 16
-_WORTH_WORKERS = 0.5  # Seconds.
+_WORTH_WORKERS = 1.0  # Seconds.
 _TIMEOUT = 600.0  # Nothing waits at a collective, and a slow function is what caches are for.
 _REMEDIES = dict.fromkeys(
     ("cache()", "filter()", "flat_map()"), 'Pass it version="1", and change that whenever they do.'
@@ -179,7 +180,8 @@ class _Run:
 
     def __init__(self, over: Pass, workers: Workers, record_bytes: int) -> None:
         self._pass, self.workers, self._read_at_once = over, workers, max(1, _READ_BYTES // record_bytes)
-        size = min(_CHUNK_BYTES // record_bytes, max(_FEWEST_RECORDS, -(-over.length // _FEWEST_CHUNKS)))
+        fewest = max(_FEWEST_RECORDS, 0 if over.reader.runs_user_code else _SMALLEST_CHUNK_BYTES // record_bytes)
+        size = min(_CHUNK_BYTES // record_bytes, max(fewest, -(-over.length // _FEWEST_CHUNKS)))
         self.size = max(1, size, -(-over.length // _MOST_CHUNKS))
         self.count = -(-over.length // self.size)
         self._skips = SkipCount(f"the pass for {over.verb}")

@@ -1,6 +1,7 @@
 """Records held field by field, so that built-in operations need no Python loop over them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
 from typing import Any, TypeVar, overload
 
 import numpy as np
@@ -104,7 +105,7 @@ def as_columns(records: Sequence[Any], kinds: Any = None) -> Columns | None:
     is_mapping = all(isinstance(record, kinds) for record in records) if kinds else set(map(type, records)) == {dict}
     if not is_mapping or len(fields := set(map(tuple, records))) != 1:
         return None
-    return Columns({name: [record[name] for record in records] for name in fields.pop()}, len(records))
+    return Columns({name: list(map(itemgetter(name), records)) for name in fields.pop()}, len(records))
 
 
 def column_of(records: Sequence[Any], name: str, refusal: Callable[[int], Exception], may_be_bare: bool) -> Column:

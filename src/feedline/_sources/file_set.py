@@ -61,7 +61,7 @@ class FileSet:
                 records.extend(self.format.read_needed(*group, needs) if needs else self.format.read(*group))
         except MalformedError as error:
             raise DataError(f"{printable(locate(int(ids[order[len(records)]])))}: {error}") from None
-        return [records[index] for index in np.argsort(order).tolist()]
+        return records if (ids[1:] >= ids[:-1]).all() else [records[index] for index in np.argsort(order).tolist()]
 
     def prefetch(self, key: object, find: Callable[[], Block | None]) -> None:
         """Finds a block and fetches it, both in the background, since either may take a request."""

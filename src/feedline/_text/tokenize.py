@@ -162,6 +162,7 @@ class _Tokenizing(BuiltInOperation):
                 return
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        records = as_columns(records) or records
         texts = [_texts(records, key, context) for key in self.keys]
         try:
             fields, counts = self._fields(texts, context)

@@ -124,11 +124,10 @@ class RustEncoder:
 
     def frame(self, texts: int) -> Frame:
         """Runs the post-processor on one text or a pair, behind a model of two words."""
-        from msgspec import Raw, json
+        from msgspec import json
 
         model = {"type": "WordLevel", "vocab": dict(zip("ab", _MARKS, strict=True)), "unk_token": "a"}
-        processor = json.decode(self._serialised, type=dict[str, Raw])["post_processor"]
-        found = _from_json(json.encode({"model": model, "post_processor": processor})).encode(*"ab"[:texts])
+        found = _from_json(json.encode({"model": model, "post_processor": self._processor})).encode(*"ab"[:texts])
         return tuple(
             Piece(_MARKS.index(token), 0, type_id) if token in _MARKS else Piece(None, token, type_id)
             for token, type_id in zip(found.ids, found.type_ids, strict=True)
@@ -151,6 +150,12 @@ class RustEncoder:
 
     def _with_tokenizers(self, texts: list[str]) -> Ragged:
         return _ragged(each.ids for each in self._copy.encode_batch_fast(texts, add_special_tokens=False))
+
+    @cached_property
+    def _processor(self) -> Any:
+        from msgspec import Raw, json
+
+        return json.decode(json.decode(self._serialised, type=dict[str, Raw])["post_processor"])
 
     @cached_property
     def _copy(self) -> Any:
