@@ -8,7 +8,7 @@ from importlib.util import spec_from_file_location
 class Sanitised:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name not in ("feedline.vision._native", "feedline._records._rows"):
+        if name not in ("feedline.vision._native", "feedline._records._rows", "feedline._plan._feistel"):
             return None
         return spec_from_file_location(name, f"{os.environ['SANITISED_MODULES']}/{name.rpartition('.')[2]}.so")
 

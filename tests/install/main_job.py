@@ -70,6 +70,7 @@ def tokens(folder):
     data = cached.shuffle(seed=0).batch_by_tokens(256, collate=fl.Pad(0))
 
     import_module("feedline._records._rows")  # Without it the rest would pass, on NumPy.
+    import_module("feedline._plan._feistel")
     found = []
     for index in range(2):
         with fl.Loader(data, shard=fl.Shard(index, 2), workers=2) as loader:

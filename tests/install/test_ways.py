@@ -77,7 +77,12 @@ def test_the_wheel_holds_the_package_its_types_and_its_notices_and_nothing_else(
         [notice] = [wheel.read(name).decode() for name in names if name.endswith(".dist-info/licenses/NOTICE")]
     assert {"feedline/py.typed", "feedline/vision/_native.pyi"} <= sources <= names
     built = sorted(Path(name) for name in names - sources if ".dist-info/" not in name)
-    assert [path.name.replace("-", ".").partition(".")[0] for path in built] == ["_rows", "_native", "libjpeg"]
+    assert [path.name.replace("-", ".").partition(".")[0] for path in built] == [
+        "_feistel",
+        "_rows",
+        "_native",
+        "libjpeg",
+    ]
     assert all(owner in notice for owner in ("Independent JPEG Group", "nanobind", "robin-map"))
     assert "manylinux" in dist["wheel"].name
 

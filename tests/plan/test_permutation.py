@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline._plan.keys import derive, record_keys, uniform
-from feedline._plan.permutation import permute
+from feedline._plan.permutation import permute, walk_with_numpy
 
 
 def whole(size, seed):
@@ -35,6 +35,20 @@ def test_huge_sizes_stay_in_range_without_collisions(size, seed):
     assert values.max() < size
     assert len(set(values.tolist())) == 2000
     assert permute(positions[7:8], size, derive(seed))[0] == values[7]
+
+
+@given(st.integers(4, 9000) | st.integers(4, 2**63 - 1), st.lists(st.integers(0, 2**64 - 1), max_size=6), st.data())
+def test_the_native_network_is_numpys(size, round_keys, data):
+    ours = np.array(data.draw(st.lists(st.integers(0, size - 1), max_size=20)), np.int64)
+    walk_with_numpy(theirs := ours.copy(), size, round_keys)
+    pytest.importorskip("feedline._plan._feistel").walk(ours, size, round_keys)
+    assert ours.tolist() == theirs.tolist()
+
+
+@pytest.mark.parametrize("position", [-1, 5000])
+def test_the_native_network_refuses_a_position_whose_cycle_may_never_return(position):
+    with pytest.raises(IndexError):
+        pytest.importorskip("feedline._plan._feistel").walk(np.array([position]), 5000, [1] * 6)
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 5])

@@ -1,5 +1,6 @@
 """Keyed permutations of any size, evaluated at any position without a table."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,13 +15,18 @@ def permute(positions: Ids, size: int, key: int) -> Ids:
     """The values at `positions` of the permutation of `range(size)` that `key` picks. Costs O(positions)."""
     if size <= _SORTED_UP_TO:
         return _table(size, key)[positions]
-    values = _feistel(positions.astype(np.uint64), size, key)
+    _walk(values := positions.astype(np.int64, order="C"), size, _round_keys(key))
+    return values
+
+
+def walk_with_numpy(values: Ids, size: int, round_keys: Sequence[int], /) -> None:
+    """The native `walk`, for an installation without a compiler."""
+    values[:] = _network(values.view(np.uint64), size, round_keys)
     # The network permutes the next power of two. Walking each cycle until it is back in range keeps it a bijection.
     outside = np.flatnonzero(values >= size)
     while outside.size:
-        values[outside] = _feistel(values[outside], size, key)
+        values[outside] = _network(values[outside].view(np.uint64), size, round_keys)
         outside = outside[values[outside] >= size]
-    return values.astype(np.int64)
 
 
 @lru_cache(maxsize=64)
@@ -30,15 +36,23 @@ def _table(size: int, key: int) -> Ids:
 
 
 @lru_cache(maxsize=256)
-def _round_keys(key: int) -> tuple[np.uint64, ...]:
-    return tuple(np.uint64(derive(key, "round", number)) for number in range(_ROUNDS))
+def _round_keys(key: int) -> tuple[int, ...]:
+    return tuple(derive(key, "round", number) for number in range(_ROUNDS))
 
 
-def _feistel(values: Keys, size: int, key: int) -> Keys:
+def _network(values: Keys, size: int, round_keys: Sequence[int]) -> Keys:
     bits = (size - 1).bit_length()
     low_bits, high_bits = bits // 2, bits - bits // 2
     high, low = values >> np.uint64(low_bits), values & np.uint64((1 << low_bits) - 1)
-    for round_key in _round_keys(key):
+    for round_key in map(np.uint64, round_keys):
         high, low = low, high ^ (scramble(low ^ round_key) >> np.uint64(64 - high_bits))
         high_bits, low_bits = low_bits, high_bits
     return np.asarray((high << np.uint64(low_bits)) | low)
+
+
+try:
+    from feedline._plan import _feistel
+except ImportError:
+    _walk = walk_with_numpy
+else:
+    _walk = _feistel.walk
