@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import time
 
 import pytest
@@ -50,3 +51,14 @@ def test_stats_count_records_and_charge_time_to_its_operation():
 )
 def test_printed_stats_name_the_bottleneck_and_what_to_try(changes, verdict):
     assert f"Bottleneck: {verdict}" in str(dataclasses.replace(BUSY, **changes))
+
+
+@pytest.mark.parametrize(("sleeps", "executor"), [(True, "thread"), (False, "caller")])
+def test_cached_batches_move_to_workers_for_a_slow_disk_and_not_for_a_busy_machine(monkeypatch, sleeps, executor):
+    """Every batch takes a second by the clock. In one case it sleeps, and in the other it only waits for a core."""
+    clock, naps = itertools.count(), itertools.count(step=sleeps)
+    monkeypatch.setattr("feedline._indexed.feed.perf_counter", lambda: next(clock))
+    monkeypatch.setattr("feedline._indexed.feed._usage", lambda: (next(naps), 0.0))
+    loader = fl.Loader(numbered(40).cache(version="busy").batch(1))
+    assert [batch["id"][0] for batch in loader] == list(range(40))
+    assert loader.stats().executor == executor

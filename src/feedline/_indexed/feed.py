@@ -1,9 +1,10 @@
 """A dataset's micro-batches: one task each."""
 
+import resource
 from collections import deque
 from collections.abc import Iterator
 from functools import cached_property, partial
-from time import perf_counter
+from time import perf_counter, thread_time
 
 from feedline._engine.feed import Feed, ReadAhead, Wait
 from feedline._engine.open_windows import require_quota
@@ -15,7 +16,8 @@ from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
 from feedline._workers.workspace import Workspace
 
-_QUICK_SECONDS, _SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0005, 0.005, 4
+_QUICK_SECONDS, _SLOW_SECONDS = 0.0005, 0.005
+_SLOW_IN_A_ROW = 16  # The first few are always slow, since they open the files.
 
 
 class DatasetFeed(Feed):
@@ -44,6 +46,7 @@ class DatasetFeed(Feed):
     def take(self, position: Position) -> Result:
         if not self._is_quick:
             return self._ahead.take(position, self._start_from)
+        before = _usage() if self._seconds_lost > _SLOW_SECONDS else None  # One slow batch is usual: it plans many.
         start = perf_counter()
         try:
             if not self._due or self._due.popleft() != position:
@@ -54,6 +57,8 @@ class DatasetFeed(Feed):
             self._due.clear()
             raise
         if (seconds := perf_counter() - start) > _QUICK_SECONDS or self._seconds_lost:
+            if before and (after := _usage())[0] == before[0]:
+                seconds = after[1] - before[1]  # It never slept. Workers would not help with a wait for a free core.
             self._seconds_lost = max(0.0, self._seconds_lost + min(seconds, _SLOW_SECONDS) - _QUICK_SECONDS)
             self._is_quick = self._seconds_lost <= _SLOW_IN_A_ROW * _SLOW_SECONDS
         return result
@@ -79,3 +84,8 @@ class DatasetFeed(Feed):
         if self._runtime.config.is_local and self.work.reader.remote_bytes:
             batches = prefetched(batches, self.work.reader)
         return (self.workers.submit(self.work.task(planned), "batch") for planned in batches)
+
+
+def _usage() -> tuple[int, float]:
+    """How often this thread (outside Linux, any thread) has slept, as for the disk, and its CPU seconds."""
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw, thread_time()
