@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -68,14 +69,15 @@ class BatchWork(Work):
             records = self.reader.read(Picks.join([planned.picks for planned in batches]), context, self.order)
         except DataError:  # One by one, so that the batches before the one at fault still arrive.
             records = None
-        for planned in batches:
+        for planned, after in zip_longest(batches, [each.position for each in batches[1:]]):
             if records is None:
                 yield self(self.task(planned), context.workspace)
                 continue
             rows = slice(start, start := start + len(planned.picks.ids))
             batch = self._finish(records.part(rows) if type(records) is Columns else records[rows], planned, context)
             seconds, context.seconds = context.seconds, {}
-            yield Result(batch, planned.real, size_of(batch), seconds, ())
+            following = after if after and after.epoch == planned.position.epoch else None
+            yield Result(batch, planned.real, size_of(batch), seconds, (), None, following)
 
     def _finish(self, records: Sequence[Any], planned: MicroBatch, context: TaskContext) -> Any:
         grouping = self.batching.grouping

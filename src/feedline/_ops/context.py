@@ -34,7 +34,7 @@ class Result(NamedTuple):
     cursors: Cursors | None = None
     """A stream's cursors at the end of the last whole step."""
     following: Position | None = None
-    """The next micro-batch's position, if the schedule cannot tell it."""
+    """The next micro-batch's position, if the schedule cannot tell it or the feed has it at hand."""
 
 
 @dataclass(slots=True)
