@@ -24,9 +24,10 @@ class Integers {
       throw nb::type_error("not an array of native integers");
     }
     is_signed_ = format[0] >= 'a';
+    size_ = view_.len / view_.itemsize;
   }
 
-  int64_t size() const { return view_.len / view_.itemsize; }
+  int64_t size() const { return size_; }
   const char* address(int64_t index) const { return static_cast<char*>(view_.buf) + index * view_.itemsize; }
 
   // Shuffled rows each miss the caches, and asked for early they do so side by side. The CPU follows long ones itself.
@@ -37,7 +38,11 @@ class Integers {
 
   int64_t operator[](int64_t index) const {
     int64_t value;
-    copy(index, 1, &value);
+    if (view_.itemsize == sizeof value) {
+      std::memcpy(&value, address(index), sizeof value);
+    } else {
+      copy(index, 1, &value);
+    }
     return value;
   }
 
@@ -70,6 +75,7 @@ class Integers {
 
   feedline::HeldBuffer view_;
   bool is_signed_;
+  int64_t size_;
 };
 
 struct Row {
@@ -77,9 +83,19 @@ struct Row {
   int64_t start, length;
 };
 
+// Calls `write` on each row, while the next few are on their way from memory.
+template <typename Write>
+void each_row(const std::vector<Row>& rows, Write write) {
+  constexpr size_t kAhead = 4;
+  for (size_t i = 0; i < rows.size() + kAhead; ++i) {
+    if (i < rows.size()) rows[i].values->prefetch(rows[i].start, rows[i].length);
+    if (i >= kAhead) write(rows[i - kAhead]);
+  }
+}
+
 FEEDLINE_ALSO_FOR_AVX2
 void write_rows(const std::vector<Row>& rows, int64_t width, int64_t fill, bool left, int64_t* out, int64_t* mask) {
-  for (const Row& row : rows) {
+  each_row(rows, [&](const Row& row) {
     const int64_t spare = width - row.length, values_at = left ? spare : 0, spare_at = left ? 0 : row.length;
     row.values->copy(row.start, row.length, out + values_at);
     std::fill_n(out + spare_at, spare, fill);
@@ -87,7 +103,7 @@ void write_rows(const std::vector<Row>& rows, int64_t width, int64_t fill, bool 
     std::fill_n(mask + spare_at, spare, 0);
     out += width;
     mask += width;
-  }
+  });
 }
 
 // Arrays by number, each opened once: NumPy takes longer to describe one than a short row takes to copy.
@@ -107,27 +123,72 @@ class Opened {
   std::unordered_map<int64_t, Integers> buffers_;
 };
 
-void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::handle mask) {
-  const Integers which(ragged.attr("which")), starts(ragged.attr("starts")), lengths(ragged.attr("lengths"));
-  const Integers out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
-  const int64_t count = lengths.size(), width = count ? out.size() / count : 0;
-  if (which.size() != count || starts.size() != count || out.size() != count * width || is_value.size() != out.size()) {
-    throw nb::value_error("the arrays differ in size");
-  }
-  const nb::object arrays = ragged.attr("arrays"), kept = nb::getattr(arrays, "opened", nb::none());
-  Opened own(arrays), &opened = kept.is_none() ? own : nb::cast<Opened&>(kept);
-  std::vector<Row> rows;
-  rows.reserve(count);
-  for (int64_t i = 0; i < count; ++i) {
-    const Row& row = rows.emplace_back(Row{&opened[which[i]], starts[i], lengths[i]});
-    if (row.start < 0 || row.length < 0 || row.length > width || row.start > row.values->size() - row.length) {
-      throw nb::value_error("a row lies outside its array, or is wider than the batch");
+// The rows of a `Ragged`, each checked to lie in its array.
+class Rows {
+ public:
+  explicit Rows(nb::handle ragged) : arrays_(ragged.attr(names().arrays)), own_(arrays_) {
+    const Integers which(ragged.attr(names().which)), starts(ragged.attr(names().starts));
+    const Integers lengths(ragged.attr(names().lengths));
+    const int64_t count = lengths.size();
+    if (which.size() != count || starts.size() != count) throw nb::value_error("the arrays differ in size");
+    kept_ = nb::getattr(arrays_, names().opened, nb::none());
+    Opened& opened = kept_.is_none() ? own_ : nb::cast<Opened&>(kept_);
+    list.reserve(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const Row& row = list.emplace_back(Row{&opened[which[i]], starts[i], lengths[i]});
+      if (row.start < 0 || row.length < 0 || row.start > row.values->size() - row.length) refuse();
     }
-    row.values->prefetch(row.start, row.length);
+  }
+
+  [[noreturn]] static void refuse() { throw nb::value_error("a row lies outside its array, or does not fit"); }
+
+  std::vector<Row> list;
+
+ private:
+  struct Names {
+    nb::handle arrays, which, starts, lengths, opened;
+  };
+
+  static const Names& names() {
+    const auto name = PyUnicode_InternFromString;
+    static const Names made{name("arrays"), name("which"), name("starts"), name("lengths"), name("opened")};
+    return made;
+  }
+
+  nb::object arrays_, kept_;
+  Opened own_;
+};
+
+void pad(nb::handle ragged, int64_t fill, bool left, nb::handle padded, nb::handle mask) {
+  const Rows rows(ragged);
+  const Integers out(padded, PyBUF_WRITABLE), is_value(mask, PyBUF_WRITABLE);
+  const int64_t count = rows.list.size(), width = count ? out.size() / count : 0;
+  if (out.size() != count * width || is_value.size() != out.size()) throw nb::value_error("the arrays differ in size");
+  for (const Row& row : rows.list) {
+    if (row.length > width) Rows::refuse();
   }
   int64_t *values = out.wide(), *ones = is_value.wide();
   // The tokens may have to come from the disk.
-  feedline::without_gil([&]() noexcept { write_rows(rows, width, fill, left, values, ones); });
+  feedline::without_gil([&]() noexcept { write_rows(rows.list, width, fill, left, values, ones); });
+}
+
+FEEDLINE_ALSO_FOR_AVX2
+void write_end_to_end(const std::vector<Row>& rows, int64_t* out) {
+  each_row(rows, [&](const Row& row) {
+    row.values->copy(row.start, row.length, out);
+    out += row.length;
+  });
+}
+
+void join(nb::handle ragged, nb::handle joined) {
+  const Rows rows(ragged);
+  const Integers out(joined, PyBUF_WRITABLE);
+  int64_t room = out.size();
+  for (const Row& row : rows.list) {
+    if ((room -= row.length) < 0) Rows::refuse();
+  }
+  int64_t* values = out.wide();
+  feedline::without_gil([&]() noexcept { write_end_to_end(rows.list, values); });
 }
 
 bool flatten(nb::list rows, nb::handle values) {
@@ -154,5 +215,6 @@ NB_MODULE(_rows, module) {
   nb::set_leak_warnings(false);  // A dataset may live until the program ends.
   nb::class_<Opened>(module, "Opened").def(nb::init<nb::object>());
   module.def("pad", &pad);
+  module.def("join", &join);
   module.def("flatten", &flatten);
 }

@@ -38,6 +38,26 @@ def test_the_native_flatten_is_pythons(rows):
     assert not fits or ours.tolist() == theirs.tolist()
 
 
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 40), st.integers(0, 40)), max_size=9),
+    st.sampled_from(["u1", "i1", "u2", "i2", "u4", "i4", "i8"]),
+)
+def test_rows_from_any_arrays_are_joined_alike_with_and_without_native_code(runs, dtype):
+    arrays = {number: (np.arange(80) - 30 * number).astype(dtype) for number in range(3)}
+    rows = ragged.Ragged(arrays, *np.array(runs, np.int64).reshape(-1, 3).T.copy(), "list")
+    expected = [value for number, start, length in runs for value in arrays[number].tolist()[start : start + length]]
+    ragged.join_with_numpy(rows, portable := np.empty(len(expected), np.int64))
+    assert rows.widened().tolist() == portable.tolist() == expected
+
+
+@pytest.mark.parametrize(("length", "room"), [(4, 4), (3, 2), (-1, 2)])
+def test_the_native_join_stays_inside_its_arrays(length, room):
+    with pytest.raises(ValueError, match="outside its array, or does not fit"):
+        pytest.importorskip("feedline._records._rows").join(
+            ragged.Ragged.flat(np.arange(3), np.array([length])), np.zeros(room, np.int64)
+        )
+
+
 def test_the_native_flatten_writes_nothing_past_its_array():
     with pytest.raises(ValueError, match="do not fit"):
         pytest.importorskip("feedline._records._rows").flatten([[1], [2, 3]], np.zeros(2, np.int64))

@@ -107,6 +107,11 @@ class Ragged(View[Any]):
         rows = [arrays[which][start:stop] for which, start, stop in zip(*spans, strict=True)]
         return np.concatenate(rows) if rows else np.empty(0, np.int64)
 
+    def widened(self) -> NDArray[np.int64]:
+        """The rows end to end, in a new array of int64."""
+        _join(self, values := np.empty(self.lengths.sum(), np.int64))
+        return values
+
 
 def _flat(values: NDArray[Any], lengths: Ids, form: str) -> Ragged:
     return Ragged.flat(values, lengths, form)  # cloudpickle would send the class method itself by value.
@@ -128,9 +133,14 @@ def flatten_with_python(rows: list[list[Any]], values: NDArray[np.int64], /) -> 
     return False
 
 
+def join_with_numpy(rows: Ragged, values: NDArray[np.int64], /) -> None:
+    """The native `join`, likewise."""
+    values[:] = rows.joined()
+
+
 try:
     from feedline._records import _rows
 except ImportError:
-    _flatten = flatten_with_python
+    _flatten, _join = flatten_with_python, join_with_numpy
 else:
-    _flatten = _rows.flatten
+    _flatten, _join = _rows.flatten, _rows.join
