@@ -17,7 +17,7 @@ threading.Thread(target=loop, daemon=True).start()
 time.sleep(0.05)
 """
 PAD = """
-from feedline._text.pad import pad
+from feedline._text.rectangle import pad
 from feedline._records.ragged import Ragged
 rows, out = Ragged.flat(np.zeros(1 << 18, "u2"), np.full(256, 1024)), np.empty((2, 256, 1024), "i8")
 work = lambda: pad(rows, 0, False, *out)

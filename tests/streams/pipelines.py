@@ -32,6 +32,10 @@ def is_kept(record):
     return record["id"] % 3
 
 
+def with_target(record):
+    return {**record, "labels": [2] * (1 + record["id"] % 14)}
+
+
 def documents():
     for number, tokens in enumerate(DOCUMENTS):
         yield {"id": number, "input_ids": tokens, "draw": random.random()}
@@ -71,6 +75,10 @@ STREAMS = {
     "packed": lambda folder: tokenised(folder).filter(is_kept).pack(8).batch(24),
     "whole": lambda folder: tokenised(folder).pack(4, "whole").random_map(add_noise).batch(24),
     "tokens": lambda folder: tokenised(folder).batch_by_tokens(12, per_step=24, collate=list),
+    "whole, with fields kept": lambda folder: tokenised(folder).pack(12, "whole", keep=["id"]).batch(24),
+    "two sides": lambda folder: (
+        tokenised(folder).map(with_target).batch_by_tokens(14, 24, key=("input_ids", "labels"), collate=list)
+    ),
     "in order": lambda folder: fl.jsonl(corpus(folder)).stream().batch(32),
     "planned": lambda folder: (
         fl.sequence(range(99)).shuffle().map(lambda n: {"id": n}).stream(LANES).repeat(2).batch(24)

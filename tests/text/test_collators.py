@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import feedline as fl
 from feedline._records.ragged import Ragged
-from feedline._text import pad
+from feedline._text import rectangle
 from tests.tokens import random_documents, records_of, word_tokenizer
 
 TWO = [{"input_ids": [5, 6, 7]}, {"input_ids": np.array([8], np.uint16)}]
@@ -53,8 +53,8 @@ def test_the_native_padding_equals_numpys(rows, dtype, left):
     values = flat.joined().astype(dtype)
     rows = Ragged.flat(~values, flat.lengths)  # Sets the high bits, where the sign shows.
     native, portable = np.empty((2, 2, len(rows), 9), np.int64)
-    pad.pad(rows, -7, left, *native)
-    pad.pad_with_numpy(rows, -7, left, *portable)
+    rectangle.pad(rows, -7, left, *native)
+    rectangle.pad_with_numpy(rows, -7, left, *portable)
     assert native.tolist() == portable.tolist()
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedline._records.ragged import Ragged
-from feedline._text.pad import pad_with_numpy
+from feedline._text.rectangle import pad_with_numpy
 from feedline.vision import Decode
 from feedline.vision._geometry import DRAWS
 from feedline.vision._steps import STEP, Kind

@@ -40,6 +40,13 @@ _ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "Lengths": {"stored_pass": None},
 }
 """None leaves out an attribute that follows from the others."""
+_ADDED = {
+    **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
+    **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
+    "Pad": ("fields",),
+    "WholePacking": ("keep",),
+}
+"""The attributes of later options, which are left out while they are empty."""
 
 
 def stored_name(module: str, name: str | None) -> tuple[str, str | None]:
@@ -50,6 +57,8 @@ def stored_name(module: str, name: str | None) -> tuple[str, str | None]:
 
 
 def stored_attributes(cls: type, attributes: dict[str, Any]) -> dict[str, Any]:
-    if not (cls.__module__.startswith("feedline.") and (renamed := _ATTRIBUTES.get(cls.__name__))):
+    if not (cls.__module__.startswith("feedline.") and (cls.__name__ in _ATTRIBUTES or cls.__name__ in _ADDED)):
         return attributes
+    unused = {name: None for name in _ADDED.get(cls.__name__, ()) if not attributes.get(name)}
+    renamed = _ATTRIBUTES.get(cls.__name__, {}) | unused
     return {stored: item for name, item in attributes.items() if (stored := renamed.get(name, name))}

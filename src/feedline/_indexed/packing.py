@@ -17,7 +17,7 @@ from feedline._plan.order import AsStored, Order, Picks, by_value
 from feedline._plan.packing import Segments, ranges, split_rows, token_marks, whole_rows
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._text.fields import token_columns
-from feedline._text.rows import packed_rows
+from feedline._text.rows import packed_rows, with_kept
 
 _STORED_FROM = 1 << 20  # Documents. Below this, each process sums an epoch's lengths in a moment.
 _KEPT_EPOCHS = 4
@@ -29,8 +29,8 @@ class Packed(Records):
     tag: str
     """Names the packing in states and cache keys, so it must never change."""
 
-    def __init__(self, lengths: Lengths, length: int, pad_id: int) -> None:
-        self._lengths, self._length, self._pad_id = lengths, length, pad_id
+    def __init__(self, lengths: Lengths, length: int, pad_id: int, keep: tuple[str, ...] = ()) -> None:
+        self._lengths, self._length, self._pad_id, self._keep = lengths, length, pad_id, keep
 
     @abstractmethod
     def _segments(self, picks: Picks) -> Segments:
@@ -49,7 +49,10 @@ class Packed(Records):
 
     def stamp(self) -> str:
         over = self._lengths.stored_pass
-        return f"{over.key} {self._lengths.key} {self._pad_id} {self.fingerprint()}" if over.can_be_stored else ""
+        if not over.can_be_stored:
+            return ""
+        kept = f" keeping {self._keep}" if self._keep else ""
+        return f"{over.key} {self._lengths.key} {self._pad_id} {self.fingerprint()}{kept}"
 
     def fingerprint(self) -> str:
         documents = f"{self._lengths.reader.source.fingerprint()} {self._lengths.order} {self._lengths.digest}"
@@ -66,7 +69,7 @@ class Packed(Records):
         documents = order.resolve(Picks.at(positions, 0))
         records = reader.read(documents, context.only(segments.rows[first].tolist()), order)
         locate = partial(reader.locate, documents)
-        columns = token_columns(records, key, locate)
+        columns = token_columns(records, key, locate, self._keep)
         tokens, planned = columns[key], self._lengths.values[positions]
         for index in np.flatnonzero(tokens.lengths != planned)[:1].tolist():
             raise DataError(
@@ -74,7 +77,8 @@ class Packed(Records):
                 "when the rows were planned.\nAdd .cache() before pack(), so that the tokens cannot change."
             )
         cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
-        return packed_rows(cut, key, segments.rows, self._length, self._pad_id)
+        packed = packed_rows(cut, key, segments.rows, self._length, self._pad_id)
+        return with_kept(packed, self._keep, records, which, segments.rows, locate)
 
 
 class SplitPacked(Packed):

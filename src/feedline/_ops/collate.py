@@ -17,8 +17,8 @@ IN_BATCH = "record {} of the batch".format
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _OTHER_SHAPE = (
-    "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens. "
-    "A field with a row for each box belongs in Decode's per_box=."
+    "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens, with fields= for other "
+    "sequences. A field with a row for each box belongs in Decode's per_box=."
 )
 
 
@@ -58,7 +58,7 @@ class _Merger:
         if isinstance(values, Tuples):
             return tuple(self.merge(column, f"{field}[{index}]") for index, column in enumerate(values.columns))
         if isinstance(values, np.ndarray) and values.dtype.kind not in "OSU":
-            return values.astype(_batch_dtype(values.dtype, values.ndim - 1), copy=False)
+            return values.astype(batch_dtype(values.dtype, values.ndim - 1), copy=False)
         values = list(values)
         first = values[0]
         if isinstance(first, str | bytes) or any(value is None for value in values):
@@ -74,18 +74,18 @@ class _Merger:
             return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
         if all(isinstance(value, _NUMBERS) for value in values):
             return self._numbers(values)
-        arrays = [_as_array(value) for value in values]
+        arrays = [as_array(value) for value in values]
         return values if any(array is None for array in arrays) else self._stack(arrays, field)
 
     def _numbers(self, values: list[Any]) -> Any:
         array = np.array(values)
         if array.dtype.kind in "fO" and all(isinstance(value, int) for value in values):
             return values  # Past 64 bits, where a float would lose digits.
-        return array.astype(_batch_dtype(array.dtype, 0), copy=False)
+        return array.astype(batch_dtype(array.dtype, 0), copy=False)
 
     def _stack(self, arrays: list[Any], field: str) -> NDArray[Any]:
         self._require_equal(arrays, field, "shape", np.shape, _OTHER_SHAPE)
-        dtype = _batch_dtype(np.result_type(*{array.dtype for array in arrays}), arrays[0].ndim)
+        dtype = batch_dtype(np.result_type(*{array.dtype for array in arrays}), arrays[0].ndim)
         return np.stack(arrays, out=self._workspace.empty((len(arrays), *arrays[0].shape), dtype))
 
     def _require_equal(self, values: list[Any], field: str, what: str, of: Callable[[Any], Any], remedy: str) -> None:
@@ -106,7 +106,7 @@ def _is_unstacked(value: Any) -> bool:
 def _unstacked(value: Any) -> Any:
     if type(value) is not Unstacked:
         return list(value) if type(value) is UnstackedList else value
-    return np.asarray(value, _batch_dtype(value.dtype, value.ndim - 1))
+    return np.asarray(value, batch_dtype(value.dtype, value.ndim - 1))
 
 
 def _keys(value: Any) -> set[Any] | None:
@@ -117,14 +117,14 @@ def _length(value: Any) -> int | None:
     return len(value) if isinstance(value, tuple | list) else None
 
 
-def _batch_dtype(dtype: np.dtype[Any], record_dimensions: int) -> np.dtype[Any]:
+def batch_dtype(dtype: np.dtype[Any], record_dimensions: int) -> np.dtype[Any]:
     is_pixels = dtype.itemsize == 1 and record_dimensions > 0
     if dtype.kind in "iu" and dtype != np.uint64 and not is_pixels:
         return np.dtype(np.int64)
     return dtype
 
 
-def _as_array(value: Any) -> NDArray[Any] | None:
+def as_array(value: Any) -> NDArray[Any] | None:
     """The numbers in an array, a tensor or a regular list; None for anything else."""
     if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
         return tensor_as_array(value.detach())

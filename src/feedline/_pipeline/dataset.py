@@ -17,7 +17,7 @@ from feedline._cache.measured import IsTrue, Measured
 from feedline._cache.passes import Pass
 from feedline._describing import call, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
-from feedline._indexed.buckets import ByTokens
+from feedline._indexed.buckets import BySides, ByTokens
 from feedline._indexed.flattened import Flattened
 from feedline._indexed.mix import Mix
 from feedline._indexed.packing import SplitPacked, WholePacked
@@ -48,7 +48,7 @@ from feedline._plan.steps import Last
 from feedline._sources.source import BlockSource, Source
 from feedline._storage.paths import PathLike, absolute
 from feedline._streams.from_dataset import stage_of
-from feedline._text.budget import Budget, Truncate
+from feedline._text.budget import Budget
 from feedline._text.rows import PackMode
 from feedline._workers.choice import ExecutorChoice, checked_executor
 from feedline._workers.workspace import Workspace
@@ -275,16 +275,18 @@ class Dataset(Pipeline):
 
     def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self:
         base, seed = self._order.base, self._order.seed
-        grouping = ByTokens(self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step)
+        grouping = (BySides if budget.other_keys else ByTokens)(
+            self._lengths(key, "batch_by_tokens"), budget, seed, last, per_step
+        )
         batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
-        fitting = self._then(Truncate(key, budget.longest)) if budget.too_long == "truncate" else self
+        fitting = self._then(budget.truncation(key)) if budget.too_long == "truncate" else self
         return changed(fitting, _order=base if seed is None else Seeded(base, seed), _batching=batching)
 
-    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self:
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
         lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes
         source: Source
         if mode == "whole":
-            source = WholePacked(lengths, length, pad_id)
+            source = WholePacked(lengths, length, pad_id, keep)
         else:
             one_epoch = self._order.parent if isinstance(self._order, Repeated) and not passes else self._order
             source, passes = SplitPacked(lengths, length, pad_id, one_epoch), passes and 1

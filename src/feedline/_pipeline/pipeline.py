@@ -1,7 +1,7 @@
 """What `Dataset` and `Stream` have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -17,9 +17,8 @@ from feedline._ops.maps import BatchedMap, Map, RandomMap
 from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.steps import Last
-from feedline._text.budget import Budget, TooLong
-from feedline._text.pad import Pad
-from feedline._text.rows import PackMode
+from feedline._text.budget import Budget, TooLong, keys_of
+from feedline._text.rows import PackMode, names_to_keep
 
 
 class Pipeline(Described, ABC):
@@ -125,7 +124,7 @@ class Pipeline(Described, ABC):
         max_tokens: int,
         per_step: int | None = None,
         max_records: int | None = None,
-        key: str = "input_ids",
+        key: str | Sequence[str] = "input_ids",
         collate: Collate | None = None,
         *,
         too_long: TooLong = "raise",
@@ -136,27 +135,37 @@ class Pipeline(Described, ABC):
         A step takes one for each shard and accumulation, or `per_step` on any number of shards. A record over the
         budget raises, or is truncated or dropped. `collate` is `Pad(0)` by default. A dataset plans over all its
         lengths; each lane of a stream sorts about 32 micro-batches' worth at a time. A mix goes on as a `Stream`.
+        If `key` names several fields, such as a source and its target, the budget holds for each.
         """
         self._require_records("batch_by_tokens")
-        budget = Budget.checked(max_tokens, max_records, collate, too_long)
+        key, *others = keys_of(key)
+        budget = Budget.checked(max_tokens, max_records, collate, too_long, others)
         one_of("last", last, Last)
         per_step = per_step if per_step is None else whole_number("per_step", per_step)
         data: Self = self._for_tokens()
-        return data._by_tokens(key, budget, last, per_step, collate or Pad(0, key=key))
+        return data._by_tokens(key, budget, last, per_step, collate or budget.padding(key))
 
     @described
-    def pack(self, length: int, mode: PackMode = "split", key: str = "input_ids", *, pad_id: int = 0) -> Self:
+    def pack(
+        self,
+        length: int,
+        mode: PackMode = "split",
+        key: str = "input_ids",
+        *,
+        pad_id: int = 0,
+        keep: Iterable[str] = (),
+    ) -> Self:
         """Rows of `length` tokens, with `position_ids` and `labels` that keep their documents apart.
 
         "split" lays the documents end to end in each epoch's order. "whole" cuts no document that fits: a dataset
         packs its rows once and then shuffles them, and each lane of a stream packs about 32 at a time. A mix goes on
-        as a `Stream`.
+        as a `Stream`. With "whole", the fields in `keep` come along as lists with an item for each document.
         """
         self._require_records("pack")
         one_of("mode", mode, PackMode)
         length, pad_id = whole_number("length", length), whole_number("pad_id", pad_id, least=None)
         data: Self = self._for_tokens()
-        return data._packed(key, length, mode, pad_id)
+        return data._packed(key, length, mode, pad_id, names_to_keep(keep, key, mode))
 
     @abstractmethod
     def _program(self) -> Program: ...
@@ -180,7 +189,7 @@ class Pipeline(Described, ABC):
     def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self: ...
 
     @abstractmethod
-    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self: ...
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self: ...
 
     def _for_tokens(self) -> Self:
         """The form of this pipeline that can be packed or batched by tokens."""

@@ -93,7 +93,7 @@ class Stream(Pipeline):
         batching = Batching.of(OnePerPart(last, per_step), collate)
         return changed(self, _stage=TokenBatched(self._stage, key, budget), _batching=batching)
 
-    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int) -> Self:
-        return changed(
-            self, _stage=(WholePacking if mode == "whole" else SplitPacking)(self._stage, key, length, pad_id)
-        )
+    def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
+        if mode == "whole":
+            return changed(self, _stage=WholePacking(self._stage, key, length, pad_id, keep))
+        return changed(self, _stage=SplitPacking(self._stage, key, length, pad_id))

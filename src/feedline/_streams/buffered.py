@@ -12,14 +12,15 @@ from feedline._engine.batching import PerStep
 from feedline._plan.keys import Ids, derive
 from feedline._plan.order import Order
 from feedline._plan.permutation import permute
+from feedline._plan.sides import bands, longer_and_lean
 from feedline._plan.steps import FixedSteps, Last, Steps
 from feedline._records.columns import DICTS, Columns
 from feedline._records.ragged import Ragged
 from feedline._records.refs import Ref, gather, refs_to
 from feedline._streams.stage import Cursor, Derived, Item, Lane
 from feedline._streams.work import PASSES, Origin
-from feedline._text.budget import Budget, Truncate
-from feedline._text.fields import tokens_of
+from feedline._text.budget import Budget
+from feedline._text.fields import sequences_of
 
 _FEWEST_SHUFFLED = 16
 _BATCHES_IN_A_BUFFER = 32
@@ -140,30 +141,53 @@ class TokenBatched(OfTokens):
     budget: Budget
 
     def capacity(self, lane: Lane) -> int:
-        return _BATCHES_IN_A_BUFFER * self.budget.max_tokens
+        """Records that are alike on two sides are rarer, so it takes more to choose from."""
+        return _BATCHES_IN_A_BUFFER * self.budget.max_tokens * (2 if self.budget.other_keys else 1)
+
+    def size(self, item: Item, lane: Lane) -> int:
+        if self.budget.other_keys:
+            return max(self._counts((item[0], item[2]), lane))
+        return token_count(item[0], item[2], self.key, lane)
 
     def arrange(self, buffer: Buffer, lane: Lane) -> Sequence[Output]:
         budget, sizes = self.budget, np.array(buffer.sizes)
         order, widths = np.argsort(-sizes, kind="stable"), budget.width(sizes)
         if budget.too_long == "raise" and sizes[order[0]] > budget.longest:
-            raise budget.refusal(lane.shared.work.where(buffer.records[order[0]][1]), sizes[order[0]])
+            record = buffer.records[order[0]]
+            key = self._keys[np.argmax(self._counts(record, lane))]
+            raise budget.refusal(lane.shared.work.where(record[1]), sizes[order[0]], key)
         order, outputs = (order[sizes[order] <= budget.longest] if budget.too_long == "drop" else order), []
         rounds = _rounds(buffer, budget.max_tokens)[order]
         for left in (order[rounds == number] for number in np.unique(rounds)):
+            left = self._by_sides(buffer, left, lane) if budget.other_keys else left
             while len(left):
-                batch, left = np.split(left, [budget.capacity(int(widths[left[0]]))])
-                outputs.append((self._fitted(buffer, batch.tolist()), buffer.records[batch[0]][1]))
+                widest = np.maximum.accumulate(widths[left[: budget.capacity(int(widths[left[0]]))]])
+                fitting = np.count_nonzero(widest * np.arange(1, len(widest) + 1) <= budget.max_tokens)
+                batch, left = left[:fitting], left[fitting:]
+                records = [buffer.records[index] for index in batch.tolist()]
+                is_over = sizes[batch].max() > budget.longest
+                outputs.append((self._cut(records, lane) if is_over else records, records[0][1]))
         return outputs
 
     def __str__(self) -> str:
         return f"{self.parent}.{self.budget}"
 
-    def _fitted(self, buffer: Buffer, batch: list[int]) -> list[Output]:
-        records = [buffer.records[index] for index in batch]
-        if buffer.sizes[batch[0]] <= self.budget.longest:
-            return records
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        return self.key, *self.budget.other_keys
+
+    def _counts(self, record: Output, lane: Lane) -> list[int]:
+        return [token_count(*record, key, lane) for key in self._keys]
+
+    def _by_sides(self, buffer: Buffer, indexes: Ids, lane: Lane) -> Ids:
+        counts = np.array([self._counts(buffer.records[index], lane) for index in indexes.tolist()])
+        longer, lean = longer_and_lean(*self.budget.width(counts.T))
+        return np.concatenate([indexes[band] for band in bands(longer, lean, self.budget.capacity)])
+
+    def _cut(self, records: list[Output], lane: Lane) -> list[Output]:
         refs, origins = zip(*records, strict=True)
-        return list(zip(refs_to(Truncate(self.key, self.budget.longest).cut(gather(refs))), origins, strict=True))
+        cut = self.budget.truncation(self.key).cut(gather(refs), lambda n: lane.shared.work.where(origins[n]))
+        return list(zip(refs_to(cut), origins, strict=True))
 
 
 @dataclass(frozen=True)
@@ -186,7 +210,7 @@ def token_count(ref: Ref, origin: Origin, key: str, lane: Lane) -> int:
     record = gather([ref])[0]
     if isinstance(tokens := record.get(key) if isinstance(record, DICTS) else record, list):
         return len(tokens)
-    return int(tokens_of([record], key, lambda _: lane.shared.work.where(origin)).lengths[0])
+    return int(sequences_of([record], key, lambda _: lane.shared.work.where(origin)).lengths[0])
 
 
 def _rounds(buffer: Buffer, fewest_tokens: int) -> Ids:

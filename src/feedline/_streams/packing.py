@@ -13,8 +13,9 @@ from feedline._records.refs import Builder, Ref, gather
 from feedline._streams.buffered import Buffer, OfTokens, Output, token_count
 from feedline._streams.stage import Cursor, Derived, Item, Lane
 from feedline._streams.work import Origin, StreamWork
-from feedline._text.fields import per_token_names, role_of, token_columns
-from feedline._text.rows import packed_rows
+from feedline._text.fields import field_names, token_columns
+from feedline._text.roles import packing_role
+from feedline._text.rows import packed_rows, with_kept
 
 _ROWS_IN_A_BUFFER = 32
 
@@ -27,27 +28,37 @@ class _RowBuilder(Builder):
     key: str
     length: int
     pad_id: int
+    keep: tuple[str, ...]
     work: StreamWork
 
     @classmethod
     def of(cls, stage: "SplitPacking | WholePacking", lane: Lane) -> "_RowBuilder":
         """One for all lanes, so that their rows are built together."""
-        return lane.shared.notes.setdefault(stage, cls(stage.key, stage.length, stage.pad_id, lane.shared.work))  # type: ignore[no-any-return]
+        builder = cls(stage.key, stage.length, stage.pad_id, stage.keep, lane.shared.work)
+        return lane.shared.notes.setdefault(stage, builder)  # type: ignore[no-any-return]
 
     def build(self, recipes: list[list[Segment]]) -> Sequence[Any]:
         refs, origins, starts, lengths = zip(*(segment for row in recipes for segment in row), strict=True)
-        documents = gather(refs, lambda name: name == self.key or role_of(name))
+        documents = gather(refs, self._takes)
+
+        def locate(index: int) -> str:
+            return self.work.where(origins[index])
+
         try:
-            columns = token_columns(documents, self.key, lambda n: self.work.where(origins[n]))
+            columns = token_columns(documents, self.key, locate, self.keep)
         except DataError:
             if len(recipes) == 1:
                 raise
             columns = {}
-        if len(recipes) > 1 and not columns.keys() >= {self.key, *per_token_names(documents)}:
+        if len(recipes) > 1 and not {*columns, *self.keep} >= {self.key, *filter(self._takes, field_names(documents))}:
             return [self.build([row])[0] for row in recipes]  # A row's fields must not depend on the other rows.
         cut = {name: column.cut(slice(None), np.array(starts), np.array(lengths)) for name, column in columns.items()}
         rows = np.repeat(np.arange(len(recipes)), [len(row) for row in recipes])
-        return packed_rows(cut, self.key, rows, self.length, self.pad_id)
+        packed = packed_rows(cut, self.key, rows, self.length, self.pad_id)
+        return with_kept(packed, self.keep, documents, np.arange(len(rows)), rows, locate)
+
+    def _takes(self, name: object) -> bool:
+        return name == self.key or name in self.keep or packing_role(name, self.key) is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +69,7 @@ class SplitPacking(Derived):
     length: int
     pad_id: int
 
+    keep = ()
     regroups = True
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
@@ -93,6 +105,7 @@ class SplitPacking(Derived):
 class WholePacking(OfTokens):
     length: int
     pad_id: int
+    keep: tuple[str, ...] = ()
 
     def capacity(self, lane: Lane) -> int:
         return _ROWS_IN_A_BUFFER * self.length

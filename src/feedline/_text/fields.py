@@ -1,41 +1,31 @@
-"""Finding the tokens in records, and the roles of the fields that run beside them."""
+"""Finding the tokens in records, and the fields that run beside them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._errors import DataError
-from feedline._records.columns import DICTS, Columns, column_of
+from feedline._ops.collate import as_array
+from feedline._plan.keys import Ids
+from feedline._records.columns import DICTS, Column, Columns, UnstackedList, column_of
 from feedline._records.ragged import Ragged
-
-IGNORED = -100
-"""The label that torch's losses pass over."""
-
-
-class Role(NamedTuple):
-    """How a field with a value for each token is padded, packed and truncated."""
-
-    fill: int
-    """The value that pads it."""
-    must_align: bool
-    """Whether another length than the tokens' is an error. Otherwise such a field is not per-token after all."""
-
-
-LABELS = "labels"
-"""The field that losses are counted over."""
-
-
-def role_of(name: object) -> Role | None:
-    """None for a field that does not run beside the tokens. This is the only place that knows such names."""
-    if name == LABELS:
-        return Role(IGNORED, must_align=True)
-    if isinstance(name, str) and name.endswith(("_ids", "_mask", "_masks")):
-        return Role(0, must_align=not name.endswith("_ids"))
-    return None
-
+from feedline._text.roles import MASK, named, packing_role
 
 Locate = Callable[[int], str]
+
+_NO_TOKENS = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
+
+
+class Arrays(NamedTuple):
+    """Rows that are no flat lists of integers, but floats or arrays shaped (time, features)."""
+
+    arrays: list[NDArray[Any]]
+    lengths: Ids
+
+
+Rows = Ragged | Arrays
 
 
 def columns_of(records: Sequence[Any], key: str, locate: Locate) -> Mapping[str, Any]:
@@ -65,48 +55,96 @@ def field_of(records: Sequence[Any], key: str, locate: Locate, remedy: str) -> A
 def tokens_of(records: Sequence[Any], key: str, locate: Locate) -> Ragged:
     if type(records) is Columns and type(tokens := records.columns.get(key)) is Ragged:
         return tokens
-    remedy = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
-    column = field_of(records, key, locate, remedy)
+    column = field_of(records, key, locate, _NO_TOKENS)
     if (tokens := Ragged.of(column)) is None:
         index = next(index for index, row in enumerate(column) if Ragged.of([row]) is None)
         found = f"of shape {tuple(row.shape)}" if hasattr(row := column[index], "shape") else type(row).__name__
-        raise DataError(f"{locate(index)}: {key!r} must be a flat list of integers, and this is {found}.\n{remedy}")
+        raise DataError(f"{locate(index)}: {key!r} must be a flat list of integers, and this is {found}.\n{_NO_TOKENS}")
     return tokens
 
 
-def per_token_names(records: Sequence[Any]) -> list[str]:
+def sequences_of(records: Sequence[Any], key: str, locate: Locate) -> Rows:
+    """Tokens, or any other numbers whose first axis is their length."""
+    column = field_of(records, key, locate, _NO_TOKENS)
+    if isinstance(rows := rows_of(column), Ragged):
+        return rows
+    if named("tokens", [key]) and not (rows and all(array.dtype.kind == "f" for array in rows.arrays if len(array))):
+        return tokens_of(records, key, locate)  # It raises. Tokens shaped (1, length) are a common mistake.
+    if rows is None:
+        index = next(index for index, row in enumerate(column) if rows_of([row]) is None)
+        found = type(column[index]).__name__
+        raise DataError(f"{locate(index)}: {key!r} must be a list or an array of numbers, not {found}.\n{_NO_TOKENS}")
+    shapes = [(index, array.shape) for index, array in enumerate(rows.arrays) if len(array)]
+    for index, shape in shapes:
+        if shape[1:] != shapes[0][1][1:]:
+            raise DataError(
+                f"{locate(index)}: {key!r} has shape {shape}, and {locate(shapes[0][0])} in its batch has "
+                f"{shapes[0][1]}.\nOnly the first axis may differ. Transpose (features, time) with map()."
+            )
+    return rows
+
+
+def rows_of(column: Sequence[Any], flat: bool = False) -> Rows | None:
+    """None unless each value is a list, an array or a tensor of numbers, and if `flat` of one axis."""
+    if isinstance(column, Ragged):
+        return column
+    column = list(column)
+    first = next((row for row in column if is_row(row) and len(row)), None)  # np.array([]) is of floats, too.
+    is_floats = "float" in str(getattr(first, "dtype", ""))
+    if not is_floats and (rows := Ragged.of(column)) is not None:
+        return rows
+    arrays: list[Any] = [as_array(list(row) if type(row) is tuple else row) for row in column]
+    if any(array is None or not array.ndim or (flat and array.ndim > 1) for array in arrays):
+        return None
+    return Arrays(arrays, np.fromiter(map(len, arrays), np.int64))
+
+
+def is_kept(column: Column) -> bool:
+    """Whether it has an item for each document of a packed row, as `pack(keep=)` makes, whatever its name."""
+    return not isinstance(column, Ragged) and len(column) > 0 and type(column[0]) is UnstackedList
+
+
+def field_names(records: Sequence[Any]) -> list[Any]:
     if isinstance(records, Columns):
-        return list(filter(role_of, records.columns))
-    names = dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record)
-    return list(filter(role_of, names))
+        return list(records.columns)
+    return list(dict.fromkeys(name for record in records if isinstance(record, DICTS) for name in record))
 
 
-def token_columns(records: Sequence[Any], key: str, locate: Locate) -> dict[str, Ragged]:
+def kept_names(records: Sequence[Any]) -> list[Any]:
+    if isinstance(records, Columns):
+        return [name for name, column in records.columns.items() if is_kept(column)]
+    fields = (field for record in records if isinstance(record, DICTS) for field in record.items())
+    return list(dict.fromkeys(name for name, value in fields if type(value) is UnstackedList))
+
+
+def token_columns(records: Sequence[Any], key: str, locate: Locate, keep: Collection[str] = ()) -> dict[str, Ragged]:
     """The tokens, and the fields with an integer for each token, which must be cut wherever the tokens are.
 
     Labels and masks of another length are refused: without them, a model would learn from what they hide.
     """
     found = {key: (tokens := tokens_of(records, key, locate))}
-    for name in per_token_names(records):
-        if name != key and (role := role_of(name)):
+    for name in field_names(records):
+        if name != key and name not in keep and (role := packing_role(name, key)):
             rows = field_of(records, name, locate, "Give it to every record, or to none.")
+            if is_kept(rows):
+                continue
             if (column := Ragged.of(rows)) is not None and np.array_equal(column.lengths, tokens.lengths):
                 found[name] = column
-            elif role.must_align and any(map(is_row, rows)):
-                require_aligned(name, rows, tokens, locate)
-    if "attention_mask" in found and not found["attention_mask"].joined().all():
-        index = next(index for index, row in enumerate(found["attention_mask"]) if not all(row))
+            elif role.must_align(key) and any(map(is_row, rows)):
+                require_aligned(name, rows, tokens.lengths, locate)
+    if MASK in found and not found[MASK].joined().all():
+        index = next(index for index, row in enumerate(found[MASK]) if not all(row))
         raise DataError(
             f"{locate(index)}: is already padded, and its padding would count as text.\nTokenise without padding."
         )
     return found
 
 
-def require_aligned(name: str, rows: Sequence[Any], tokens: Ragged, locate: Locate) -> None:
+def require_aligned(name: str, rows: Sequence[Any], lengths: Ids, locate: Locate) -> None:
     column = Ragged.of(rows)
-    if column is not None and np.array_equal(column.lengths, tokens.lengths):
+    if column is not None and np.array_equal(column.lengths, lengths):
         return
-    for index, (row, length) in enumerate(zip(rows, tokens.lengths.tolist(), strict=True)):
+    for index, (row, length) in enumerate(zip(rows, lengths.tolist(), strict=True)):
         if Ragged.of([row]) is None or len(row) != length:
             raise DataError(
                 f"{locate(index)}: {name!r} is not one integer for each of the {length} tokens.\n"

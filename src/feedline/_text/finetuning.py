@@ -13,14 +13,13 @@ from feedline._log import warn
 from feedline._ops.collate import Collation
 from feedline._ops.maps import Map
 from feedline._records.values import size_of
-from feedline._text.fields import IGNORED, Locate
+from feedline._text.fields import Locate
+from feedline._text.roles import IGNORED, LOSS_MASKS, PAIR_IDS
 from feedline._workers.workspace import Workspace
 
 Record = dict[str, Any]
 
-MASKS = ("completion_mask", "assistant_masks")
 PACKED = ("position_ids", "seq_lengths")
-PAIR_IDS = ("prompt_ids", "chosen_ids", "rejected_ids")
 _OR_DROP_IT = "or leave the record out with filter()."
 _CHATML_NAMES = {"from": "role", "value": "content"}
 
@@ -89,9 +88,9 @@ class Supervised:
             record = record | self._tokenized(record)
         tokens = _per_token(record, "input_ids")
         labels = _per_token(record, "labels" if "labels" in record else "input_ids")
-        # `pack` gives its rows labels, and knows nothing of what the masks beside them mean.
+        # `pack` ignores the masks of records that have labels, and its rows do not show whose their labels are.
         if "labels" not in record or "position_ids" in record:
-            for name in record.keys() & (MASKS if completion_only else MASKS[1:]):
+            for name in record.keys() & (LOSS_MASKS if completion_only else LOSS_MASKS[1:]):
                 labels = [label if on else IGNORED for label, on in zip(labels, _per_token(record, name), strict=True)]
         if len(tokens[self.kept]) < len(tokens) and record.keys() & PACKED:
             raise DataError(

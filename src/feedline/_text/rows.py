@@ -1,13 +1,18 @@
 """Building packed rows from runs of tokens, for datasets, streams and `Varlen` alike."""
 
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
+from feedline._errors import DataError
 from feedline._plan.keys import Ids
-from feedline._records.columns import Columns
+from feedline._records.columns import Columns, UnstackedList, cell, column_of
 from feedline._records.ragged import Ragged
-from feedline._text.fields import IGNORED, role_of
+from feedline._text.fields import Locate
+from feedline._text.roles import IGNORED, LABELS, MASK, PLAIN, label_sources, labels_from, role_of, side_of
 
 PackMode = Literal["split", "whole"]
 
@@ -31,9 +36,43 @@ def end_to_end(columns: dict[str, Ragged], key: str) -> dict[str, Any]:
 
     No attention mask is kept: given one, transformers lets attention cross from one document to the next.
     """
-    fields = {name: column.joined().astype(np.int64) for name, column in columns.items() if name != "attention_mask"}
+    fields = {name: column.widened() for name, column in columns.items() if name != MASK}
     if "position_ids" not in fields:
         lengths = columns[key].lengths
         fields["position_ids"] = np.arange(len(fields[key])) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    fields["labels"] = np.where(fields["position_ids"] == 0, IGNORED, fields.get("labels", fields[key]))
+    labels = labels_from(fields[key], {name: fields[name] for name in label_sources(fields, PLAIN, side_of(key))})
+    fields[LABELS] = np.where(fields["position_ids"] == 0, IGNORED, labels)
     return fields
+
+
+def names_to_keep(keep: Iterable[str], key: str, mode: PackMode) -> tuple[str, ...]:
+    """Checks `pack`'s argument."""
+    names = (keep,) if isinstance(keep, str) else tuple(keep)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f'keep takes the names of fields, as in keep=["image"], not {keep!r}.')
+    if names and mode != "whole":
+        raise ValueError('keep= needs rows that hold their documents whole.\nPass mode="whole".')
+    if taken := [name for name in names if name in (key, LABELS, MASK, "position_ids")]:
+        raise ValueError(
+            f"keep= names {taken[0]!r}, which packed rows need.\nGive the field another name with rename()."
+        )
+    return names
+
+
+def with_kept(
+    packed: Columns, keep: Iterable[str], documents: Sequence[Any], which: Ids, rows: Ids, locate: Locate
+) -> Columns:
+    """Adds these fields of the documents to their rows, as lists. `which` and `rows` have an index for each run."""
+
+    def refusal(name: str, index: int) -> DataError:
+        return DataError(
+            f"{locate(index)}: the record has no field {name!r} to keep.\n"
+            "Give it to every record, as None where there is no value, or take it out of keep=."
+        )
+
+    columns = dict(packed.columns)
+    for name in keep:
+        values = column_of(documents, name, partial(refusal, name), may_be_bare=False)
+        cells, bounds = [cell(values, index) for index in which.tolist()], rows.searchsorted(range(len(packed) + 1))
+        columns[name] = [UnstackedList(cells[start:stop]) for start, stop in pairwise(bounds.tolist())]
+    return Columns(columns, len(packed))

@@ -19,8 +19,9 @@ from feedline._records.columns import DICTS, Columns, as_columns
 from feedline._records.needs import Needs
 from feedline._records.ragged import Ragged
 from feedline._records.refs import gather
-from feedline._text.fields import LABELS, field_of
+from feedline._text.fields import field_of
 from feedline._text.framing import Frame, Framing
+from feedline._text.roles import LABELS
 from feedline._text.tokenizer import (
     Backend,
     PythonEncoder,

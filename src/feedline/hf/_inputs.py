@@ -9,9 +9,9 @@ import torch
 
 from feedline._errors import DataError
 from feedline._log import warn
-from feedline._text.fields import IGNORED
 from feedline._text.model_inputs import SUSPECT, Fields, explained
 from feedline._text.pad import is_packed
+from feedline._text.roles import IGNORED
 from feedline.torch._accelerator import patch_attribute
 
 _OURS = ("valid", "loss_weight", SUSPECT)

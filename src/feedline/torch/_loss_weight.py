@@ -11,7 +11,7 @@ from feedline._errors import DataError
 from feedline._ops.context import Result
 from feedline._plan.schedule import Position, Schedule
 from feedline._ranks import Collective
-from feedline._text.fields import IGNORED, LABELS
+from feedline._text.roles import IGNORED, counted_labels, labels_of_sides
 from feedline.torch._tensors import map_tensors
 
 WeighBy = Literal["labels", "records"]
@@ -78,16 +78,18 @@ class Weighted(FeedWrapper):
 
 def _count_labels(batch: Any) -> torch.Tensor:
     """It first takes the labels off the copies that pad a step, so that they add nothing to the loss either."""
-    labels = batch.get(LABELS) if isinstance(batch, MutableMapping) else None
-    if not isinstance(labels, torch.Tensor):
+    fields = batch.items() if isinstance(batch, MutableMapping) else ()
+    tensors = [name for name, value in fields if isinstance(value, torch.Tensor)]
+    if not (names := counted_labels(tensors)):
         raise DataError(
             'loss_weight="labels" needs a tensor "labels" in each batch.\n'
             'Collate with Pad(pad_id, labels="causal"), or pass loss_weight="records".'
         )
-    if "valid" in batch and (is_real := _is_real(batch, labels)) is not None:
-        # Not in place: a collator may give one tensor as both the tokens and the labels.
-        labels = batch[LABELS] = labels.masked_fill(~is_real, IGNORED)
-    return (labels != IGNORED).sum()
+    for name in {*names, *labels_of_sides(tensors)} if "valid" in batch else ():
+        if (is_real := _is_real(batch, batch[name])) is not None:
+            # Not in place: a collator may give one tensor as both the tokens and the labels.
+            batch[name] = batch[name].masked_fill(~is_real, IGNORED)
+    return torch.stack([(batch[name] != IGNORED).sum() for name in names]).sum()
 
 
 def _is_real(batch: Any, labels: torch.Tensor) -> torch.Tensor | None:

@@ -17,9 +17,9 @@ from feedline._errors import DataError
 from feedline._indexed.mix import Mix
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import Pipeline, program_of
-from feedline._text.fields import IGNORED
-from feedline._text.finetuning import MASKS, PACKED, Preferences, Record, Supervised, Template, has_labels, has_room
+from feedline._text.finetuning import PACKED, Preferences, Record, Supervised, Template, has_labels, has_room
 from feedline._text.pad import Pad
+from feedline._text.roles import IGNORED, LOSS_MASKS
 from feedline._text.rows import PackMode
 from feedline.hf._private import model_inputs
 from feedline.hf._releases import parallel_size
@@ -54,7 +54,7 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
         refuse("data that is not prepared", remedy, **packs, **shuffles, **masks, **reads_text)
         if "labels" not in first and isinstance(trainer.data_collator, DataCollatorForLanguageModeling):
             remedy = "Give the records labels, or leave skip_prepare_dataset out."
-            refuse("data that is not prepared", remedy, **{name: name in first for name in MASKS})
+            refuse("data that is not prepared", remedy, **{name: name in first for name in LOSS_MASKS})
         return Prepared(given.over(None), collate)
 
     if "input_ids" in first:
@@ -65,6 +65,11 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
     if is_packed:
         too_long = {"max_length": args.max_length and args.max_length < len(first["input_ids"])}
         refuse("rows that are packed already", "Set each to None or False.", **packs, **too_long)
+    if args.completion_only_loss is False and first.keys() >= {"position_ids", "labels", "completion_mask"}:
+        raise ValueError(
+            "completion_only_loss=False cannot be applied to rows that pack() has labelled by a completion_mask.\n"
+            "Drop that field with select() before pack()."
+        )
 
     options = args.dataset_text_field, formatting_func, args.completion_only_loss, args.assistant_only_loss
     prepare = Supervised(_template(trainer, trainer.chat_template), *options, _truncation(args, packing))
@@ -96,7 +101,7 @@ def preferences(trainer: Any, given: Given) -> Prepared:
         return Prepared(given.data, None)
     if given.collation is not None or given.is_by_tokens:
         raise ValueError(
-            "fl.Pad, fl.Varlen and batch_by_tokens() take one list of tokens a record, and a pair has two.\n"
+            "fl.Pad, fl.Varlen and batch_by_tokens() cannot apply: a pair has two rows, which TRL joins and pads.\n"
             "Use batch() with no collate=, or leave the data unbatched."
         )
     assert given.first is not None  # Reading it refuses vision data.

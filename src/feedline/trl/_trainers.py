@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 import torch
 import trl
 
-from feedline._text.fields import IGNORED
 from feedline._text.finetuning import Uncollated
+from feedline._text.roles import IGNORED
 from feedline.hf import TrainerMixin
 from feedline.hf._batches import Batches
 from feedline.hf._inputs import Inputs
