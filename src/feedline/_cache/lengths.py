@@ -17,7 +17,7 @@ from feedline._plan.order import AsStored, Order
 from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
-from feedline._text.fields import tokens_of
+from feedline._text.fields import sequences_of
 
 _PLANS_VERSION = 1
 _AT_ONCE = 1 << 18
@@ -32,7 +32,7 @@ class TokenCount(Measure):
         return f"TokenCount(key={self.key!r})"
 
     def of(self, read: Read) -> Ids:
-        return tokens_of(read.records, self.key, read.locate).lengths
+        return sequences_of(read.records, self.key, read.locate).lengths
 
 
 class Lengths:
