@@ -80,6 +80,15 @@ def some_ids(size, first):
     return [{"id": number} for number in range(first, min(first + 3, size))]
 
 
+def kept_in_rows(size):
+    return fl.sequence([{"id": number, "input_ids": [2]} for number in range(size)])
+
+
+def id_from_kept(row):
+    [number] = row["id"]
+    return {"id": number}
+
+
 def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
@@ -111,6 +120,7 @@ PIPELINES = {
     "Tokenize with a stride": lambda folder, size: windows(size).shuffle().map(id_from_token),
     "flat_map": lambda folder, size: fl.sequence(range(0, size + 6, 3)).flat_map(partial(some_ids, size)).shuffle(),
     "zip": lambda folder, size: fl.zip(numbered(size).random_map(add_noise), one_token_each(size)).shuffle(),
+    "pack keep": lambda folder, size: kept_in_rows(size).shuffle().pack(1, "whole", keep=["id"]).map(id_from_kept),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
     **FILE_PIPELINES,
 }
