@@ -23,7 +23,7 @@ from feedline._pickling import without_cached
 from feedline._records.columns import DICTS, Columns, as_columns
 from feedline._records.ragged import Ragged
 from feedline._text.chat_records import ASSISTANT, FIX_IT, conversation_of, fields_read
-from feedline._text.fields import IGNORED, LABELS
+from feedline._text.roles import IGNORED, LABELS
 from feedline._text.tokenizer import encoder_for, is_tokenizer, load
 
 if TYPE_CHECKING:
