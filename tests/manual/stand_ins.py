@@ -32,6 +32,10 @@ def text():
     return _training() | {"tokenizer": byte_tokenizer(), "pad_id": 0}
 
 
+def tokenize():
+    return {"tokenizer": byte_tokenizer(), "pad_id": 0}
+
+
 def caching():
     return {"tokenizer": byte_tokenizer(), "find_all_annotations": lambda: ["a", "b"], "parse": lambda path: [[1, 2]]}
 

@@ -68,7 +68,7 @@ def question_answering(folder):
     model = BertForQuestionAnswering(BertConfig(vocab_size=WORDS, **sizes, **calm))
     saved(folder / BERT, model, processors.BertProcessing(("w9", 9), ("w8", 8)))
     dice, records, windows = random.Random(0), [], []
-    for length, answer in [(20, range(0, 1)), (700, range(376, 380)), (900, range(898, 900)), (30, range(0))]:
+    for length, answer in [(20, range(1)), (700, range(376, 380)), (900, range(898, 900)), (30, range(0))]:
         question, context = ([dice.randrange(10, WORDS) for _ in range(n)] for n in (3, length))
         at, text = len(as_text([*context[: answer.start], ""])) - 1, as_text(context[answer.start : answer.stop])
         answers = {"text": [text] * bool(answer), "answer_start": [at] * bool(answer)}

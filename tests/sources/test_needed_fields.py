@@ -32,6 +32,15 @@ def test_a_later_select_reaches_through_built_in_operations(path, parsed, start)
     assert parsed == {"body", "n"}
 
 
+def test_a_streams_packing_needs_only_tokens_and_what_it_keeps(tmp_path, parsed):
+    records = [record | {"labels": [7]} for record in RECORDS]
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    documents = fl.jsonl(tmp_path / "a.jsonl").stream(lanes=1).map(fl.Tokenize(word_tokenizer(), "body")).shuffle()
+    row = next(iter(fl.mix({"a": documents}, {"a": 1}).pack(5, "whole", keep=["n"])))
+    assert [number + 2 for number in row["n"]] == list(row["input_ids"])
+    assert parsed == {"body", "labels", "n"}
+
+
 def test_a_users_function_sees_every_field(path):
     assert list(fl.jsonl(path).map(lambda record: {"all": record}).select("all")) == [{"all": each} for each in RECORDS]
 

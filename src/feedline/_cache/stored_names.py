@@ -36,6 +36,8 @@ _CLASSES = {
 }
 _ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "DataFile": {"_last_unchanged": None},
+    "FromBlocks": {"used": None},
+    "FromPlan": {"used": None},
     "Generated": {"iterators": "live"},
     "Lengths": {"stored_pass": None},
 }

@@ -16,6 +16,7 @@ from feedline._ops.pairs import refuse_in_stream
 from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import Last
+from feedline._records.needs import Needs
 from feedline._streams.buffered import OnePerPart, Shuffling, TokenBatched
 from feedline._streams.flattening import Flattening, Grouping
 from feedline._streams.mapped import Chunked, Mapped
@@ -23,6 +24,7 @@ from feedline._streams.packing import SplitPacking, WholePacking
 from feedline._streams.program import StreamProgram
 from feedline._streams.stage import Cycled, Stage
 from feedline._text.budget import Budget
+from feedline._text.roles import role_of
 from feedline._text.rows import PackMode
 
 
@@ -94,6 +96,7 @@ class Stream(Pipeline):
         return changed(self, _stage=TokenBatched(self._stage, key, budget), _batching=batching)
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
+        parent = self._stage.narrowed(Needs(frozenset({key, *keep}), role_of))
         if mode == "whole":
-            return changed(self, _stage=WholePacking(self._stage, key, length, pad_id, keep))
-        return changed(self, _stage=SplitPacking(self._stage, key, length, pad_id))
+            return changed(self, _stage=WholePacking(parent, key, length, pad_id, keep))
+        return changed(self, _stage=SplitPacking(parent, key, length, pad_id))

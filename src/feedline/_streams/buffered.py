@@ -103,6 +103,8 @@ class Shuffling(Buffered):
     key: int
     buffer: int
 
+    only_reorders = True
+
     @property
     def seed(self) -> int:
         return self.key

@@ -30,6 +30,7 @@ class Mixed(Stage):
         return tuple(self.parts.values())
 
     regroups = False
+    only_reorders = True
 
     def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
         return replace(self, parts={name: changed(part) for name, part in self.parts.items()})

@@ -1,10 +1,10 @@
 """The stages that read a dataset's records: by its plan, or by blocks with no index."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.lanes import Lanes
 from feedline._plan.order import Order, Picks
+from feedline._records.needs import Needs
 from feedline._sources.source import ROW_BITS, Unindexed
 from feedline._storage import heartbeat
 from feedline._streams.mapped import Chunk, Chunked, Plan, Planned
@@ -31,9 +32,14 @@ _LARGE_BYTES = 1 << 20  # In one lane. Part of the order.
 class Reading(Chunked):
     reader: Reader
     """The source alone. Its operations are in `chain`."""
+    used: Needs | None = field(default=None, kw_only=True)
+    """The fields that later stages use of its results, if not all."""
+
+    def narrowed(self, used: Needs) -> Self:
+        return replace(self, used=used)
 
     def input(self, chunk: Chunk, work: StreamWork) -> Records:
-        return self.reader.records
+        return self.reader.records.narrowed(needs) if (needs := self.chain.needs(self.used)) else self.reader.records
 
     def locate(self, number: int, epoch: int) -> str:
         return self.reader.locate(Picks.at(np.array([number]), epoch), 0)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from feedline._errors import DataError
 from feedline._ops.records import Windows
 from feedline._plan.order import pass_number
+from feedline._records.needs import Needs
 from feedline._records.refs import Ref
 from feedline._streams.work import Origin, Shared
 
@@ -35,6 +36,9 @@ class Lane(NamedTuple):
 
 class Stage(ABC):
     """A frozen description. Its `str` goes into states, so it names all that its cursors depend on."""
+
+    only_reorders = False
+    """Whether it hands on its parents' records as they are, and looks into none."""
 
     @abstractmethod
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
@@ -68,6 +72,10 @@ class Stage(ABC):
 
     def with_parents(self, changed: Callable[[Stage], Stage]) -> Stage:
         return self
+
+    def narrowed(self, used: Needs) -> Stage:
+        """The same stage, whose records may lack the fields that are not used."""
+        return self.with_parents(lambda parent: parent.narrowed(used)) if self.only_reorders else self
 
     def walk(self) -> Iterator[Stage]:
         yield self
@@ -116,6 +124,8 @@ class Cycled(Derived):
     """
 
     times: int | None
+
+    only_reorders = True
 
     @property
     def is_endless(self) -> bool:
