@@ -8,11 +8,13 @@ from itertools import chain, filterfalse
 from feedline._errors import DataError, printable
 from feedline._log import announce
 from feedline._sources.files import at_least_one_match
-from feedline._sources.formats.format import Format
+from feedline._sources.formats.kind import FileKind
 from feedline._storage import compression
+from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataFile
-from feedline._storage.paths import Pattern
-from feedline._storage.resolve import AnyWalk
+from feedline._storage.paths import Paths, Pattern, common_folder
+from feedline._storage.remote.tree import Options
+from feedline._storage.resolve import AnyWalk, explore
 
 # What people, editors, Spark and Hugging Face leave beside data.
 _NOT_DATA = re.compile(
@@ -26,23 +28,63 @@ _NOT_DATA = re.compile(
 )
 
 
-def data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], format: Format) -> list[DataFile]:
+class DataFiles:
+    """Data files, sorted by relative path. Making one lists the files, and reads none."""
+
+    def __init__(self, kind: FileKind, paths: Paths, options: Options) -> None:
+        patterns, walk, stores = explore(paths, options)
+        self.root = os.path.join(common_folder(patterns), "")
+        self.origin = printable(str(patterns[0]) if len(patterns) == 1 else self.root)
+        self.files = _data_files(walk, patterns, kind)
+        self.size = sum(file.size for file in self.files)
+        self.is_remote = stores is not None
+
+    def by_name(self) -> dict[str, DataFile]:
+        """The data files and then their sidecars, by relative path."""
+        files = chain(self.files, *(file.sidecars for file in self.files))
+        return {file.path.removeprefix(self.root): file for file in files}
+
+    def fingerprint(self, *more: object) -> str:
+        files = self.by_name()
+        return digest([list(files), [file.size for file in files.values()], *more], size=8)
+
+    def stamp(self, *options: object) -> str:
+        """Changes when a file does. Costs one `stat` for each local file."""
+        files = self.by_name()
+        stamps = [(file.stamp, file.current_stamp()) for file in files.values()]
+        return digest([*options, list(files), stamps], size=16)
+
+
+def _data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], kind: FileKind) -> list[DataFile]:
     """Sorted, and each once. Only a folder, or a glob that ends in a bare `*`, is filtered by the files' names."""
-    matches = {pattern: list(at_least_one_match(walk, pattern)) for pattern in patterns}
-    sidecars = {name for path in chain(*matches.values()) for name in format.sidecars(path) if name != path}
+    matches = {pattern: _owners(walk, pattern, kind) for pattern in patterns}
+    sidecars = {name for path in chain(*matches.values()) for name in kind.sidecars(path) if name != path}
     found: set[str] = set()
     for pattern, paths in matches.items():
         paths = [path for path in paths if path not in sidecars]
         found.update(
-            _filter_by_name(paths, pattern, format.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths
+            _filter_by_name(paths, pattern, kind.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths
         )
-    return [_with_sidecars(walk, path, format.sidecars(path)) for path in sorted(found)]
+    return [_with_sidecars(walk, path, kind.sidecars(path)) for path in sorted(found)]
+
+
+def _owners(walk: AnyWalk, pattern: Pattern, kind: FileKind) -> list[str]:
+    """The pattern's matches, with each sidecar's data file in its place."""
+    owners = {kind.owner(path): path for path in at_least_one_match(walk, pattern)}
+    for owner, path in owners.items():
+        if owner != path:
+            _require_beside(walk, path, [owner])
+    return list(owners)
 
 
 def _with_sidecars(walk: AnyWalk, path: str, sidecars: Sequence[str]) -> DataFile:
-    for name in filterfalse(walk.exists, sidecars):
-        raise DataError(f"{printable(name)}: no such file, and {printable(path)} needs it.\nCopy the two together.")
+    _require_beside(walk, path, sidecars)
     return walk.file(path).with_sidecars(tuple(map(walk.file, sidecars))) if sidecars else walk.file(path)
+
+
+def _require_beside(walk: AnyWalk, path: str, others: Sequence[str]) -> None:
+    for name in filterfalse(walk.exists, others):
+        raise DataError(f"{printable(name)}: no such file, and {printable(path)} needs it.\nCopy the two together.")
 
 
 def is_note(relative: str) -> bool:

@@ -1,23 +1,18 @@
 """A source's files and their format, shared by indexed and unindexed reading."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._sources.data_files import data_files
+from feedline._sources.data_files import DataFiles
 from feedline._sources.formats.format import Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.background import background
-from feedline._storage.build_once import digest
-from feedline._storage.data_file import DataFile
-from feedline._storage.paths import Paths, common_folder
+from feedline._storage.paths import Paths
 from feedline._storage.remote.tree import Options
-from feedline._storage.resolve import explore
 
 BlockRows = tuple[Block, Sequence[int], Sequence[Span]]
 """Rows of one block in rising order, with their spans if the format has them."""
@@ -25,26 +20,12 @@ BlockRows = tuple[Block, Sequence[int], Sequence[Span]]
 _MOST_GROWTH = 20  # Nearly all data grows by less than this factor when it is unpacked.
 
 
-class FileSet:
-    """Data files, sorted by relative path. Making one lists the files, and reads none."""
+class FileSet(DataFiles):
+    """Data files with the format that reads their records."""
 
     def __init__(self, format: Format, paths: Paths, options: Options) -> None:
-        patterns, walk, stores = explore(paths, options)
         self.format = format
-        self.root = os.path.join(common_folder(patterns), "")
-        self.origin = printable(str(patterns[0]) if len(patterns) == 1 else self.root)
-        self.files = data_files(walk, patterns, format)
-        self.size = sum(file.size for file in self.files)
-        self.is_remote = stores is not None
-
-    def by_name(self) -> dict[str, DataFile]:
-        """The data files and then their sidecars, by relative path."""
-        files = chain(self.files, *(file.sidecars for file in self.files))
-        return {file.path.removeprefix(self.root): file for file in files}
-
-    def fingerprint(self, *more: object) -> str:
-        files = self.by_name()
-        return digest([list(files), [file.size for file in files.values()], *more], size=8)
+        super().__init__(format, paths, options)
 
     def read(self, ids: Ids, by_block: Callable[[Ids], Iterator[BlockRows]], locate: Callable[[int], str]) -> list[Any]:
         """The records with these ids. `by_block` gets the ids sorted, so that each block is read once, in order."""

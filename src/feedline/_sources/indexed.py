@@ -17,7 +17,6 @@ from feedline._sources.index import Index
 from feedline._sources.scans import scanned
 from feedline._sources.source import BlockSource, Unindexed
 from feedline._sources.unindexed import Slices
-from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataChangedError
 from feedline._storage.paths import PathLike, Paths
 from feedline._storage.remote.tree import Options
@@ -69,9 +68,7 @@ class IndexedSource(BlockSource):
 
     def stamp(self) -> str:
         """Hashes the options and the files' stamps. Costs one `stat` for each local file, and needs no index."""
-        files = self.file_set.by_name()
-        stamps = [(file.stamp, file.current_stamp()) for file in files.values()]
-        return digest([VERSION, self.file_set.format.key, list(files), stamps], size=16)
+        return self.file_set.stamp(VERSION, self.file_set.format.key)
 
     @cached_property
     def random_access_cost(self) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from feedline._sources.formats.kind import FileKind
 from feedline._storage.data_file import DataFile
 from feedline._storage.ranges import Ranges, read_together
 from feedline._storage.unpacked import Unpacked
@@ -47,31 +48,16 @@ class Found(NamedTuple):
         return cls(len(spans), lines, spans)
 
 
-class Format(ABC):
+class Format(FileKind, ABC):
     """A file format, as a frozen dataclass of its options."""
-
-    tag: ClassVar[str]
-    """The format's name in stored keys. It must never change, and neither must the names of the options."""
-
-    suffixes: ClassVar[tuple[str, ...]] = ()
-    """The usual endings of its files' names, before any `.gz` or `.zst`."""
 
     reads_by_span: ClassVar[bool] = False
     """Whether `read` needs only the file and the spans, so that one call can serve all of a file's blocks."""
 
     @property
-    def key(self) -> str:
-        """The tag and all options, for the keys of indexes and caches."""
-        return f"{self.tag}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
-
-    @property
     def layout(self) -> str:
         """Like `key`, with only the options that decide where records start and end."""
         return self.key
-
-    def sidecars(self, path: str) -> Sequence[str]:
-        """The paths of the files that belong to this data file, as x.idx does to x.bin. They become `file.sidecars`."""
-        return ()
 
     def may_divide(self, file: DataFile) -> bool:
         """Whether its name and size let its blocks be ranges of bytes, which several processes can scan."""
