@@ -34,6 +34,8 @@ _SHARED_PATIENCE = 300.0  # The user's function may hold the GIL for minutes, as
 class Stored(VersionedSource):
     """Records in a table that is built at first use."""
 
+    only_copies = True
+
     @property
     @abstractmethod
     def table(self) -> Table: ...

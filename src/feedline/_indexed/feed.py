@@ -19,7 +19,7 @@ _QUICK_SECONDS, _SLOW_SECONDS, _SLOW_IN_A_ROW = 0.0005, 0.005, 4
 
 
 class DatasetFeed(Feed):
-    """By default, batches that are only copied out of a cache are made in the caller: a hand-over would cost more.
+    """By default, batches that are only copied out of mapped files are made in the caller: a hand-over would cost more.
 
     When they turn out slow, because they are large or the disk is cold, they go to the workers too.
     """

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from feedline._cache.cached import Stored
 from feedline._engine.batching import Batching
 from feedline._errors import DataError
 from feedline._ops.context import Result, TaskContext
@@ -29,9 +28,9 @@ class BatchWork(Work):
 
     @property
     def only_copies(self) -> bool:
-        """Whether it does no more than copy records out of a cache."""
+        """Whether it does no more than copy records out of mapped files."""
         chains = self.reader.chain, self.batching.collate, self.batching.chain
-        return isinstance(self.reader.source, Stored) and all(chain.only_names for chain in chains)
+        return self.reader.records.only_copies and all(chain.only_names for chain in chains)
 
     def task(self, planned: MicroBatch) -> Task:
         return Task(planned, len(planned.picks), self.reader.skip_limit)
@@ -62,7 +61,7 @@ class BatchWork(Work):
         return replace(pick, places=None)
 
     def copy_many(self, batches: Sequence[MicroBatch]) -> Iterator[Result]:
-        """Fast path for cached data: reads several batches' records in one call, then collates each on demand."""
+        """Fast path for mapped data: reads several batches' records in one call, then collates each on demand."""
         context, start = TaskContext(Workspace(), range(sum(len(planned.picks.ids) for planned in batches))), 0
         try:
             records = self.reader.read(Picks.join([planned.picks for planned in batches]), context, self.order)

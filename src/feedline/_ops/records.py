@@ -58,6 +58,11 @@ class Records(Source):
         return False
 
     @property
+    def only_copies(self) -> bool:
+        """Whether reading only points into mapped files, and so costs less than handing it to a worker."""
+        return False
+
+    @property
     def skip_limit(self) -> int:
         """That of a `skip_errors` inside it."""
         return 0
@@ -132,6 +137,10 @@ class SourceRecords(Records):
     @property
     def runs_user_code(self) -> bool:
         return not type(self._source).__module__.startswith("feedline.")
+
+    @property
+    def only_copies(self) -> bool:
+        return isinstance(self._source, VersionedSource) and self._source.only_copies
 
     @property
     def record_inputs(self) -> str | None:

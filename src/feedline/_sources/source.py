@@ -39,6 +39,9 @@ class VersionedSource(Source):
     record_inputs: str | None = None
     """For messages: what decides its length and its fingerprint, if that is more than files."""
 
+    only_copies = False
+    """Whether `read` parses and fetches nothing, and only points into mapped files."""
+
     @abstractmethod
     def stamp(self) -> str:
         """Text that changes when any record may have: from names, options, sizes and times. It reads no record."""
