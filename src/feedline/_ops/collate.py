@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline._errors import DataError
 from feedline._records.cells import tensor_as_array
 from feedline._records.columns import Columns, Tuples, Unstacked, UnstackedList
+from feedline._records.ragged import Ragged
 from feedline._workers.workspace import Workspace
 
 IN_BATCH = "record {} of the batch".format
@@ -59,6 +60,10 @@ class _Merger:
             return tuple(self.merge(column, f"{field}[{index}]") for index, column in enumerate(values.columns))
         if isinstance(values, np.ndarray) and values.dtype.kind not in "OSU":
             return values.astype(_batch_dtype(values.dtype, values.ndim - 1), copy=False)
+        if type(values) is Ragged and values.form == "list" and values.lengths.min() == values.lengths.max():
+            rows = self._workspace.empty((len(values), int(values.lengths[0])), np.dtype(np.int64))
+            rows.reshape(-1)[:] = values.joined()
+            return rows
         values = list(values)
         first = values[0]
         if isinstance(first, str | bytes) or any(value is None for value in values):
