@@ -89,6 +89,17 @@ def test_a_cache_folder_is_read_with_nothing_built_again(stored, fixture, file_s
     assert kinds == {"blocks", "caches", "indexes", "listings", "passes", "plans", "shared"}
 
 
+def test_the_indexes_of_token_files_are_read_with_nothing_built_again(tmp_path, monkeypatch):
+    """The pair holds these documents, and its .bin is also a flat file."""
+    folder = shutil.copytree(FIXTURE.with_name("stored-tokens-1"), tmp_path, dirs_exist_ok=True)
+    pretend_nothing_has_moved(folder, monkeypatch)
+    before = inodes()
+    for data in (fl.megatron(f"{DATA}/a"), fl.tokens(f"{DATA}/a.bin", eos=1)):
+        assert data.count_tokens() == 8
+        assert [record["input_ids"] for record in data] == [[5, 6, 7, 1], [1], [8, 9, 1]]
+    assert inodes() == before
+
+
 def test_a_published_index_opens(stored):
     assert list(fl.jsonl(f"{DATA}/text", index="index.json")) == list(fl.jsonl(f"{DATA}/text"))
 

@@ -14,6 +14,7 @@ from feedline._errors import DataError
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
+from feedline._sources.tokens.source import TokenSource
 from feedline._storage.progress import Progress
 from feedline._text.pad import Pad
 from feedline._text.tokenize import Tokenize
@@ -89,6 +90,8 @@ def _pipeline(data: Dataset, decode: Decode, tokenize: Tokenize | None, batch: i
     data = (data.shuffle(window=_WINDOW, lanes=_LANES) if is_expensive else data.shuffle()).repeat()
     if tokenize is not None:
         return data.map(tokenize).select("input_ids").batch(batch, collate=Pad(0))
+    if isinstance(data.source, TokenSource):
+        return data.batch(batch, collate=Pad(0))
     if images := image_fields(record):
         return data.select(images[0]).map(replace(decode, key=images[0])).batch(batch)
     return data.batch(batch, collate=list)  # Raw rows need not stack.

@@ -72,7 +72,7 @@ def inspect(
 ) -> None:
     """Show the format, size and fields, a few records, and images as decoded or lengths in tokens."""
     decode = recipe or (Decode(size, "random", flip=True) if random_crop else Decode(size))
-    tokens = None if tokenizer is None else TokenOptions(tokenizer, key, max_tokens, sample)
+    tokens = TokenOptions(tokenizer, key, max_tokens, sample)
     finish(
         lambda: inspecting.inspect(open_data(paths, format, root, option), show, count, decode, sheet, tokens), as_json
     )

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from feedline._cli.opening import Opened
+from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted
 from feedline._sources.indexed import IndexedSource
+from feedline._sources.tokens.files import FIELD
+from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.paths import absolute
 from feedline._storage.urls import is_url, parse_url
@@ -25,7 +27,11 @@ class Indexed(Report):
 
 def index(opened: Opened, output: str | None) -> Indexed:
     source = opened.data.source
-    files = len(source.file_set.files) if isinstance(source, IndexedSource) else len(source)
+    files = len(source.file_set.files) if isinstance(source, FileSource) else len(source)
+    if isinstance(source, TokenSource):
+        if output is not None:
+            raise ValueError(f"{opened.kind} takes no published index.\nLeave --output out.")
+        source.lengths(FIELD)
     if output is None:
         return Indexed(opened.kind, len(source), files, str(cache_folder()))
     if not isinstance(source, IndexedSource):

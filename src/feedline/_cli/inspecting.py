@@ -11,11 +11,11 @@ from typing import Any
 
 from feedline._cli.contact_sheet import decoded_cells, write_sheet
 from feedline._cli.lengths import Lengths, TokenOptions, measure
-from feedline._cli.opening import Opened
+from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
-from feedline._sources.indexed import IndexedSource
+from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
 
@@ -71,13 +71,13 @@ class Inspected(Report):
 
 
 def inspect(
-    opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions | None
+    opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions
 ) -> Inspected:
     """`decode` may be the place of the user's own recipe."""
     source, found = opened.data.source, _Sample()
     for record in sample(source, max(_SAMPLED, shown), decode_images):
         found.add(record, keep=shown)
-    if isinstance(source, IndexedSource):
+    if isinstance(source, FileSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
         records = len(source) if count or not _is_expensive_to_count(source) else None
     else:
@@ -99,12 +99,14 @@ def inspect(
         examples=found.examples,
         bad=found.bad,
         contact_sheet=written,
-        lengths=tokens and measure(source, tokens),
+        lengths=measure(source, tokens)
+        if tokens.tokenizer or (isinstance(source, TokenSource) and found.count)
+        else None,
     )
 
 
-def _is_expensive_to_count(source: IndexedSource) -> bool:
-    return source.file_set.is_remote and source.file_set.size > _COUNTED_UP_TO and not source.has_published_index
+def _is_expensive_to_count(source: FileSource) -> bool:
+    return source.file_set.is_remote and source.file_set.size > _COUNTED_UP_TO and source.counts_by_scanning
 
 
 class _Sample:

@@ -11,6 +11,7 @@ from feedline._cli.reading import sample
 from feedline._errors import DataError
 from feedline._pipeline.sources import sequence
 from feedline._sources.source import Source
+from feedline._sources.tokens.files import FIELD
 from feedline._storage.progress import Progress
 from feedline._text.pad import Pad
 from feedline._text.tokenize import Tokenize
@@ -20,7 +21,8 @@ _TOKENISED_AT_ONCE = 256
 
 
 class TokenOptions(NamedTuple):
-    tokenizer: str
+    tokenizer: str | None
+    """None for records that are tokens already."""
     key: str
     max_tokens: int
     sample: int
@@ -96,6 +98,8 @@ def measure(source: Source, options: TokenOptions) -> Lengths:
 
 
 def _token_counts(source: Source, options: TokenOptions) -> Any:
+    if options.tokenizer is None:
+        return np.array([len(each[FIELD]) for each in sample(source, options.sample) if isinstance(each, Mapping)])
     tokenize, lengths, texts, names = Tokenize(options.tokenizer), list[int](), list[str](), dict[str, None]()
 
     def flush() -> None:

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
 from typing import Any, NamedTuple
@@ -21,9 +22,16 @@ from feedline._sources.formats.jsonl import Jsonl
 from feedline._sources.formats.parquet import Parquet
 from feedline._sources.formats.tar import Tar
 from feedline._sources.image_folder import IMAGE_SUFFIXES
+from feedline._sources.indexed import IndexedSource
+from feedline._sources.tokens.flat import FlatRows
+from feedline._sources.tokens.megatron import PAIR, Megatron
+from feedline._sources.tokens.source import TokenSource
 from feedline._storage import compression
 from feedline._storage.paths import EVERYTHING
-from feedline._storage.resolve import explore
+from feedline._storage.resolve import AnyWalk, explore, with_suffixes
+
+FileSource = IndexedSource | TokenSource
+"""The sources with many records in a file."""
 
 _LOOKED_AT = 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)
@@ -42,6 +50,8 @@ class Kind(StrEnum):
     parquet = "parquet"
     arrow = "arrow"
     tar = "tar"
+    megatron = "megatron"
+    tokens = "tokens"
 
 
 _SUFFIXES = {
@@ -88,10 +98,17 @@ def _parsed(setting: str) -> tuple[str, Any]:
 
 def _guess(paths: Sequence[str], options: Any) -> Kind:
     """Guesses the format from the commonest suffix among the first files."""
-    patterns, walk, _ = explore(paths, options)
-    found = [path for pattern in patterns for path in islice(at_least_one_match(walk, pattern), _LOOKED_AT)]
+    try:
+        patterns, walk, _ = explore(paths, options)
+        found = [path for pattern in patterns for path in islice(at_least_one_match(walk, pattern), _LOOKED_AT)]
+    except DataError as error:
+        if not isinstance(error, OSError) and with_suffixes(paths, PAIR, options) != list(paths):
+            return Kind.megatron
+        raise
     named = Counter(_by_name(path) for path in found if not (patterns[0].parts and is_note(os.path.basename(path))))
     del named[None]
+    if not named and (tokens := _kind_of_tokens(found, walk)):
+        return tokens
     if not named:
         raise DataError(
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
@@ -109,6 +126,18 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
         lines = [line for line in text.split("\n") if line.strip()]
         return Kind.file_list if 2 * sum(bool(_LISTED_IMAGE.search(line)) for line in lines) >= len(lines) > 0 else kind
     return kind
+
+
+def _kind_of_tokens(paths: list[str], walk: AnyWalk) -> Kind | None:
+    """Asked last, since all sorts of data have .bin, .idx and .npy files beside them."""
+    if any(path.endswith(".idx") for path in paths):
+        return Kind.megatron
+    if first := next((path for path in paths if path.lower().endswith(FlatRows.suffixes)), None):
+        with suppress(DataError):  # From a web server that has no such file.
+            if any(map(walk.exists, Megatron().sidecars(first))):
+                return Kind.megatron
+        return Kind.tokens
+    return None
 
 
 def _by_name(path: str) -> Kind | None:

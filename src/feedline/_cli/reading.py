@@ -10,8 +10,7 @@ from feedline._errors import DataError
 from feedline._ops.skipping import is_records_fault, summary
 from feedline._plan.keys import Ids
 from feedline._sources.image_folder import IMAGE_SUFFIXES
-from feedline._sources.indexed import IndexedSource
-from feedline._sources.source import ROW_BITS, Source
+from feedline._sources.source import ROW_BITS, BlockSource, Source
 from feedline._storage import heartbeat
 from feedline.vision import Decode
 
@@ -62,7 +61,7 @@ def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = 
 
 def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> Iterator[Any]:
     """Like `read_past_faults`, for evenly spread records, or for the first ones if random access is expensive."""
-    if not (isinstance(source, IndexedSource) and source.random_access_cost):
+    if not (isinstance(source, BlockSource) and source.random_access_cost):
         ids = np.unique(np.linspace(0, len(source) - 1, min(count, len(source))).astype(np.int64))
         yield from read_past_faults(source, ids, check)
         return

@@ -13,8 +13,7 @@ from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.keys import Ids
-from feedline._sources.indexed import IndexedSource
-from feedline._sources.source import ROW_BITS, Source, Unindexed
+from feedline._sources.source import ROW_BITS, BlockSource, Source, Unindexed
 from feedline._storage.progress import Progress
 
 _FILES_IN_A_PART = 64
@@ -41,7 +40,7 @@ class Verified(Report):
 
 def verify(opened: Opened, workers: int | None) -> Verified:
     source = opened.data.source
-    checks = _Checks(source.unindexed() if isinstance(source, IndexedSource) else source)
+    checks = _Checks(source.unindexed() if isinstance(source, BlockSource) else source)
     records, images, bad = 0, 0, list[Fault]()
     # A loader, for its workers: they keep the order, and one that a file crashes or stalls is replaced.
     loader = Loader(Dataset(checks).batch(1, collate=list), shard=Shard(0, 1), workers=workers, executor="process")

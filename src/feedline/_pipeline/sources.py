@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from feedline._arguments import whole_number
 from feedline._describing import changed, described, shown
@@ -23,6 +24,10 @@ from feedline._sources.hugging_face import HuggingFace, is_plain_dataset
 from feedline._sources.image_folder import ImageFolder
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
+from feedline._sources.tokens.flat import FlatDocuments, FlatRows
+from feedline._sources.tokens.megatron import PAIR, Megatron
+from feedline._sources.tokens.source import TokenSource
+from feedline._storage.resolve import with_suffixes
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -127,6 +132,37 @@ def tar(paths: Paths, *, index: Path | None = None, storage_options: Options = N
     from feedline._sources.formats.tar import Tar  # Imports tarfile and the compressors that it knows.
 
     return Dataset(IndexedSource(Tar(), paths, index, storage_options))
+
+
+@described
+def megatron(paths: Paths, *, storage_options: Options = None) -> Dataset:
+    """`{"input_ids"}` for each document of Megatron's .bin and .idx pairs. A path may also be a pair's prefix."""
+    return Dataset(TokenSource(Megatron(), with_suffixes(paths, PAIR, storage_options), storage_options))
+
+
+@described
+def tokens(
+    paths: Paths,
+    dtype: DTypeLike | None = None,
+    eos: int | None = None,
+    length: int | None = None,
+    *,
+    storage_options: Options = None,
+) -> Dataset:
+    """`{"input_ids"}` from flat .bin or .npy files: documents that end in `eos`, or rows of `length`.
+
+    A two-dimensional .npy needs neither. `dtype` is for files with no header, which are uint16 by default. Tokens that
+    do not fill a file's last row are left out.
+    """
+    if dtype is not None and np.dtype(dtype).kind not in "iu":
+        raise ValueError(f'dtype must be a type of integer, such as "uint16", not {np.dtype(dtype)}.')
+    if eos is not None and length is not None:
+        raise ValueError("tokens takes eos or length, not both.\nFor rows of documents, pass eos and then pack().")
+    type_name = None if dtype is None else np.dtype(dtype).str
+    if eos is not None:
+        return Dataset(TokenSource(FlatDocuments(type_name, whole_number("eos", eos, least=0)), paths, storage_options))
+    length = None if length is None else whole_number("length", length)
+    return Dataset(TokenSource(FlatRows(type_name, length), paths, storage_options))
 
 
 def write_index(

@@ -37,8 +37,8 @@ class IndexedSource(BlockSource):
         self._mapped: Index | None = None
 
     @property
-    def has_published_index(self) -> bool:
-        return self._published is not None
+    def counts_by_scanning(self) -> bool:
+        return self._published is None
 
     def __len__(self) -> int:
         return len(self._index)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline._log import report
-from feedline._storage import lock
+from feedline._storage import heartbeat, lock
 from feedline._storage.atomic import atomic_write
 from feedline._storage.cache_errors import RemovedError, explained
 from feedline._storage.permissions import make_folder
@@ -72,6 +72,7 @@ class ChunkedBuild:
                     time.sleep(_POLL_SECONDS)
                 if len(missing) + len(running) < left:
                     left, since = len(missing) + len(running), time.monotonic()
+                    heartbeat.beat()  # A stream's worker may be the one that waits here.
                 progress.update(self.count - left)
         self._remove_leftovers()
 

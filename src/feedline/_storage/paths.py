@@ -24,6 +24,10 @@ class Pattern(NamedTuple):
         return self.base if self.parts == EVERYTHING else os.path.join(self.base, *self.parts)
 
 
+def listed(paths: Paths) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
+
+
 def absolute(path: PathLike) -> str:
     """`path` with `~` expanded, in a form that survives a change of working folder. Links keep their names."""
     name = os.path.expanduser(os.fsdecode(path).removeprefix("file://"))

@@ -4,21 +4,24 @@ import os
 from collections.abc import Iterable
 
 from feedline._errors import DataError
+from feedline._storage.background import DaemonPool
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.data_file import DataFile
-from feedline._storage.paths import PathLike, Paths, Pattern, absolute, parse_patterns
+from feedline._storage.paths import PathLike, Paths, Pattern, absolute, listed, parse_patterns
 from feedline._storage.remote.tree import Options, RemoteWalk, Stores
 from feedline._storage.urls import is_url
 from feedline._storage.walk import Walk
 
 AnyWalk = Walk | RemoteWalk
 
+_THREADS = 32
+
 
 def stores_of(paths: Iterable[PathLike], options: Options) -> Stores | None:
     """The stores behind these URLs, or None if the paths are local."""
-    listed = list(paths)
-    urls = [str(path) for path in listed if is_url(path)]
-    if urls and len(urls) < len(listed):
+    paths = list(paths)
+    urls = [str(path) for path in paths if is_url(path)]
+    if urls and len(urls) < len(paths):
         raise DataError("The list of paths has both URLs and local paths.\nMake a source of each, and mix() them.")
     return Stores(urls, options) if urls else None
 
@@ -29,9 +32,8 @@ def new_walk(stores: Stores | None, *avoid: str) -> AnyWalk:
 
 def explore(paths: Paths, options: Options) -> tuple[tuple[Pattern, ...], AnyWalk, Stores | None]:
     """The patterns that `paths` stands for, and a walk to find their files with."""
-    listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else list(paths)
-    walk = new_walk(stores := stores_of(listed, options))
-    return walk.patterns() if isinstance(walk, RemoteWalk) else parse_patterns(listed), walk, stores
+    walk = new_walk(stores := stores_of(paths := listed(paths), options))
+    return walk.patterns() if isinstance(walk, RemoteWalk) else parse_patterns(paths), walk, stores
 
 
 def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
@@ -40,3 +42,24 @@ def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
         return stores.urls[0], stores.file(stores.urls[0])
     name = absolute(path)
     return name, DataFile.at(name) if os.path.isfile(name) else None
+
+
+def with_suffixes(paths: Paths, suffixes: tuple[str, ...], options: Options) -> list[PathLike]:
+    """Completes each prefix of a file's name with the first of `suffixes` that fits. A folder is no prefix."""
+    if not (stores := stores_of(paths := listed(paths), options)):
+        return [_local_with_suffix(path, suffixes) for path in paths]
+
+    def completed(path: PathLike, url: str) -> PathLike:
+        if url.endswith(suffixes) or not stores.may_be_prefix(url):
+            return path
+        suffix = next((suffix for suffix in suffixes if stores.file(url + suffix)), "")
+        name, mark, query = str(path).partition("?")
+        return name + suffix + mark + query
+
+    with DaemonPool(_THREADS, "feedline-list") as pool:
+        return list(pool.map(completed, paths, stores.urls))
+
+
+def _local_with_suffix(path: PathLike, suffixes: tuple[str, ...]) -> PathLike:
+    name = absolute(path)
+    return path if os.path.exists(name) else next(filter(os.path.isfile, (name + each for each in suffixes)), path)

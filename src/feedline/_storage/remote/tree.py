@@ -57,6 +57,11 @@ class Stores:
         origin, key = split(url)
         return self._stores.get(url) or self._stores[origin], key
 
+    def may_be_prefix(self, url: str) -> bool:
+        """Whether it is no bucket, folder or glob, and so may be the start of an object's name."""
+        store, key = self.find(url)
+        return bool(key) and not _glob(url) and (scheme_of(url) in HTTP or not _is_folder(store, key))
+
     def file(self, url: str) -> RemoteFile | None:
         store, key = self.find(url)
         return (found := store.stat(key)) and RemoteFile.of(store, found._replace(key=key))
