@@ -8,7 +8,14 @@ import pytest
 from fuzz.harness import trial
 from fuzz.run import TARGETS
 
-MUTATIONS = {"list_files": 400, "csv_rows": 300, "json_lines": 250, "stored_files": 100, "states": 600}
+MUTATIONS = {
+    "list_files": 400,
+    "csv_rows": 300,
+    "json_lines": 250,
+    "token_files": 300,
+    "stored_files": 100,
+    "states": 600,
+}
 
 
 def mutated(data, words, rng):
