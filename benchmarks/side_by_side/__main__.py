@@ -50,12 +50,13 @@ def races(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, pa
                 import_module(module)
         for part in chosen:
             yield part, parts.ON_PHOTOS[part](data, folder / part)
-    if "text" in arguments.only:
+    if chosen := [part for part in parts.ON_TEXT if part in arguments.only]:
         place, pattern = (arguments.text, "*.jsonl") if arguments.text else (real and real / "text", "gsm8k-*.jsonl")
         print(f"Text: {place or 'drawn, not real'}.\n")
         texts = corpus.given(sorted(place.glob(pattern)) if place.is_dir() else [place]) if place else corpus.drawn()
         try:
-            yield "text", parts.text(apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records)))
+            records = apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records))
+            yield from ((part, parts.ON_TEXT[part](records)) for part in chosen)
         except NotRunError as error:
             print(f"Text was not measured: {error}.\n")
 

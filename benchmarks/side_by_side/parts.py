@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import CORES, corpus, image_loaders, limits, overheads, photos, recipe_loaders, text_loaders
+from . import CORES, corpus, image_loaders, limits, megatron_loaders, overheads, photos, recipe_loaders, text_loaders
 from .corpus import Corpus
 from .photos import Photos
 from .recipe_loaders import DEIT, DINO, SIMCLR, Recipe
@@ -136,7 +136,15 @@ def text(data: Corpus) -> Race:
     return Race("Cached tokens to padded batches", str(data), "records", contenders, targets)
 
 
+def megatron(data: Corpus) -> Race:
+    ours, cache, theirs = megatron_loaders.OURS, megatron_loaders.CACHE, tuple(megatron_loaders.MEGATRONS)
+    about = f"{len(data.rows):,} documents, in batches of {megatron_loaders.ROWS} rows of {megatron_loaders.LENGTH:,}"
+    targets = Target(ours, (cache,), 1, "CPU"), Target(ours, theirs, 1, "CPU")
+    return Race("Megatron's files to packed rows", about, "rows", megatron_loaders.contenders(data), targets)
+
+
+ON_TEXT = {part.__name__: part for part in (text, megatron)}
 ON_PHOTOS = {
     part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)
 }
-NAMES = (*ON_PHOTOS, "text", "import")
+NAMES = (*ON_PHOTOS, *ON_TEXT, "import")

@@ -19,7 +19,7 @@ def machine() -> dict[str, Any]:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
     model = models[0].split(":", 1)[1].strip() if models else platform.machine()
     installed = {each.name.lower(): each.version for each in metadata.distributions()}
-    names = ["feedline", *PACKAGES.split(), "grain", "infinibatch", "zephon", "tokenizers"]
+    names = ["feedline", *PACKAGES.split(), "grain", "infinibatch", "zephon", "megatron-core", "tokenizers"]
     return {
         "hardware": f"{CORES} cores of {model}, Python {platform.python_version()}, back end {backend()}",
         "versions": {name: installed.get(name, "not installed") for name in names},

@@ -22,9 +22,11 @@ if TYPE_CHECKING:
     from feedline._pipeline.sources import image_folder as image_folder
     from feedline._pipeline.sources import jsonl as jsonl
     from feedline._pipeline.sources import lines as lines
+    from feedline._pipeline.sources import megatron as megatron
     from feedline._pipeline.sources import parquet as parquet
     from feedline._pipeline.sources import sequence as sequence
     from feedline._pipeline.sources import tar as tar
+    from feedline._pipeline.sources import tokens as tokens
     from feedline._pipeline.sources import write_index as write_index
     from feedline._pipeline.stream import Stream as Stream
     from feedline._sources.source import Source as Source
@@ -40,7 +42,9 @@ else:
         "_loader.stats": "Stats",
         "_pipeline.composing": "mix shared stream",
         "_pipeline.dataset": "Dataset",
-        "_pipeline.sources": "arrow csv file_list files image_folder jsonl lines parquet sequence tar write_index",
+        "_pipeline.sources": (
+            "arrow csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens write_index"
+        ),
         "_pipeline.stream": "Stream",
         "_text.pad": "Pad",
         "_text.tokenize": "Tokenize",

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import zstandard
 
 import feedline as fl
+from tests.token_files.writing import write_flat, write_shards
 
 
 def as_lines(ids):
@@ -58,6 +59,16 @@ def id_from_text(record):
     return {"id": int(record["text"])}
 
 
+def token_files(folder, size, write):
+    """Document `n` is the tokens `n + 2` and 1."""
+    root = folder / f"{write.__name__}-{size}"
+    return root if root.exists() else write(root, [[number + 2, 1] for number in range(size)])
+
+
+def id_from_tokens(record):
+    return {"id": record["input_ids"][0] - 2}
+
+
 def hugging_face(size):
     import datasets
 
@@ -71,5 +82,9 @@ FILE_PIPELINES = {
     "parquet": lambda folder, size: fl.parquet(shards(folder, size, as_parquet)).shuffle(),
     "arrow": lambda folder, size: fl.arrow(shards(folder, size, as_arrow)).shuffle(),
     "tar": lambda folder, size: fl.tar(shards(folder, size, as_tar)).shuffle().map(id_from_text),
+    "megatron": lambda folder, size: fl.megatron(token_files(folder, size, write_shards)).shuffle().map(id_from_tokens),
+    "tokens": lambda folder, size: (
+        fl.tokens(token_files(folder, size, write_flat), eos=1).shuffle().map(id_from_tokens)
+    ),
     "hugging face": lambda folder, size: fl.sequence(hugging_face(size)).shuffle(),
 }

@@ -7,6 +7,7 @@ import random
 
 import feedline as fl
 from tests.jobs import Job, rows
+from tests.token_files.writing import write_shards
 from tests.tokens import as_text, random_documents, word_tokenizer
 
 DOCUMENTS = random_documents(300, longest=12)
@@ -62,6 +63,11 @@ def add_noise(record, rng):
     return {**record, "noise": rng.random()}
 
 
+def pairs(folder):
+    root = folder / "megatron"
+    return fl.megatron(root if root.exists() else write_shards(root, DOCUMENTS))
+
+
 def mixed(folder):
     tiny = fl.sequence([{"input_ids": [2, 3, 4]}, {"input_ids": [5]}]).shuffle()
     return fl.mix({"web": tokenised(folder).select("input_ids"), "tiny": tiny}, {"web": 3, "tiny": 1})
@@ -72,6 +78,7 @@ STREAMS = {
     "whole": lambda folder: tokenised(folder).pack(4, "whole").random_map(add_noise).batch(24),
     "tokens": lambda folder: tokenised(folder).batch_by_tokens(12, per_step=24, collate=list),
     "in order": lambda folder: fl.jsonl(corpus(folder)).stream().batch(32),
+    "megatron": lambda folder: pairs(folder).shuffle(window=2, lanes=LANES).stream().pack(8).batch(24),
     "planned": lambda folder: (
         fl.sequence(range(99)).shuffle().map(lambda n: {"id": n}).stream(LANES).repeat(2).batch(24)
     ),
