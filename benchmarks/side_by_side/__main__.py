@@ -62,10 +62,11 @@ def races(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, pa
             yield "tokenise", parts.tokenise(apart(lambda: tokenising.written(texts, folder / "tokenise")))
         except NotRunError as error:
             print(f"Tokenising was not measured: {error}.\n")
-    if "text" in arguments.only:
+    if chosen := [part for part in parts.ON_TEXT if part in arguments.only]:
         texts = (text[: 8 * corpus.LONGEST] for text in texts_of("*.jsonl" if arguments.text else "gsm8k-*.jsonl"))
         try:
-            yield "text", parts.text(apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records)))
+            records = apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records))
+            yield from ((part, parts.ON_TEXT[part](records)) for part in chosen)
         except NotRunError as error:
             print(f"Text was not measured: {error}.\n")
 

@@ -4,7 +4,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from . import CORES, corpus, image_loaders, limits, overheads, photos, recipe_loaders, text_loaders, tokenising
+from . import (
+    CORES,
+    corpus,
+    image_loaders,
+    limits,
+    megatron_loaders,
+    overheads,
+    photos,
+    recipe_loaders,
+    text_loaders,
+    tokenising,
+)
 from .corpus import Corpus
 from .photos import Photos
 from .recipe_loaders import DEIT, DINO, SIMCLR, Recipe
@@ -158,7 +169,15 @@ def tokenise(data: tokenising.Texts) -> Race:
     return Race("JSONL to tokens", str(data), "tokens", jobs, targets)
 
 
+def megatron(data: Corpus) -> Race:
+    ours, cache, theirs = megatron_loaders.OURS, megatron_loaders.CACHE, tuple(megatron_loaders.MEGATRONS)
+    about = f"{len(data.rows):,} documents, in batches of {megatron_loaders.ROWS} rows of {megatron_loaders.LENGTH:,}"
+    targets = Target(ours, (cache,), 1, "CPU"), Target(ours, theirs, 1, "CPU")
+    return Race("Megatron's files to packed rows", about, "rows", megatron_loaders.contenders(data), targets)
+
+
+ON_TEXT = {part.__name__: part for part in (text, megatron)}
 ON_PHOTOS = {
     part.__name__: part for part in (random, center, large, subsampled, tar, deit, simclr, dino, workers, thread)
 }
-NAMES = (*ON_PHOTOS, "text", "tokenise", "import")
+NAMES = (*ON_PHOTOS, *ON_TEXT, "tokenise", "import")

@@ -7,6 +7,7 @@ import random
 
 import feedline as fl
 from tests.jobs import Job, rows
+from tests.token_files.writing import write_shards
 from tests.tokens import as_text, random_documents, word_tokenizer
 
 DOCUMENTS = random_documents(300, longest=12)
@@ -66,6 +67,11 @@ def add_noise(record, rng):
     return {**record, "noise": rng.random()}
 
 
+def pairs(folder):
+    root = folder / "megatron"
+    return fl.megatron(root if root.exists() else write_shards(root, DOCUMENTS))
+
+
 def mixed(folder):
     tiny = fl.sequence([{"input_ids": [2, 3, 4]}, {"input_ids": [5]}]).shuffle()
     return fl.mix({"web": tokenised(folder).select("input_ids"), "tiny": tiny}, {"web": 3, "tiny": 1})
@@ -80,6 +86,7 @@ STREAMS = {
         tokenised(folder).map(with_target).batch_by_tokens(14, 24, key=("input_ids", "labels"), collate=list)
     ),
     "in order": lambda folder: fl.jsonl(corpus(folder)).stream().batch(32),
+    "megatron": lambda folder: pairs(folder).shuffle(window=2, lanes=LANES).stream().pack(8).batch(24),
     "planned": lambda folder: (
         fl.sequence(range(99)).shuffle().map(lambda n: {"id": n}).stream(LANES).repeat(2).batch(24)
     ),
