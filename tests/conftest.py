@@ -37,3 +37,9 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("FEEDLINE_TEST_DATA does not name a folder of real data")
     return Path(folder)
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    """Makes even a tiny cache of many files."""
+    monkeypatch.setattr("feedline._cache.passes._SMALLEST_CHUNK_BYTES", 0)

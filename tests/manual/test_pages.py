@@ -14,11 +14,7 @@ from tests.manual.stand_ins import for_page
 from tests.ranks.launch import launch
 
 RUN_ELSEWHERE = {"accelerate", "deepspeed", "jax", "recipes", "ray"}  # On ranks, or on the one cluster of tests/ray.
-<<<<<<< HEAD
-RUN_ELSEWHERE |= {"image-recipes", "text-recipes"}  # On ranks too.
-=======
-RUN_ELSEWHERE |= {"image-recipes", "tokens"}  # On ranks too.
->>>>>>> megatron
+RUN_ELSEWHERE |= {"image-recipes", "text-recipes", "tokens"}  # On ranks too.
 RUN_ELSEWHERE |= {"trl"}  # With the other tests of TRL, which start no workers for it.
 RUN_ELSEWHERE |= {"chat"}  # On ranks, in test_chat.py.
 

@@ -41,6 +41,7 @@ def test_a_build_starts_again_if_the_cache_is_deleted(kind, data, cache, monkeyp
     assert not deletions
 
 
+@pytest.mark.usefixtures("small_chunks")
 def test_a_cache_that_is_deleted_while_it_is_read_is_an_error_and_no_bad_record(data, cache, monkeypatch):
     monkeypatch.setattr("feedline._ops.skipping._BACKOFF", ())
     records = KINDS["caches"](data).skip_errors()

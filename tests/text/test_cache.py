@@ -20,6 +20,8 @@ from tests.keys.kept import defined
 from tests.tokens import random_documents, word_tokenizer, write_corpus
 from tests.workers.processes import eventually, script
 
+pytestmark = pytest.mark.usefixtures("small_chunks")
+
 DOCUMENTS = random_documents(200)
 
 
