@@ -137,7 +137,8 @@ def zephon(_: Path) -> Run:
 
     def run(path: Path) -> Iterable[Any]:
         data = [Dataset.from_path("train", str(path.parent))]
-        work = StaticMixtureWorkSource(data, MixtureSpec({"train": 1.0}), chunk_size=1, shuffle_shards=False)
+        size = path.read_bytes().count(b"\n")  # It would leave out the records that fill no chunk.
+        work = StaticMixtureWorkSource(data, MixtureSpec({"train": 1.0}), chunk_size=size)
         tokens = Pipeline(work).tokenize(wrapped, field="text", add_attention_mask=False, special_tokens="none")
         batches = tokens.pack_flat(ROW, algorithm="wrap").batch(microbatch_size=BATCH, drop_last=False)
         return [np.array([record.payload["input_ids"] for record in batch.records], np.uint16) for batch in batches]

@@ -20,8 +20,8 @@ def path(tmp_path):
 @pytest.fixture
 def parsed(monkeypatch):
     """The fields that the quick parser has made."""
-    names, parse = set(), jsonl._NeededFields.__call__
-    monkeypatch.setattr(jsonl._NeededFields, "__call__", lambda *args: names.update(found := parse(*args)) or found)
+    names, parse = set(), jsonl._needed
+    monkeypatch.setattr(jsonl, "_needed", lambda *args: names.update(found := parse(*args)) or found)
     return names
 
 

@@ -33,8 +33,8 @@ from feedline._workers.workspace import Workspace
 _PROBES = 24
 _TIMED = 4
 _CHUNK_BYTES = 8 << 20
-_SMALLEST_CHUNK_BYTES = 2 << 20  # Below this, a chunk's file costs as much as a built-in operation on its records.
-_READ_BYTES = 1 << 19
+_SMALLEST_CHUNK_BYTES = 4 << 20  # Below this, a chunk's file costs as much as a built-in operation on its records.
+_READ_BYTES = 2 << 20
 _FEWEST_CHUNKS, _MOST_CHUNKS, _FEWEST_RECORDS = 64, 16384, 16
 _WORTH_WORKERS = 1.0  # Seconds.
 _TIMEOUT = 600.0  # Nothing waits at a collective, and a slow function is what caches are for.

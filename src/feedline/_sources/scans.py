@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +28,9 @@ def scanned(format: Format, block: Block, rows: Sequence[int]) -> tuple[Counts, 
     key = "scan", VERSION, format.layout, block.file.identity, block.start, block.stop
     with block_cache.entry(key, partial(_scan, format, block)) as entry:
         end, size = entry.size - _COUNTS_BYTES, SPAN.itemsize
-        ranges = [(row * size, (row + 1) * size) for row in rows if row * size < end]
+        is_one_run = len(rows) > 1 and rows == list(range(rows[0], rows[0] + len(rows)))
+        runs = [(rows[0], len(rows))] if is_one_run else zip(rows, repeat(1))
+        ranges = [(row * size, min((row + count) * size, end)) for row, count in runs if row * size < end]
         *spans, totals = read_together(entry, [*ranges, (end, entry.size)])
     return Counts(*np.frombuffer(totals, "<i8").tolist()), np.frombuffer(b"".join(spans), SPAN).tolist()
 

@@ -19,16 +19,27 @@ PackMode = Literal["split", "whole"]
 
 def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, pad_id: int) -> Columns:
     """Rows of `length` from runs of tokens, given the row of each. Padding is a document of its own with no labels."""
-    fields = end_to_end({name: column for name, column in segments.items() if name != "position_ids"}, key)
     count = int(rows[-1]) + 1
-    if len(fields[key]) == count * length:
-        return Columns({name: values.reshape(count, length) for name, values in fields.items()}, count)
-    columns = np.arange(length) - np.bincount(rows, segments[key].lengths).astype(np.int64)[:, None]
-    is_token, fills, packed = columns < 0, {key: pad_id, "position_ids": columns}, {}
-    for name, values in fields.items():
-        packed[name] = np.full(is_token.shape, fills.get(name, role.fill if (role := role_of(name)) else 0), np.int64)
-        packed[name][is_token] = values
-    return Columns(packed, count)
+    segments = {name: column for name, column in segments.items() if name not in ("position_ids", MASK)}
+    room = length - np.bincount(rows, segments[key].lengths).astype(np.int64)
+    if len(short := np.flatnonzero(room)):
+        places, fills = rows.searchsorted(short, "right"), {name: _fill(name, key, pad_id) for name in segments}
+        segments = {name: _with_runs(c, places, room[short], fills[name]) for name, c in segments.items()}
+    fields = {name: values.reshape(count, length) for name, values in end_to_end(segments, key).items()}
+    for row in short.tolist():
+        fields[LABELS][row, length - room[row] :] = IGNORED
+    return Columns(fields, count)
+
+
+def _fill(name: str, key: str, pad_id: int) -> int:
+    return pad_id if name == key else role.fill if (role := role_of(name)) else 0
+
+
+def _with_runs(column: Ragged, places: Ids, lengths: Ids, fill: int) -> Ragged:
+    """Inserts rows of `fill` before these rows."""
+    arrays = {which: column.arrays[which] for which in set(column.which.tolist())} | {-1: np.full(lengths.max(), fill)}
+    which, starts = np.insert(column.which, places, -1), np.insert(column.starts, places, 0)
+    return Ragged(arrays, which, starts, np.insert(column.lengths, places, lengths), column.form)
 
 
 def end_to_end(columns: dict[str, Ragged], key: str) -> dict[str, Any]:
@@ -37,11 +48,15 @@ def end_to_end(columns: dict[str, Ragged], key: str) -> dict[str, Any]:
     No attention mask is kept: given one, transformers lets attention cross from one document to the next.
     """
     fields = {name: column.widened() for name, column in columns.items() if name != MASK}
-    if "position_ids" not in fields:
-        lengths = columns[key].lengths
-        fields["position_ids"] = np.arange(len(fields[key])) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    if "position_ids" in fields:
+        firsts = np.flatnonzero(fields["position_ids"] == 0)
+    else:
+        lengths, zeros = columns[key].lengths, np.zeros(len(columns[key]), np.int64)
+        fields["position_ids"] = Ragged({0: np.arange(lengths.max(initial=0))}, zeros, zeros, lengths, "list").widened()
+        firsts = (lengths.cumsum() - lengths)[lengths > 0]
     labels = labels_from(fields[key], {name: fields[name] for name in label_sources(fields, PLAIN, side_of(key))})
-    fields[LABELS] = np.where(fields["position_ids"] == 0, IGNORED, labels)
+    fields[LABELS] = labels.copy()
+    fields[LABELS][firsts] = IGNORED
     return fields
 
 

@@ -3,8 +3,11 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from itertools import chain
+from typing import Any, NamedTuple
 
 from feedline._records.needs import Needs
 from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
@@ -33,23 +36,14 @@ class Jsonl(Lines):
         return self._scan_lines(block, keeps_blank=False)
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
-        from msgspec.json import decode as parse_quickly
-
-        return self._parsed(block, spans, parse_quickly)
+        return _whole(self._bytes(block, spans))
 
     def read_needed(self, block: Block, rows: Sequence[int], spans: Sequence[Span], needs: Needs) -> Iterator[Any]:
-        return self._parsed(block, spans, _NeededFields(needs))
-
-    def _parsed(self, block: Block, spans: Sequence[Span], parse_quickly: Callable[[bytes], Any]) -> Iterator[Any]:
-        for record in self._bytes(block, spans):
-            is_flat = b"[" not in record and record.find(b"{", 1) < 0  # Far quicker than counting.
-            if not is_flat and record.count(b"[") + record.count(b"{") > MAX_DEPTH:
-                _refuse_depth(record)
-            try:
-                value = parse_quickly(record)
-            except ValueError:  # It is stricter than `json`, which takes NaN, 1e999 and lone surrogates.
-                value = _parse(record)
-            yield value
+        for record in (records := self._bytes(block, spans)):
+            if (needed := _needed(record, needs)) is None:
+                yield from _whole(chain([record], records))  # Its neighbours are likely to be alike.
+                return
+            yield needed
 
     def _is_in_plain_lines(self, file: DataFile) -> bool:
         return super()._is_in_plain_lines(file) and self._opener(file) is None
@@ -65,23 +59,51 @@ class Jsonl(Lines):
         return None if is_named_for_lines and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
 
 
-class _NeededFields:
-    """Parses only the needed values. The others must still be valid JSON in UTF-8, as when all are parsed."""
+def _whole(records: Iterator[bytes]) -> Iterator[Any]:
+    """msgspec is quick, but stricter than `json`, which takes NaN, 1e999 and lone surrogates."""
+    parse_quickly, parse_flat, _ = _parsers()
+    for record in records:
+        try:
+            value = parse_flat(record)
+        except ValueError:
+            records = chain([record], records)
+            break
+        yield value
+    for record in records:
+        _refuse_depth(record)
+        try:
+            value = parse_quickly(record)
+        except ValueError:
+            value = _parse(record)
+        yield value
 
-    def __init__(self, needs: Needs) -> None:
-        from msgspec import Raw, json
 
-        self._needs, self._parse, self._split = needs, json.decode, json.Decoder(dict[str, Raw]).decode
-        self._is_worthwhile = True
+def _needed(record: bytes, needs: Needs) -> dict[str, Any] | None:
+    """None unless it is valid JSON in UTF-8, has the needed fields, and has others that can be left unparsed."""
+    _refuse_depth(record)
+    with suppress(ValueError):
+        values = _parsers().split(record)
+        names = list(filter(needs.has, values))
+        if len(names) < len(values) and needs.names <= values.keys() and (record.isascii() or record.decode()):
+            return {name: _parsers().any(values[name]) for name in names}
+    return None
 
-    def __call__(self, record: bytes) -> Any:
-        if not self._is_worthwhile or not self._needs.names <= (values := self._split(record)).keys():
-            return self._parse(record)
-        if not record.isascii():
-            record.decode()
-        needed = {name: self._parse(value) for name, value in values.items() if self._needs.has(name)}
-        self._is_worthwhile = len(needed) < len(values)
-        return needed
+
+class _Parsers(NamedTuple):
+    any: Callable[[Any], Any]
+    flat: Callable[[bytes], Any]
+    """Refuses anything but an object with no nesting, so there is no depth to check."""
+    split: Callable[[bytes], dict[str, Any]]
+    """Gives an object with its values unparsed."""
+
+
+@cache
+def _parsers() -> _Parsers:
+    from msgspec import Raw
+    from msgspec.json import Decoder
+
+    kinds: list[Any] = [Any, dict[str, str | int | float | bool | None], dict[str, Raw]]
+    return _Parsers(*(Decoder(kind).decode for kind in kinds))
 
 
 def _parse(record: bytes) -> Any:
@@ -98,5 +120,7 @@ def _parse(record: bytes) -> Any:
 
 def _refuse_depth(record: bytes) -> None:
     """The parsers' own limits depend on the caller's stack, so ranks could disagree on which records are bad."""
-    if Structure.is_deeper(record, MAX_DEPTH):
+    if b"[" not in record and record.find(b"{", 1) < 0:  # Far quicker than counting.
+        return
+    if record.count(b"[") + record.count(b"{") > MAX_DEPTH and Structure.is_deeper(record, MAX_DEPTH):
         raise MalformedError(f"nested deeper than the limit of {MAX_DEPTH} levels.\nFlatten it, {SKIP}")
