@@ -1,4 +1,4 @@
-"""Tokenising against the bare tokenizer, the padding that each kind of batch needs, and a cache on several ranks.
+"""The padding that each kind of batch needs, and a cache on several ranks.
 
     python benchmarks/text.py path/to/text
 
@@ -18,8 +18,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-os.environ["TOKENIZERS_PARALLELISM"] = "false"  # On one thread the bare tokenizer does most for a CPU-second.
-
 import numpy as np
 import psutil
 from tokenizers import Tokenizer
@@ -27,15 +25,14 @@ from tokenizers import Tokenizer
 import feedline as fl
 
 BATCH, PAD = 64, 50256
-PARTS = ["building", "streaming", "padding", "scaling"]
+PARTS = ["padding", "scaling"]
 
 
-def write_corpus(folder: Path, path: Path, records: int) -> list[str]:
+def write_corpus(folder: Path, path: Path, records: int) -> None:
     rows = [json.loads(line) for file in sorted(folder.glob("gsm8k-*.jsonl")) for line in file.open()]
     texts = list(itertools.islice(itertools.cycle(f"{row['question']}\n{row['answer']}" for row in rows), records))
     with path.open("w") as file:
         file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
-    return texts
 
 
 def cpu_seconds() -> float:
@@ -43,84 +40,8 @@ def cpu_seconds() -> float:
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def cpu_of(work: Callable[[], object]) -> float:
-    start = cpu_seconds()
-    work()
-    return cpu_seconds() - start
-
-
-def cached(path: Path, tokenizer: Tokenizer, version: object = "") -> fl.Dataset:
-    return fl.jsonl(path).map(fl.Tokenize(tokenizer)).cache(version=str(version))
-
-
-def report(name: str, ours: list[float], theirs: list[float], peer: str) -> None:
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    print(
-        f"{name}: {statistics.median(ours):,.0f} records a CPU-second, {peer} {statistics.median(theirs):,.0f}; "
-        f"ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    )
-
-
-def bare(tokenizer: Tokenizer, texts: list[str]) -> None:
-    for start in range(0, len(texts), 1000):
-        for encoding in tokenizer.encode_batch_fast(texts[start : start + 1000]):
-            _ = encoding.ids
-
-
-def bare_on_every_core(tokenizer: Tokenizer, texts: list[str]) -> None:
-    """As many processes as feedline uses: a core does less for a CPU-second when its neighbour is busy too."""
-    cores, fork = len(os.sched_getaffinity(0)), multiprocessing.get_context("fork")
-    processes = [
-        fork.Process(
-            target=bare, args=(tokenizer, texts[len(texts) * core // cores : len(texts) * (core + 1) // cores])
-        )
-        for core in range(cores)
-    ]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join(3600)
-
-
-def cpu_at_once(*works: Callable[[], object]) -> list[float]:
-    """Each in its own process, all at the same time: a shared machine's speed drifts, and so slows them alike."""
-    fork = multiprocessing.get_context("fork")
-    costs = fork.Array("d", len(works))
-
-    def measure(place: int) -> None:
-        costs[place] = cpu_of(works[place])
-
-    processes = [fork.Process(target=measure, args=(place,)) for place in range(len(works))]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join(3600)
-    if not all(costs):
-        raise SystemExit("A contender failed.")
-    return list(costs)
-
-
-def building(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
-    theirs = partial(bare_on_every_core, tokenizer, texts)
-    costs = [cpu_at_once(partial(len, cached(path, tokenizer, n)), theirs) for n in range(rounds)]
-    report("Building", *([len(texts) / cost for cost in side] for side in zip(*costs, strict=True)), "bare tokenizer")
-    start = time.perf_counter()
-    cached(path, tokenizer, 0)[0]
-    print(f"Opened again and read from in {time.perf_counter() - start:.3f} s")
-
-
-def streaming(path: Path, texts: list[str], tokenizer: Tokenizer, rounds: int) -> None:
-    def one_pass() -> None:
-        stream = fl.jsonl(path).shuffle(window=4).stream().map(fl.Tokenize(tokenizer)).pack(2048).batch(64)
-        with fl.Loader(stream) as loader:
-            rows = sum(int(batch["valid"].sum()) for batch in loader)
-        if not 0 <= rows - total / 2048 < 64:
-            raise SystemExit(f"{rows} rows do not hold {total} tokens.")
-
-    total = cached(path, tokenizer, 0).count_tokens()
-    costs = [cpu_at_once(one_pass, partial(bare_on_every_core, tokenizer, texts)) for _ in range(rounds)]
-    rates = ([len(texts) / cost for cost in side] for side in zip(*costs, strict=True))
-    report("Tokenising and packing on the fly", *rates, "bare tokenizer")
+def cached(path: Path, tokenizer: Tokenizer) -> fl.Dataset:
+    return fl.jsonl(path).map(fl.Tokenize(tokenizer)).cache()
 
 
 def padding(tokens: fl.Dataset) -> None:
@@ -172,7 +93,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--records", type=int, default=200_000)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=PARTS)
     arguments = parser.parse_args()
     parts = arguments.only or PARTS
@@ -180,13 +100,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["FEEDLINE_CACHE"] = str(folder / "cache")
-        texts = write_corpus(arguments.folder, path := folder / "corpus.jsonl", arguments.records)
-        if "building" in parts:
-            building(path, texts, tokenizer, arguments.rounds)
-        if "streaming" in parts:
-            streaming(path, texts, tokenizer, arguments.rounds)
+        write_corpus(arguments.folder, path := folder / "corpus.jsonl", arguments.records)
         if "padding" in parts:
-            padding(cached(path, tokenizer, 0))
+            padding(cached(path, tokenizer))
         for records in (arguments.records, 10 * arguments.records) if "scaling" in parts else ():
             write_corpus(arguments.folder, path := folder / f"{records}.jsonl", records)
             on_ranks(path, tokenizer, records)
