@@ -4,6 +4,7 @@ A contender is drained flat out, and its clock runs whenever it does. So its rou
 cannot work ahead in another's round, nor start its own with batches that were made off the clock.
 """
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -196,6 +197,7 @@ def _timed(job: Job) -> tuple[float, float, float, str]:
 
     with tempfile.TemporaryDirectory() as folder:
         before, work = cpu(), job.start(Path(folder))
+        gc.freeze()  # Or a collection would copy every page that the fork shares.
         ready, start = cpu(), time.perf_counter()
         output, wall = work(), time.perf_counter() - start
         return job.count / wall, (cpu() - ready) / job.count, ready - before, job.check(output)
