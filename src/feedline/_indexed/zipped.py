@@ -87,7 +87,7 @@ class Zipped(Records, InBlocks):
             raise DataError(
                 f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. They have "
                 f"{' and '.join(f'{length:,}' for length in lengths)} records.\n"
-                "Look for a missing line, or a line break inside a record. Filter after zip(), not before."
+                "Look for a missing line, a blank one, or a line break inside a record. Filter after zip(), not before."
             )
         return shortest
 
