@@ -11,11 +11,7 @@ import json
 import multiprocessing
 import os
 import resource
-import statistics
 import tempfile
-import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np

@@ -1,6 +1,6 @@
 """The pipelines that the contract holds for. A new source or operation is covered by adding a line."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 from PIL import Image
@@ -101,6 +101,11 @@ def id_from_kept(row):
     return {"id": number}
 
 
+@cache  # Counting starts workers.
+def flattened(size):
+    return fl.sequence(range(0, size + 6, 3)).flat_map(partial(some_ids, size))
+
+
 def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
@@ -131,7 +136,7 @@ PIPELINES = {
     "pack": lambda folder, size: one_token_each(size).shuffle().pack(1).map(id_from_token),
     "pack whole": lambda folder, size: one_token_each(size).shuffle().pack(1, "whole").map(id_from_token),
     "Tokenize with a stride": lambda folder, size: windows(size).shuffle().map(id_from_token),
-    "flat_map": lambda folder, size: fl.sequence(range(0, size + 6, 3)).flat_map(partial(some_ids, size)).shuffle(),
+    "flat_map": lambda folder, size: flattened(size).shuffle(),
     "zip": lambda folder, size: fl.zip(numbered(size).random_map(add_noise), one_token_each(size)).shuffle(),
     "pack keep": lambda folder, size: kept_in_rows(size).shuffle().pack(1, "whole", keep=["id"]).map(id_from_kept),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),

@@ -77,6 +77,10 @@ def mixed(folder):
     return fl.mix({"web": tokenised(folder).select("input_ids"), "tiny": tiny}, {"web": 3, "tiny": 1})
 
 
+def single_tokens(record):
+    return [{"id": record["id"], "token": token} for token in record["input_ids"][1:4]]
+
+
 STREAMS = {
     "packed": lambda folder: tokenised(folder).filter(is_kept).pack(8).batch(24),
     "whole": lambda folder: tokenised(folder).pack(4, "whole").random_map(add_noise).batch(24),
@@ -85,6 +89,7 @@ STREAMS = {
     "two sides": lambda folder: (
         tokenised(folder).map(with_target).batch_by_tokens(14, 24, key=("input_ids", "labels"), collate=list)
     ),
+    "flat_map": lambda folder: tokenised(folder).flat_map(single_tokens).random_map(add_noise).batch(24),
     "in order": lambda folder: fl.jsonl(corpus(folder)).stream().batch(32),
     "megatron": lambda folder: pairs(folder).shuffle(window=2, lanes=LANES).stream().pack(8).batch(24),
     "planned": lambda folder: (
