@@ -52,18 +52,19 @@ def races(arguments: argparse.Namespace, folder: Path) -> Iterator[tuple[str, pa
             yield part, parts.ON_PHOTOS[part](data, folder / part)
     place = arguments.text or (real and real / "text")
 
-    def texts_of(pattern: str) -> Iterator[str]:
-        print(f"Text: {place or 'drawn, not real'}.\n")
-        return corpus.given(sorted(place.glob(pattern)) if place.is_dir() else [place]) if place else corpus.drawn()
+    def texts_of(pattern: str, otherwise: Iterator[str], about: str) -> Iterator[str]:
+        print(f"Text: {place or about}.\n")
+        return corpus.given(sorted(place.glob(pattern)) if place.is_dir() else [place]) if place else otherwise
 
     if "tokenise" in arguments.only:
-        texts = texts_of("*.jsonl")
+        texts = texts_of("*.jsonl", corpus.library(), "Python's standard library")
         try:
             yield "tokenise", parts.tokenise(apart(lambda: tokenising.written(texts, folder / "tokenise")))
         except NotRunError as error:
             print(f"Tokenising was not measured: {error}.\n")
     if chosen := [part for part in parts.ON_TEXT if part in arguments.only]:
-        texts = (text[: 8 * corpus.LONGEST] for text in texts_of("*.jsonl" if arguments.text else "gsm8k-*.jsonl"))
+        whole = texts_of("*.jsonl" if arguments.text else "gsm8k-*.jsonl", corpus.drawn(), "drawn, not real")
+        texts = (text[: 8 * corpus.LONGEST] for text in whole)
         try:
             records = apart(lambda: corpus.tokenised(texts, folder / "text", arguments.records))
             yield from ((part, parts.ON_TEXT[part](records)) for part in chosen)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import sysconfig
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,6 +44,12 @@ def given(files: list[Path]) -> Iterator[str]:
                 strings = (value for value in record.values() if isinstance(value, str))
                 if text := record.get("text") or "\n".join(strings):
                     yield text
+
+
+def library() -> Iterator[str]:
+    """Python's own modules: real text that every machine has."""
+    for file in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
+        yield file.read_text(errors="replace")
 
 
 def drawn() -> Iterator[str]:

@@ -2,6 +2,7 @@ import pytest
 
 import feedline as fl
 from tests.jobs import flat, run
+from tests.tokens import word_tokenizer
 
 
 @pytest.fixture(autouse=True)
@@ -92,3 +93,33 @@ def test_a_star_import_leaves_the_built_in_alone():
     exec("from feedline import *", names := {})
     assert "mix" in names
     assert "zip" not in names
+
+
+def test_a_part_whose_cache_left_out_a_record_is_refused():
+    def side(name, bad):
+        records = fl.sequence([{name: None if n == bad else "w2"} for n in range(5)])
+        return records.map(fl.Tokenize(word_tokenizer(), name, into=name)).skip_errors().cache(version="1")
+
+    with pytest.raises(fl.DataError, match="left out 1 bad records"):
+        len(fl.zip(side("de", 1), side("en", 3)))
+
+
+def test_shards_of_unequal_length_are_named_even_if_the_totals_agree(tmp_path):
+    for name, count in {"0.de": 3, "1.de": 2, "0.en": 2, "1.en": 3}.items():
+        (tmp_path / name).write_text("x\n" * count)
+    with pytest.warns(UserWarning, match=r"0.de has 3 and .*0.en has 2"):
+        len(fl.zip(*(fl.lines(tmp_path / f"*.{side}").rename(text=side) for side in ("de", "en"))))
+
+
+def test_a_cache_follows_a_file_beside_records_in_memory(tmp_path):
+    for word in ("old", "newer"):
+        (tmp_path / "a.txt").write_text(f"x\n{word}\n" + "x\n" * 998)
+        assert fl.zip(fl.lines(tmp_path / "a.txt"), fl.sequence([{}] * 1000)).cache(version="1")[1] == {"text": word}
+
+
+def test_each_part_has_draws_of_its_own():
+    def drawing(name):
+        return lambda record, rng: record | {name: rng.random()}
+
+    parts = (fl.sequence([{}]).random_map(drawing(name)) for name in "ab")
+    assert len({*fl.zip(*parts).random_map(drawing("c"))[0].values()}) == 3

@@ -35,7 +35,7 @@ def test_a_later_select_reaches_through_built_in_operations(path, parsed, start)
 def test_a_streams_packing_needs_only_tokens_and_what_it_keeps(tmp_path, parsed):
     records = [record | {"labels": [7]} for record in RECORDS]
     (tmp_path / "a.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
-    documents = fl.jsonl(tmp_path / "a.jsonl").stream(lanes=1).map(fl.Tokenize(word_tokenizer(), "body")).shuffle()
+    documents = fl.jsonl(tmp_path / "a.jsonl").stream(lanes=1).shuffle().map(fl.Tokenize(word_tokenizer(), "body"))
     row = next(iter(fl.mix({"a": documents}, {"a": 1}).pack(5, "whole", keep=["n"])))
     assert [number + 2 for number in row["n"]] == list(row["input_ids"])
     assert parsed == {"body", "labels", "n"}
@@ -60,6 +60,7 @@ def test_a_missing_field_is_named_beside_all_that_there_are(path):
         b"[" * 300 + b"]" * 300,
         b'"\t"',
         b"NaN",
+        pytest.param(b"9" * 5000, id="5000 digits"),
         b"1e999",
         b'"\\ud83d"',
     ],

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 import feedline as fl
 from examples.tiny import byte_tokenizer
+from feedline._text.chat_template import _compiled
 from tests.jobs import flat, run
 from tests.text.chats import (
     RECORDS,
@@ -284,3 +285,32 @@ def test_trls_trainer_learns_from_the_labels(tmp_path):
     options = {"processing_class": tokenizer_for(source_of("llama3"))}
     loss = trl_jobs.trainer("SFT", tmp_path, chats, options=options).train().training_loss
     assert loss == pytest.approx(torch.cat(losses).mean().item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("form", ["whole", "turns", "text"])
+def test_each_side_of_a_preference_pair_has_its_own_fields(qwen, form):
+    whole = {"chosen": turns("Sum?", "4"), "rejected": turns("Sum?", "22")}
+    record = {
+        "whole": whole | {"prompt": "Sum?"},
+        "turns": {side: said[1:] for side, said in whole.items()} | {"prompt": turns("Sum?")},
+        "text": {"prompt": "Sum?", "chosen": "4", "rejected": "22"},
+    }[form]
+    data = fl.sequence([record | {"tools": TOOLS}])
+    with pytest.raises(ValueError, match="into="):
+        data.map(fl.Chat(qwen, "chosen")).map(fl.Chat(qwen, "rejected"))
+    for side in whole:
+        data = data.map(fl.Chat(qwen, side, into=f"{side}_input_ids"))
+    for side, said in whole.items():
+        assert data[0][f"{side}_input_ids"] == applied(qwen, {"messages": said, "tools": TOOLS})["input_ids"]
+        learned = [label for label in data[0][f"{side}_labels"] if label != -100]
+        assert qwen.decode(learned) == said[1]["content"] + "<|im_end|>"
+
+
+def test_a_system_field_comes_before_a_prompt(qwen):
+    [made] = fl.sequence([{"system": "Be brief.", "prompt": "a", "completion": "b"}]).map(fl.Chat(qwen))
+    messages = [{"role": "system", "content": "Be brief."}, *turns("a", "b")]
+    assert made["input_ids"] == applied(qwen, {"messages": messages})["input_ids"]
+
+
+def test_nothing_in_a_template_is_worked_out_before_it_runs():
+    assert not _compiled("{% if false %}{{ 9 ** (9 ** 9) }}{% endif %}").render()

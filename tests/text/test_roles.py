@@ -28,6 +28,7 @@ def test_labels_of_any_name_are_padded_so_that_losses_ignore_it(name):
 
 @pytest.mark.parametrize("pattern", ["{side}_{name}", "{name}_{side}"])
 @pytest.mark.parametrize("has_key", [False, True])
+@pytest.mark.filterwarnings("ignore:.*is all 0")
 def test_each_side_of_a_pair_is_padded_as_it_would_be_alone(pattern, has_key):
     sides = {
         "chosen": [{"input_ids": [5, 6, 7], "labels": [-100, -100, 7]}, {"input_ids": [8, 4], "labels": [8, 4]}],
@@ -201,3 +202,32 @@ def test_loss_weights_count_labels_of_any_name_and_take_them_off_copies(names):
     assert float(second["loss_weight"]) == pytest.approx(counts[2] / sum(counts))
     assert float(first["loss_weight"] + second["loss_weight"]) == pytest.approx(1)
     assert all((second[name][1] == -100).all() for name in names)
+
+
+@pytest.mark.parametrize("finish", [lambda data: data.pack(4), lambda data: data.batch(2, collate=fl.Pad(0, "causal"))])
+def test_a_mask_that_marks_nothing_is_named(finish):
+    records = [{"input_ids": [5, 6], "assistant_masks": mask} for mask in ([0, 1], [0, 0])]
+    with pytest.warns(UserWarning, match=r"record 1: 'assistant_masks' is all 0.*\n.*Chat"):
+        list(finish(fl.sequence(records)))
+
+
+@pytest.mark.parametrize("other", [{"label_ids": [3]}, {"input_ids_chosen": [3]}])
+def test_a_field_that_is_not_per_token_after_all_is_left_out_of_packed_rows(other):
+    assert fl.sequence([{"input_ids": [5, 6, 7]} | other]).pack(3)[0]["labels"].tolist() == [-100, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("other", "labels"),
+    [
+        ({"label_ids": [3]}, [-100, 6, 7]),
+        ({"completion_ids": [9], "completion_mask": [1]}, [-100, 6, 7]),
+        ({"completion_mask": [0.0, 0.0, 1.0]}, [-100, -100, 7]),
+    ],
+)
+def test_causal_labels_follow_only_what_runs_beside_the_tokens(other, labels):
+    assert fl.Pad(0, "causal")([{"input_ids": [5, 6, 7]} | other])["labels"].tolist() == [labels]
+
+
+def test_labels_of_something_else_keep_their_type_and_labels_alone_get_a_mask():
+    assert fl.Pad(0)([{"input_ids": [5, 6, 7], "topic_labels": [True, False]}])["topic_labels"].dtype == bool
+    assert fl.sequence([[5, 6]]).batch_by_tokens(8, key="labels")[0]["attention_mask"].tolist() == [[1, 1]]

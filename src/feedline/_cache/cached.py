@@ -69,6 +69,11 @@ class Cached(Stored):
         self._pass.require_few_dropped(self._pass.length - len(table))
         return table
 
+    @property
+    def dropped(self) -> int:
+        """How many records `skip_errors` left out before the last one."""
+        return len(self) and self.table.position(len(self) - 1) + 1 - len(self)
+
     def locate(self, index: int) -> str:
         position = self.table.position(index)
         if self._origin is None:

@@ -73,12 +73,12 @@ class Lengths:
     @cached_property
     def _found(self) -> tuple[Ids, str]:
         source, chain = self.reader.source, self.reader.chain
-        field = chain.source_of(self.key) if isinstance(self.order, AsStored) else None
-        if not (field and isinstance(source, VersionedSource) and (found := source.lengths(field))):
+        is_unchanged = isinstance(self.order, AsStored) and chain.source_of(self.key) == self.key
+        if not (is_unchanged and isinstance(source, VersionedSource) and (found := source.lengths(self.key))):
             return self._measured.values, self._measured.digest
-        if chain.only_names and field == self.key:
+        if chain.only_names:
             return found
         from xxhash import xxh3_64_hexdigest
 
-        # States hold the digest, so after a rename of this field, or any other operation, it must be that of a pass.
+        # States hold the digest, so after any other operation it must be the one that a pass gives.
         return found[0], xxh3_64_hexdigest(np.ascontiguousarray(found[0], "<i4").data)

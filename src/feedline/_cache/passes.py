@@ -87,7 +87,8 @@ class Pass:
         """Stands for all that the records depend on, as far as can be told without reading them all."""
         stamp = self.reader.records.stamp()
         operations = [operation.identity for operation in self.reader.chain.operations]
-        described, gaps, changing = identify(self.version, stamp, self.length, str(self.order), operations)
+        known = stamp or self.reader.records.partial_stamp()
+        described, gaps, changing = identify(self.version, known, self.length, str(self.order), operations)
         if not self.version:
             gaps += [
                 Gap(None, op.left_out, f"are read by {op.name}") for op in self.reader.chain.operations if op.left_out

@@ -1,19 +1,23 @@
 """`zip`: the fields of several datasets, joined by position."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from feedline._cache.cached import Cached
 from feedline._cache.passes import Pass
-from feedline._errors import DataError
+from feedline._errors import DataError, printable
+from feedline._log import warn
 from feedline._ops.context import TaskContext
 from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Windows
 from feedline._plan.keys import Ids
-from feedline._plan.order import InBlocks, Order, Picks
+from feedline._plan.order import AsStored, InBlocks, Order, Picks
 from feedline._records.columns import DICTS, Columns, as_columns
+from feedline._sources.indexed import IndexedSource
 
 
 class Zipped(Records, InBlocks):
@@ -22,7 +26,10 @@ class Zipped(Records, InBlocks):
     record_inputs = "the files of the datasets in zip(), or their filters, slices or shuffles"
 
     def __init__(self, parts: Sequence[tuple[Reader, Order]]) -> None:
-        self._parts = parts
+        self._parts = [  # Each with draws of its own.
+            (replace(reader, chain=replace(reader.chain, scope=f"zip {number}/")), order)
+            for number, (reader, order) in enumerate(parts)
+        ]
 
     def __len__(self) -> int:
         return self._length
@@ -68,28 +75,52 @@ class Zipped(Records, InBlocks):
         return max((order.block_starts() for _, order in self._parts), key=len)
 
     def stamp(self) -> str:
-        return self._stamp
+        return self._keys if self._passes and all(each.can_be_stored for each in self._passes) else ""
+
+    def partial_stamp(self) -> str:
+        return self._keys
 
     def fingerprint(self) -> str:
         return " ".join(["Zipped", *(f"{reader.records.full_fingerprint()} {order}" for reader, order in self._parts)])
 
+    @property
+    def _passes(self) -> list[Pass]:
+        return [] if self.variation else [Pass(reader, order, "zip()") for reader, order in self._parts]
+
     @cached_property
-    def _stamp(self) -> str:
-        passes = [] if self.variation else [Pass(reader, order, "zip()") for reader, order in self._parts]
-        return " ".join(each.key for each in passes) if all(each.can_be_stored for each in passes) else ""
+    def _keys(self) -> str:
+        return " ".join(each.key for each in self._passes)
 
     @cached_property
     def _length(self) -> int:
-        lengths = [order.length or 0 for _, order in self._parts]
+        lengths, uneven = [order.length or 0 for _, order in self._parts], self._uneven_files()
+        for number, (reader, _) in enumerate(self._parts, 1):
+            if isinstance(reader.source, Cached) and reader.source.dropped:
+                raise DataError(
+                    f"The cache of dataset {number} in zip() left out {reader.source.dropped:,} bad records, which "
+                    "shifts those after them.\nMove skip_errors() and cache() after zip()."
+                )
         if (shortest := min(lengths)) < max(lengths):
             longer, shorter = lengths.index(max(lengths)), lengths.index(shortest)
             end = f"which ends at {self._where(shorter, shortest - 1)}" if shortest else "which is empty"
             raise DataError(
                 f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. They have "
-                f"{' and '.join(f'{length:,}' for length in lengths)} records.\n"
+                f"{' and '.join(f'{length:,}' for length in lengths)} records{uneven and f': {uneven}'}.\n"
                 "Look for a missing line, a blank one, or a line break inside a record. Filter after zip(), not before."
             )
+        if uneven:
+            warn(f"zip() pairs records across files: {uneven}.\nIf those are parallel files, look for a missing line.")
         return shortest
+
+    def _uneven_files(self) -> str:
+        """Where all parts are as many whole files, and more than one: the first files whose counts differ."""
+        whole = [reader.source for reader, order in self._parts if isinstance(order, AsStored)]
+        counts = [source.records_by_file() for source in whole if isinstance(source, IndexedSource)]
+        if len(counts) == len(self._parts) and len({*map(len, counts)}) == 1 and len(counts[0]) > 1:
+            for files in zip(*counts, strict=True):
+                if len({count for _, count in files}) > 1:
+                    return " and ".join(f"{printable(path)} has {count:,}" for path, count in files)
+        return ""
 
     def _where(self, part: int, position: int) -> str:
         reader, order = self._parts[part]

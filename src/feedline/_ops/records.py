@@ -104,6 +104,10 @@ class Records(Source):
         """Text that changes when any record may have, or "" if there is no telling."""
         return ""
 
+    def partial_stamp(self) -> str:
+        """Where there is no `stamp`: text that changes with those parts of the records that can be told."""
+        return ""
+
     def epoch_size(self) -> int | None:
         """`len`, or None if the records have no end."""
         return len(self)

@@ -64,6 +64,9 @@ class IndexedSource(BlockSource, Narrowable):
         line = self._index.lines_before(number) + (span[2] if span else rows[0])
         return f"{file.path}, {self.file_set.format.locate(file, line, span)}"
 
+    def records_by_file(self) -> list[tuple[str, int]]:
+        return list(zip((file.path for file in self.file_set.files), self._index.records_by_file(), strict=True))
+
     def fingerprint(self) -> str:
         return self.file_set.fingerprint(self._index.records_by_file())
 

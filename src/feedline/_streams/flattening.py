@@ -8,7 +8,7 @@ from feedline._ops.operation import Context, Operation
 from feedline._records.needs import Needs
 from feedline._records.refs import Ref, refs_to
 from feedline._records.values import size_of
-from feedline._streams.stage import Cursor, Derived, Item, Lane
+from feedline._streams.stage import Cursor, Derived, Item, Lane, Stage
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,9 @@ class Flattening(Derived):
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
         before, taken = cursor or (None, 0)
         return self._items(lane, self.parent.open(lane, before), before, taken)
+
+    def narrowed(self, used: Needs) -> Stage:
+        return self.with_parents(lambda parent: parent.narrowed(used))
 
     def __str__(self) -> str:
         return f"{self.parent}.flat_map(...)"

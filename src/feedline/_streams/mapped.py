@@ -21,6 +21,7 @@ from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Supplied
 from feedline._plan.keys import derive
 from feedline._plan.order import Picks
+from feedline._records.needs import Needs
 from feedline._records.refs import gather, refs_to
 from feedline._records.values import size_of
 from feedline._streams.stage import Cursor, Derived, Item, Lane, Working
@@ -106,6 +107,9 @@ class Mapped(Chunked, Derived):
             return Planned(chunk, enumerate(cursors, first + 1), origins)
 
         return plan
+
+    def narrowed(self, used: Needs) -> Self:
+        return replace(self, parent=self.parent.narrowed(needs)) if (needs := self.chain.needs(used)) else self
 
     def input(self, chunk: Chunk, work: StreamWork) -> Records:
         has_filter = any(isinstance(operation, Filter) for operation in self.chain.operations)

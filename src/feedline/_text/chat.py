@@ -18,13 +18,14 @@ from feedline._describing import Described, call
 from feedline._errors import DataError
 from feedline._extras import require
 from feedline._log import warn
-from feedline._ops.operation import BuiltIn, BuiltInOperation, Context
+from feedline._ops.operation import BuiltIn, Context
 from feedline._pickling import without_cached
 from feedline._records.columns import DICTS, Columns, as_columns
 from feedline._records.ragged import Ragged
 from feedline._text.chat_records import ASSISTANT, FIX_IT, conversation_of, fields_read
 from feedline._text.roles import IGNORED, LABELS
 from feedline._text.tokenizer import encoder_for, is_tokenizer, load
+from feedline._text.writer import TokenWriter, require_field_name
 
 if TYPE_CHECKING:
     from feedline._text.chat_template import ChatTemplate, Span
@@ -44,6 +45,7 @@ class Chat(BuiltIn, Described):
         train_on: "assistant" labels the assistant's turns with their stop tokens, "last" only the last of those, and
             "all" every token.
         max_length: The most tokens in a record.
+        into: The field to write, such as "chosen_input_ids". Its labels are then "chosen_labels".
         date: What a template that writes the date takes for today, such as "2025-06-30".
     """
 
@@ -54,24 +56,26 @@ class Chat(BuiltIn, Described):
         train_on: Literal["assistant", "last", "all"] = "assistant",
         max_length: int | None = None,
         *,
+        into: str | None = None,
         date: dt.date | str | None = None,
     ) -> None:
         chosen = {"key": key != "messages" and key, "train_on": train_on != "assistant" and train_on}
-        options = chosen | {"max_length": max_length, "date": date and str(date)}
+        options = chosen | {"max_length": max_length, "into": into, "date": date and str(date)}
         self._calls = (call("Chat", [tokenizer], {name: value for name, value in options.items() if value}),)
         if train_on not in _TRAIN_ON:
             raise ValueError(f"train_on must be one of {_TRAIN_ON}, not {train_on!r}.")
         require("tokenizers", "text")
         require("jinja2", "text")
         tokenizer = load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
-        self._key = key
+        require_field_name(into)
+        self._key, self._into = key, into
         self._train_on = train_on
         self._max_length = max_length if max_length is None else whole_number("max_length", max_length)
         self._encoder = _OffsetEncoder(_usable(tokenizer), self._max_length)
         self._templates = _templates_of(tokenizer, date)
 
     def _operation(self) -> "_Chatting":
-        return _Chatting(self, self._key, self._train_on, self._templates, self._encoder)
+        return _Chatting(self, self._key, self._into, self._train_on, self._templates, self._encoder)
 
 
 def _usable(tokenizer: Any) -> Any:
@@ -138,8 +142,9 @@ class _OffsetEncoder:
 
 
 @dataclass(frozen=True)
-class _Chatting(BuiltInOperation):
+class _Chatting(TokenWriter):
     key: str
+    field: str | None
     train_on: str
     templates: Mapping[str, "ChatTemplate"]
     encoder: _OffsetEncoder
@@ -147,21 +152,26 @@ class _Chatting(BuiltInOperation):
     runs_user_code = True  # A template holds the GIL, and may never end.
 
     @property
+    def chosen_field(self) -> str | None:
+        return self.field
+
+    @property
     def writes(self) -> tuple[str, ...]:
-        return *fields_read(self.key), "input_ids", LABELS
+        """With `into`, the tools and settings stay, for the record's other conversation."""
+        return *(fields_read(self.key) if self.field is None else [self.key]), self.into, self.beside(LABELS)
 
     @property
     def identity(self) -> object:
         templates = {name: astuple(template) for name, template in self.templates.items()}
-        return [self.tag, self.encoder.identity, templates, self.key, self.train_on]
+        return [self.tag, self.encoder.identity, templates, self.key, self.train_on, self.field]
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         texts, spans = zip(*_for_each(self._rendered, context, records), strict=True)
         ids, labels = zip(*_for_each(self._labelled, context, self.encoder.encode(list(texts)), spans), strict=True)
         lengths = np.array(list(map(len, ids)), np.int64)
         made = {
-            "input_ids": Ragged.flat(np.concatenate(ids), lengths),
-            LABELS: Ragged.flat(np.concatenate(labels), lengths),
+            self.into: Ragged.flat(np.concatenate(ids), lengths),
+            self.beside(LABELS): Ragged.flat(np.concatenate(labels), lengths),
         }
         if table := as_columns(records, DICTS):
             return Columns(self._others(table.columns) | made, len(records))

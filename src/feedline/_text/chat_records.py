@@ -1,6 +1,7 @@
 """Conversations as people store them, turned into the plain messages that a chat template reads."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ _SHAREGPT_ROLES = {"human": "user", "observation": "tool", "function_response": 
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), ASSISTANT)
 REASONING = ("reasoning_content", "thinking", "reasoning")
 _DEEPEST = 64
+_JSON_TURNS = re.compile(r'\s*\[\s*\{\s*"')
 
 
 class Conversation(NamedTuple):
@@ -41,7 +43,10 @@ def conversation_of(record: Any, key: str) -> Conversation:
     record = record if isinstance(record, Mapping) else {key: record}
     fields = {name: _plain(record[name]) for name in fields_read(key) if record.get(name) is not None}
     prompt: list[Any] = []
-    if name := next((name for name in (key, "conversations") if name in fields), None):
+    name = next((name for name in (key, "conversations") if name in fields), None)
+    if name and key != _USUAL_KEY and record.get("prompt") is not None and _is_reply(fields[key]):  # As TRL's pairs.
+        fields, name = fields | {"prompt": _plain(record["prompt"]), "completion": fields[key]}, None
+    if name:
         turns = _parsed(fields[name], name, list)
     elif {"prompt", "completion"} <= fields.keys():
         prompt = _as_turns(fields["prompt"], "prompt", "user")
@@ -62,9 +67,18 @@ def conversation_of(record: Any, key: str) -> Conversation:
     if not isinstance(fields.get("tools"), str) and (is_from_table or _has_null_parameter(tools)):
         tools = _without_nulls(tools)
     messages = [_message(turn, number) for number, turn in enumerate(turns, 1)]
-    if name == "conversations" and messages[0]["role"] != "system" and (system := record.get("system")):
-        messages.insert(0, {"role": "system", "content": _plain(system)})
-    return Conversation(messages, {"tools": tools or None} | _without_nulls(variables), len(prompt))
+    context = len(prompt)
+    if name in ("conversations", None) and messages[0]["role"] != "system" and (system := record.get("system")):
+        messages, context = [{"role": "system", "content": _plain(system)}, *messages], context + 1
+    return Conversation(messages, {"tools": tools or None} | _without_nulls(variables), context)
+
+
+def _is_reply(value: Any) -> bool:
+    """Whether it is what follows a prompt: plain text, or turns that start with the assistant's."""
+    if isinstance(value, str):
+        return not _JSON_TURNS.match(value)
+    first = value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
+    return ASSISTANT in (first.get("role"), _SHAREGPT_ROLES.get(str(first.get("from"))))
 
 
 def _plain(value: Any, depth: int = 0) -> Any:

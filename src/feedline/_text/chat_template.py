@@ -159,6 +159,7 @@ def _to_json(
 def _compiled(source: str) -> jinja2.Template:
     extensions = [_GenerationMarks, loopcontrols]
     sandbox = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    sandbox.intercepted_binops = frozenset({"*", "**"})  # Or compiling works out 9 ** 9 ** 9, with no timeout.
     sandbox.filters |= {"tojson": _to_json, _LOOPS: _note}
     sandbox.globals |= {"raise_exception": _raise, "namespace": _Namespace}
     del sandbox.filters["random"], sandbox.globals["lipsum"]  # Their draws cannot be seeded.

@@ -1,5 +1,6 @@
 """Finding the tokens in records, and the fields that run beside them."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from feedline._ops.collate import as_array
 from feedline._plan.keys import Ids
 from feedline._records.columns import DICTS, Column, Columns, UnstackedList, column_of
 from feedline._records.ragged import Ragged
-from feedline._text.roles import MASK, named, packing_role
+from feedline._text.roles import MASK, PLAIN, label_sources, named, packing_role, side_of
 
 Locate = Callable[[int], str]
 
@@ -132,12 +133,27 @@ def token_columns(records: Sequence[Any], key: str, locate: Locate, keep: Collec
                 found[name] = column
             elif role.must_align(key) and any(map(is_row, rows)):
                 require_aligned(name, rows, tokens.lengths, locate)
+    sources = label_sources(found, PLAIN, side_of(key))
+    warn_of_empty_masks({name: found[name] for name in named("loss mask", sources)}, locate)
     if MASK in found and not found[MASK].joined().all():
         index = next(index for index, row in enumerate(found[MASK]) if not all(row))
         raise DataError(
             f"{locate(index)}: is already padded, and its padding would count as text.\nTokenise without padding."
         )
     return found
+
+
+def warn_of_empty_masks(masks: Mapping[str, Rows], locate: Locate) -> None:
+    """On any rank, since no other sees these records."""
+    for name, rows in masks.items():
+        values = rows.joined() if isinstance(rows, Ragged) else np.concatenate(rows.arrays)
+        marked, ends = np.append(0, np.cumsum(values != 0)), rows.lengths.cumsum()
+        for index in np.flatnonzero((marked[ends] == marked[ends - rows.lengths]) & (rows.lengths > 0))[:1].tolist():
+            warnings.warn(
+                f"{locate(index)}: {name!r} is all 0, so the record has no label. A chat template with no generation "
+                "marks gives such masks.\nUse feedline.Chat, or drop the mask with select() to train on every token.",
+                stacklevel=1,
+            )
 
 
 def require_aligned(name: str, rows: Sequence[Any], lengths: Ids, locate: Locate) -> None:

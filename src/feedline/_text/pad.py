@@ -15,7 +15,17 @@ from feedline._log import warn
 from feedline._ops.collate import Collation, collate
 from feedline._records.columns import Columns
 from feedline._records.ragged import Ragged
-from feedline._text.fields import Locate, Rows, columns_of, field_of, is_kept, require_aligned, rows_of, sequences_of
+from feedline._text.fields import (
+    Locate,
+    Rows,
+    columns_of,
+    field_of,
+    is_kept,
+    require_aligned,
+    rows_of,
+    sequences_of,
+    warn_of_empty_masks,
+)
 from feedline._text.rectangle import rectangle
 from feedline._text.roles import (
     DECODER,
@@ -164,6 +174,8 @@ class _Batch:
         if role is None or is_kept(column) or (rows := rows_of(column, flat=True)) is None:
             return self._collated(name)
         if (rows.lengths == rows.lengths[0]).all() and not self._is_per_token(name, rows, sequences):
+            if role.kind == "labels" and role.side != PLAIN and not role.may_differ:  # Such as `topic_labels`.
+                return self._collated(name)
             return self._padded(name, rows, role.fill, rows.lengths.item(0))[0]
         return self._padded(name, rows, role.fill)[0]
 
@@ -172,13 +184,11 @@ class _Batch:
         is_aligned = any(np.array_equal(rows.lengths, other.lengths) for other in sequences.values())
         if not named("labels", [name]):
             return is_aligned or isinstance(rows, Ragged)
-        if not isinstance(rows, Ragged):
-            return False
-        if not may_be_classes(name, rows.joined()):
+        if isinstance(rows, Ragged) and not may_be_classes(name, rows.joined()):
             return is_aligned or bool(named("labels", [name], PLAIN))
         if is_aligned and rows.lengths[0] % self.pad.multiple_of:
             warn(
-                f"{name!r} holds only 0 and 1, and is as long as the tokens, so it is padded with them.\n"
+                f"{name!r} holds floats or only 0 and 1, and is as long as the tokens, so it is padded with them.\n"
                 f"Pass fields={{{name!r}: None}} to Pad if it has a value for each class, or else -100."
             )
         return is_aligned
@@ -194,16 +204,25 @@ class _Batch:
                 f"{self.locate(0)}: the type of {name!r} cannot hold {fill}.\nPad it with another value."
             ) from None
 
+    def _aligned_with(self, tokens: Rows) -> dict[str, Rows]:
+        """The labels and loss masks that have a value for each of these tokens."""
+        names = named("labels", self.columns) + named("loss mask", self.columns)
+        found = {name: rows_of(self.columns[name], flat=True) for name in names}
+        return {name: rows for name, rows in found.items() if rows and np.array_equal(rows.lengths, tokens.lengths)}
+
     def _causal(self, batch: dict[str, Any], name: str, tokens: Rows, side: Side) -> NDArray[np.int64]:
-        rows = [each for each in self.columns if each == LABELS or getattr(batch[each], "ndim", 0) > 1]
-        mask, sources = batch[side.name(MASK)], label_sources(rows, side, side_of(name))
+        mask, aligned = batch[side.name(MASK)], self._aligned_with(tokens)
+        usable = [each for each in self.columns if each in (LABELS, side.name(LABELS), *aligned)]
+        sources = label_sources(usable, side, side_of(name))
         for source in sources:
             if not isinstance(batch[source], np.ndarray) or batch[source].shape != mask.shape:
                 raise DataError(
                     f"{self.locate(0)}, or another of its batch: {source!r} is not one label a token.\n"
                     'Leave labels="causal" out to keep it, or drop it with select().'
                 )
-            require_aligned(source, self.columns[source], tokens.lengths, self.locate)
+            if named("labels", [source]):
+                require_aligned(source, self.columns[source], tokens.lengths, self.locate)
+        warn_of_empty_masks({source: aligned[source] for source in named("loss mask", sources)}, self.locate)
         if not isinstance(tokens, Ragged):
             raise DataError(f'{self.locate(0)}: {name!r} is no list of tokens.\nLeave labels="causal" out.')
         is_token = mask != 0

@@ -46,6 +46,8 @@ class Role(NamedTuple):
 
     kind: Kind
     side: Side = PLAIN
+    may_differ: bool = False
+    """Whether another length than the tokens' shows that it is no such field after all, instead of being an error."""
 
     @property
     def fill(self) -> int:
@@ -58,7 +60,7 @@ class Role(NamedTuple):
 
     def must_align(self, key: str) -> bool:
         """Whether another length than that of the tokens in `key` is an error, where rows are joined."""
-        return self.kind not in ("tokens", "ids") and self.is_beside(key)
+        return not self.may_differ and self.is_beside(key)
 
 
 @lru_cache(maxsize=1024)
@@ -67,12 +69,12 @@ def role_of(name: object) -> Role | None:
     if not isinstance(name, str):
         return None
     if found := _NAME.fullmatch(name):
-        return Role(_KINDS[found[2]], Side(found[1] or "", found[3] or ""))
+        return Role(_KINDS[found[2]], Side(found[1] or "", found[3] or ""), found[2].endswith("_ids"))
     if name in PAIR_IDS:
-        return Role("tokens", Side(name.removesuffix("ids")))
+        return Role("tokens", Side(name.removesuffix("ids")), may_differ=True)
     if name.endswith(("_mask", "_masks")):
         return Role("mask")
-    return Role("ids") if name.endswith("_ids") else None
+    return Role("ids", may_differ=True) if name.endswith("_ids") else None
 
 
 def side_of(key: str) -> Side:
@@ -82,7 +84,8 @@ def side_of(key: str) -> Side:
 
 def packing_role(name: object, key: str) -> Role | None:
     """None for a field that is left behind where the tokens in `key` are joined, as labels of something else are."""
-    return role if (role := role_of(name)) and (role.kind != "labels" or role.is_beside(key)) else None
+    role = role_of(name)
+    return role if role and (role.is_beside(key) or not (role.kind == "labels" or role.side.suffix)) else None
 
 
 def named(kind: Kind, names: Iterable[Any], *sides: Side) -> list[str]:

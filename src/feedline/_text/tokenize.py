@@ -13,7 +13,7 @@ from feedline._describing import Described, call
 from feedline._errors import DataError
 from feedline._extras import require
 from feedline._log import warn
-from feedline._ops.operation import BuiltIn, BuiltInOperation, Context, Operation
+from feedline._ops.operation import BuiltIn, Context
 from feedline._plan.keys import Ids
 from feedline._records.columns import DICTS, Columns, as_columns
 from feedline._records.needs import Needs
@@ -32,6 +32,7 @@ from feedline._text.tokenizer import (
     load,
     target_frame,
 )
+from feedline._text.writer import TokenWriter, require_field_name
 
 _REMEDY = "Name the field of text with key=, or make one with map()."
 
@@ -87,8 +88,7 @@ class Tokenize(BuiltIn, Described):
         self._encoder = encoder_for(tokenizer, self._max_length)
 
         one_of("backend", backend, Backend)
-        if not isinstance(into, str | None):
-            raise TypeError(f"into must be the name of a field, not {into!r}.")
+        require_field_name(into)
         if stride is not None and self._max_length is None:
             raise ValueError("stride is the overlap of windows of max_length tokens.\nPass max_length= too.")
         stride = stride if stride is None else whole_number("stride", stride, least=0)
@@ -116,7 +116,7 @@ class Tokenize(BuiltIn, Described):
 
 
 @dataclass(frozen=True)
-class _Tokenizing(BuiltInOperation):
+class _Tokenizing(TokenWriter):
     keys: tuple[str, ...]
     eos: int | None
     encoder: RustEncoder | PythonEncoder
@@ -127,13 +127,13 @@ class _Tokenizing(BuiltInOperation):
     tag = "Tokenize"
 
     @property
-    def into(self) -> str:
-        return self.output.into or "input_ids"
+    def chosen_field(self) -> str | None:
+        return self.output.into
 
     @property
     def writes(self) -> tuple[str, ...]:
         beside = ["token_type_ids"] * (len(self.keys) == 2) + ["offsets"] * self.output.offsets
-        return *self.keys, self.into, *map(self._beside, beside)
+        return *self.keys, self.into, *map(self.beside, beside)
 
     @property
     def runs_user_code(self) -> bool:
@@ -151,16 +151,6 @@ class _Tokenizing(BuiltInOperation):
 
     def needs(self, after: Needs) -> Needs:
         return after.without(self.writes).plus(self.keys)
-
-    def require_fit_after(self, before: Sequence[Operation]) -> None:
-        for operation in reversed(before):
-            if isinstance(operation, _Tokenizing) and operation.into == self.into and self.into not in self.keys:
-                raise ValueError(
-                    f"This Tokenize would replace the {self.into!r} that another made of {operation.keys[0]!r}.\n"
-                    'Give one of them another field with into=, as in into="labels".'
-                )
-            if operation.source_of(self.into) != self.into:
-                return
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         records = as_columns(records) or records
@@ -191,11 +181,7 @@ class _Tokenizing(BuiltInOperation):
             last, offsets = self.encoder.encode_with_offsets(texts[-1])
             tokens.append(last)
         ids, beside, counts = self.framing.records(tokens, offsets, context.locate)
-        return {self.into: ids} | {self._beside(name): column for name, column in beside.items()}, counts
-
-    def _beside(self, name: str) -> str:
-        """What a field that goes with the ids is called: `chosen_input_ids` has `chosen_offsets`."""
-        return self.into.removesuffix("input_ids") + name if self.into.endswith("input_ids") else f"{self.into}_{name}"
+        return {self.into: ids} | {self.beside(name): column for name, column in beside.items()}, counts
 
     def _with(self, records: Sequence[Any], fields: Mapping[str, Ragged]) -> Sequence[Any]:
         if table := as_columns(records, DICTS):

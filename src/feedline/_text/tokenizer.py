@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Iterable
 from functools import cached_property
@@ -89,12 +90,19 @@ def target_frame(tokenizer: Any) -> Frame | None:
     return *(Piece(None, token) for token in ids[:start]), Piece(0), *(Piece(None, token) for token in ids[stop:])
 
 
+class Encoder(ABC):
+    @property
+    @abstractmethod
+    def identity(self) -> list[Any]:
+        """All that its ids depend on."""
+
+
 def encoder_for(tokenizer: Any, max_length: int | None) -> RustEncoder | PythonEncoder:
     backend = tokenizer if hasattr(tokenizer, "to_str") else getattr(tokenizer, "backend_tokenizer", None)
     return PythonEncoder(tokenizer, max_length) if backend is None else RustEncoder(tokenizer, backend, max_length)
 
 
-class RustEncoder:
+class RustEncoder(Encoder):
     """A tokenizer of the `tokenizers` library. It gives bare tokens, and says what special tokens go around them."""
 
     def __init__(self, tokenizer: Any, backend: Any, max_length: int | None) -> None:
@@ -124,10 +132,11 @@ class RustEncoder:
 
     def frame(self, texts: int) -> Frame:
         """Runs the post-processor on one text or a pair, behind a model of two words."""
-        from msgspec import json
+        from msgspec import Raw, json
 
+        processor = json.decode(self._serialised, type=dict[str, Raw])["post_processor"]
         model = {"type": "WordLevel", "vocab": dict(zip("ab", _MARKS, strict=True)), "unk_token": "a"}
-        found = _from_json(json.encode({"model": model, "post_processor": self._processor})).encode(*"ab"[:texts])
+        found = _from_json(json.encode({"model": model, "post_processor": processor})).encode(*"ab"[:texts])
         return tuple(
             Piece(_MARKS.index(token), 0, type_id) if token in _MARKS else Piece(None, token, type_id)
             for token, type_id in zip(found.ids, found.type_ids, strict=True)
@@ -152,12 +161,6 @@ class RustEncoder:
         return _ragged(each.ids for each in self._copy.encode_batch_fast(texts, add_special_tokens=False))
 
     @cached_property
-    def _processor(self) -> Any:
-        from msgspec import Raw, json
-
-        return json.decode(json.decode(self._serialised, type=dict[str, Raw])["post_processor"])
-
-    @cached_property
     def _copy(self) -> Any:
         copy = _from_json(self._serialised)
         copy.encode_special_tokens = self._splits_special
@@ -173,7 +176,7 @@ class RustEncoder:
             return _engines[key]
 
 
-class PythonEncoder:
+class PythonEncoder(Encoder):
     """A transformers tokenizer that is written in Python. It truncates and adds special tokens itself."""
 
     def __init__(self, tokenizer: Any, max_length: int | None) -> None:

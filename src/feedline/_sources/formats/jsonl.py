@@ -18,6 +18,7 @@ from feedline._storage.data_file import DataFile
 
 MAX_DEPTH = 200
 
+_TOO_MANY_DIGITS, _DIGITS_AS_0 = b"0" * 4301, bytes.maketrans(b"123456789", b"0" * 9)
 _ARRAY_A_LINE = re.compile(rb"\[[^\n]*\][ \t\r]*\n\s*[^\s,\]]")
 _ONE_ARRAY_OF_VALUES = re.compile(rb"\[(?!\s*\{)[^\n]*(\]\s*)?")  # It may go on past the head.
 _INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
@@ -84,9 +85,15 @@ def _needed(record: bytes, needs: Needs) -> dict[str, Any] | None:
     with suppress(ValueError):
         values = _parsers().split(record)
         names = list(filter(needs.has, values))
-        if len(names) < len(values) and needs.names <= values.keys() and (record.isascii() or record.decode()):
+        if len(names) < len(values) and needs.names <= values.keys() and _is_readable(record):
             return {name: _parsers().any(values[name]) for name in names}
     return None
+
+
+def _is_readable(record: bytes) -> bool:
+    """What skipping a value does not check: that it is UTF-8, and has no number of more digits than Python reads."""
+    has_long_number = len(record) >= len(_TOO_MANY_DIGITS) and _TOO_MANY_DIGITS in record.translate(_DIGITS_AS_0)
+    return not has_long_number and bool(record.isascii() or record.decode())
 
 
 class _Parsers(NamedTuple):
