@@ -12,6 +12,7 @@ from tests.manual.running import run
 from tests.ranks.launch import launch
 from tests.tokens import EOS, WORDS, as_text, random_documents, word_tokenizer
 
+INPUTS = ["input_ids", "token_type_ids", "attention_mask"]
 T5, BERT = "google-t5/t5-small", "google-bert/bert-base-uncased"  # Folders of these names come before the Hub.
 
 
@@ -29,7 +30,7 @@ def saved(folder, model, post_processor):
 
     words = word_tokenizer()
     words.post_processor = post_processor
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<unk>")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="<unk>", model_input_names=INPUTS)
     for part in (model, tokenizer):
         part.save_pretrained(folder)
     return tokenizer

@@ -82,7 +82,7 @@ def test_a_cache_follows_each_file_and_each_function(sides):
         fl.zip(*(side.shuffle() for side in sides())).cache()
 
 
-@pytest.mark.parametrize("change", [lambda d: d.stream(), lambda d: d.batch(2), lambda d: d.repeat(), list])
+@pytest.mark.parametrize("change", [lambda d: d.stream(), lambda d: d.batch(2), lambda d: d.repeat()])
 def test_what_has_no_positions_is_refused(sides, change):
     de, en = sides()
     with pytest.raises((TypeError, ValueError), match="after it"):
@@ -123,3 +123,9 @@ def test_each_part_has_draws_of_its_own():
 
     parts = (fl.sequence([{}]).random_map(drawing(name)) for name in "ab")
     assert len({*fl.zip(*parts).random_map(drawing("c"))[0].values()}) == 3
+
+
+def test_a_shuffle_of_one_side_warns(sides):
+    de, en = sides()
+    with pytest.warns(UserWarning, match="paired at random"):
+        fl.zip(de.shuffle(), en)

@@ -314,3 +314,8 @@ def test_a_system_field_comes_before_a_prompt(qwen):
 
 def test_nothing_in_a_template_is_worked_out_before_it_runs():
     assert not _compiled("{% if false %}{{ 9 ** (9 ** 9) }}{% endif %}").render()
+
+
+def test_a_turn_of_no_weight_is_only_context(qwen):
+    [made] = fl.sequence([[FOUR[0], FOUR[1] | {"weight": 0}, *FOUR[2:]]]).map(fl.Chat(qwen))
+    assert qwen.decode([label for label in made["labels"] if label != -100]) == "d<|im_end|>"

@@ -48,7 +48,7 @@ def test_a_pair_is_truncated_and_typed_as_by_tokenizers(length, side):
     assert found == [{"id": n, "input_ids": e.ids, "token_type_ids": e.type_ids} for n, e in enumerate(expected)]
 
 
-@pytest.mark.parametrize("family", ["RoBERTa", "Llama 3"])
+@pytest.mark.parametrize("family", ["GPT-2", "RoBERTa", "Llama 3"])
 def test_the_fast_engine_frames_pairs_too(family):
     dice, tokenizer = random.Random(0), trained(family)
     pairs = [{"a": random_text(dice, ["<s>"]), "b": random_text(dice)} for _ in range(60)]
@@ -121,3 +121,12 @@ def test_a_question_that_fills_the_window_is_named_and_can_be_skipped(tmp_path):
 def test_a_length_that_leaves_no_room_is_refused_at_once(options, message):
     with pytest.raises(ValueError, match=message):
         fl.Tokenize(like_bert(), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names", [["input_ids"], ["input_ids", "token_type_ids"]])
+def test_types_are_given_only_to_a_model_that_takes_them(names):
+    from transformers import PreTrainedTokenizerFast
+
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=like_bert(), model_input_names=names)
+    assert fl.sequence([{"a": "w2", "b": "w3"}]).map(fl.Tokenize(tokenizer, ("a", "b")))[0] == tokenizer("w2", "w3")

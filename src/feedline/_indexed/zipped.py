@@ -104,7 +104,7 @@ class Zipped(Records, InBlocks):
             longer, shorter = lengths.index(max(lengths)), lengths.index(shortest)
             end = f"which ends at {self._where(shorter, shortest - 1)}" if shortest else "which is empty"
             raise DataError(
-                f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. They have "
+                f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. In order, they have "
                 f"{' and '.join(f'{length:,}' for length in lengths)} records{uneven and f': {uneven}'}.\n"
                 "Look for a missing line, a blank one, or a line break inside a record. Filter after zip(), not before."
             )

@@ -96,7 +96,9 @@ class BatchedMap(Map):
         if isinstance(results, Mapping | str) or not isinstance(results, Iterable):
             raise TypeError(f"{self.name} must return a list of records, not a {type(results).__name__}.")
         if len(results := list(results)) != len(records):
-            raise TypeError(f"{self.name} gave {len(results)} records for {len(records)}.\nUse filter() to drop some.")
+            raise TypeError(
+                f"{self.name} gave {len(results)} records for {len(records)}.\nUse filter() to drop some, or flat_map() to make more."
+            )
         return results
 
 

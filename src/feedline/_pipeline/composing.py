@@ -12,6 +12,7 @@ from feedline._describing import changed, described
 from feedline._indexed.mix import Mix, Part, checked_weights, common_lanes
 from feedline._indexed.program import DatasetProgram
 from feedline._indexed.zipped import Zipped
+from feedline._log import warn
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
 from feedline._pipeline.stream import Stream
@@ -100,14 +101,22 @@ def zip(*datasets: Dataset) -> Dataset:
     Unequal lengths and fields of one name are errors. Shuffle, filter and skip errors after it, so that pairs stay
     together.
     """
-    if len(datasets) < 2 or not all(isinstance(each, Dataset) and not is_batched(each) for each in datasets):
-        raise TypeError("zip takes two or more unbatched datasets.\nCall stream() and batch() after it, not before.")
+    if len(datasets) < 2 or not all(isinstance(each, Pipeline) for each in datasets):
+        raise TypeError('zip takes two or more datasets, as in zip(lines("a.de").rename(text="de"), lines("a.en")).')
+    if not all(isinstance(each, Dataset) and not is_batched(each) for each in datasets):
+        raise TypeError("zip takes unbatched datasets.\nCall stream() and batch() after it, not before.")
     programs = [cast(DatasetProgram, program_of(each)) for each in datasets]
     if any(program.is_endless for program in programs):
         raise ValueError("zip needs an end to each dataset.\nCall repeat() after it, not before.")
     if any(program.reader.skip_limit for program in programs):
         raise ValueError(
             "skip_errors() before zip() would put another record on one side of a pair alone.\nMove it after zip()."
+        )
+    if len({program.order.seed for program in programs}) > 1:
+        warn(
+            "The datasets in zip() are not shuffled alike, so their records are paired at random.\n"
+            "To keep pairs together, call shuffle() after zip().",
+            stacklevel=3,
         )
     return Dataset(Zipped([(program.reader, program.order) for program in programs]))
 

@@ -67,6 +67,8 @@ class Chat(BuiltIn, Described):
         require("tokenizers", "text")
         require("jinja2", "text")
         tokenizer = load(tokenizer) if isinstance(tokenizer, str | os.PathLike) else tokenizer
+        if not isinstance(key, str):
+            raise TypeError(f"key must be the name of a field, not {key!r}.\nPass a length as max_length=.")
         require_field_name(into)
         self._key, self._into = key, into
         self._train_on = train_on
@@ -194,7 +196,7 @@ class _Chatting(TokenWriter):
             raise DataError(f"the conversation has half a surrogate pair.\n{FIX_IT}") from None
         if self.train_on == "all":
             return text, [(0, len(text))]
-        if not (wanted := [spans for index, spans in replies.items() if index >= conversation.prompt]):
+        if not (wanted := [spans for index, spans in replies.items() if conversation.is_learned(index)]):
             raise DataError(
                 f"the record has no label, since no turn to train on has the role {ASSISTANT!r}. Its roles are "
                 f"{conversation.roles}.\n{FIX_IT}"

@@ -28,6 +28,10 @@ class Conversation(NamedTuple):
     prompt: int = 0
     """How many of the first messages are only context, even the assistant's."""
 
+    def is_learned(self, index: int) -> bool:
+        """For a turn of the assistant's. OpenAI's format leaves one out with a weight of 0."""
+        return index >= self.prompt and self.messages[index].get("weight") != 0
+
     @property
     def roles(self) -> str:
         """For an error."""

@@ -16,7 +16,7 @@ from feedline._text.roles import MASK, PLAIN, label_sources, named, packing_role
 
 Locate = Callable[[int], str]
 
-_NO_TOKENS = "Add .map(feedline.Tokenize(tokenizer)) first, or name the field of tokens with key=."
+_NO_TOKENS = "Add .map(feedline.Tokenize(tokenizer)) or feedline.Chat first, or name the field of tokens with key=."
 
 
 class Arrays(NamedTuple):

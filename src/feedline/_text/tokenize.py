@@ -30,6 +30,7 @@ from feedline._text.tokenizer import (
     end_token,
     is_tokenizer,
     load,
+    pair_frame,
     target_frame,
 )
 from feedline._text.writer import TokenWriter, require_field_name
@@ -44,7 +45,7 @@ class _Output(NamedTuple):
     stride: int | None = None
     offsets: bool = False
     frame: Frame | None = None
-    """If it is not that of the tokenizer's post-processor."""
+    """That of a pair or of a translation."""
 
 
 class Tokenize(BuiltIn, Described):
@@ -98,7 +99,9 @@ class Tokenize(BuiltIn, Described):
                 "Pairs, stride and offsets need a tokenizer that the `tokenizers` library backs.\n"
                 "Call this one yourself, in map() or flat_map()."
             )
-        frame = target_frame(tokenizer) if into == LABELS and not is_pair else None
+        frame = target_frame(tokenizer) if into == LABELS else None
+        if is_pair and isinstance(self._encoder, RustEncoder):
+            frame = pair_frame(tokenizer, self._encoder.frame(2))
         if (output := _Output(into, stride, bool(offsets), frame)) != self._output:
             self._output = output
         if backend != self._backend:
@@ -110,7 +113,7 @@ class Tokenize(BuiltIn, Described):
     def _operation(self) -> "_Tokenizing":
         keys, encoder, framing = self._key if isinstance(self._key, tuple) else (self._key,), self._encoder, None
         if isinstance(encoder, RustEncoder):
-            frame = self._output.frame or encoder.frame(len(keys))
+            frame = self._output.frame or encoder.frame(1)
             framing = Framing(frame, self._max_length, self._output.stride, self._eos, encoder.keeps_end)
         return _Tokenizing(self, keys, self._eos, encoder, self._backend, self._output, framing)
 

@@ -90,6 +90,13 @@ def target_frame(tokenizer: Any) -> Frame | None:
     return *(Piece(None, token) for token in ids[:start]), Piece(0), *(Piece(None, token) for token in ids[stop:])
 
 
+def pair_frame(tokenizer: Any, frame: Frame) -> Frame:
+    """The frame, with its types only if the model takes them. GPT-2 would look them up as tokens."""
+    names = getattr(tokenizer, "model_input_names", None)
+    is_typed = "token_type_ids" in names if names else any(piece.text is None and piece.type_id for piece in frame)
+    return frame if is_typed else tuple(piece._replace(type_id=0) for piece in frame)
+
+
 class Encoder(ABC):
     @property
     @abstractmethod
