@@ -104,8 +104,8 @@ class Zipped(Records, InBlocks):
             longer, shorter = lengths.index(max(lengths)), lengths.index(shortest)
             end = f"which ends at {self._where(shorter, shortest - 1)}" if shortest else "which is empty"
             raise DataError(
-                f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. In order, they have "
-                f"{' and '.join(f'{length:,}' for length in lengths)} records{uneven and f': {uneven}'}.\n"
+                f"{self._where(longer, shortest)}: has no partner in dataset {shorter + 1} of zip(), {end}. In order, "
+                f"they have {' and '.join(f'{n:,}' for n in lengths)} records{uneven and f': {uneven}'}.\n"
                 "Look for a missing line, a blank one, or a line break inside a record. Filter after zip(), not before."
             )
         if uneven:

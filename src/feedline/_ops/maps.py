@@ -97,7 +97,8 @@ class BatchedMap(Map):
             raise TypeError(f"{self.name} must return a list of records, not a {type(results).__name__}.")
         if len(results := list(results)) != len(records):
             raise TypeError(
-                f"{self.name} gave {len(results)} records for {len(records)}.\nUse filter() to drop some, or flat_map() to make more."
+                f"{self.name} gave {len(results)} records for {len(records)}.\n"
+                "Use filter() to drop some, or flat_map() to make more."
             )
         return results
 
