@@ -118,6 +118,7 @@ def test_mixes_of_more_sources_than_a_process_may_have_open_files(tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs /proc")
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.usefixtures("small_chunks")
 def test_caches_with_more_chunks_than_a_process_may_map(cache, monkeypatch, workers):
     monkeypatch.setattr("feedline._cache.mapped_chunks._most_chunks", lambda: 20)
     monkeypatch.setattr("feedline._cache.mapped_chunks._budget._room", 0)

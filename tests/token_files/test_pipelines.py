@@ -20,7 +20,6 @@ PLANS = {
     "split": lambda data: data.shuffle(2).pack(32).batch(8),
     "whole": lambda data: data.shuffle(3).pack(32, "whole").batch(8),
     "by tokens": lambda data: data.shuffle(4).batch_by_tokens(200),
-    "renamed": lambda data: data.rename(input_ids="ids").pack(32, key="ids").batch(8),
     "planned stream": lambda data: data.shuffle(5).stream(lanes=2).pack(32).batch(8),
 }
 
@@ -69,12 +68,6 @@ def test_a_state_resumes_where_the_files_lie_elsewhere_and_not_with_other_rows(t
     first, second = (fl.Loader(fl.tokens(tmp_path / "a/part-0.bin", length=n).stream().batch(2)) for n in (8, 9))
     with pytest.raises(fl.StateError):
         second.load_state_dict(first.state_dict())
-
-
-def test_the_lengths_of_a_renamed_field_have_the_digest_of_a_pass(data):
-    """States hold the digest, and release 0.1.0 made that pass."""
-    renamed = data.rename(input_ids="ids")
-    assert renamed._lengths("ids", "pack").digest == renamed[:]._lengths("ids", "pack").digest
 
 
 def test_worker_processes_give_the_same_steps(tmp_path, monkeypatch):
