@@ -5,7 +5,7 @@ from statistics import median
 from typing import Any
 
 WIDTH, LEFT, BARS, ROW = 760, 240, 430, 20
-DRAWN = ("random", "center", "large", "subsampled", "tar", "deit", "simclr", "dino", "text", "tokenise")
+DRAWN = ("random", "center", "large", "subsampled", "tar", "deit", "simclr", "dino")
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
