@@ -125,6 +125,8 @@ def mutated(family, dice):
         if content.isspace():  # `tokenizers` panics on white space that strips itself.
             flags |= {"lstrip": False, "rstrip": False}
         tokenizer.add_tokens([AddedToken(content, normalized=dice.random() < 0.5, **flags)])
+    # A token that was added as special and again as plain stays special in memory, but not once it is saved.
+    tokenizer = Tokenizer.from_str(tokenizer.to_str())
     tokenizer.encode_special_tokens = dice.random() < 0.3
     return tokenizer
 
