@@ -75,7 +75,7 @@ class Zipped(Records, InBlocks):
         return max((order.block_starts() for _, order in self._parts), key=len)
 
     def stamp(self) -> str:
-        return self._keys if self._passes and all(each.can_be_stored for each in self._passes) else ""
+        return self._keys if all(each.can_be_stored for each in self._passes) else ""
 
     def partial_stamp(self) -> str:
         return self._keys
