@@ -14,7 +14,7 @@ from feedline._ops.operation import Context, Operation
 from feedline._records.columns import UnstackedList
 from feedline._text.fields import Locate, is_row, rows_of, sequences_of
 from feedline._text.pad import Pad
-from feedline._text.roles import IGNORED, label_sources, labels_from, may_be_classes, named, role_of
+from feedline._text.roles import IGNORED, fill_of, label_sources, labels_from, may_be_classes, named, role_of
 
 TooLong = Literal["raise", "truncate", "drop"]
 Declared = tuple[tuple[str, bool], ...]
@@ -70,7 +70,7 @@ class Budget:
         """The default collator. It pads every key, and its mask is for the first that holds no labels."""
         keys = (key, *self.other_keys)
         tokens = next((name for name in keys if not named("labels", [name])), key)
-        fills = {name: role.fill if (role := role_of(name)) else 0 for name in keys}
+        fills = {name: fill_of(name) for name in keys}
         if not fills[tokens]:
             del fills[tokens]
         return Pad(0, key=tokens, fields=fills)

@@ -77,6 +77,11 @@ def role_of(name: object) -> Role | None:
     return Role("ids", may_differ=True) if name.endswith("_ids") else None
 
 
+def fill_of(name: object) -> int:
+    """What pads a field that is not the tokens."""
+    return role.fill if (role := role_of(name)) else 0
+
+
 def side_of(key: str) -> Side:
     """The side whose tokens are in this field."""
     return role.side if (role := role_of(key)) and role.kind == "tokens" else PLAIN

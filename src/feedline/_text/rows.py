@@ -12,7 +12,7 @@ from feedline._plan.keys import Ids
 from feedline._records.columns import Columns, UnstackedList, cell, column_of
 from feedline._records.ragged import Ragged
 from feedline._text.fields import Locate
-from feedline._text.roles import IGNORED, LABELS, MASK, PLAIN, label_sources, labels_from, role_of, side_of
+from feedline._text.roles import IGNORED, LABELS, MASK, PLAIN, fill_of, label_sources, labels_from, side_of
 
 PackMode = Literal["split", "whole"]
 
@@ -23,16 +23,12 @@ def packed_rows(segments: dict[str, Ragged], key: str, rows: Ids, length: int, p
     segments = {name: column for name, column in segments.items() if name not in ("position_ids", MASK)}
     room = length - np.bincount(rows, segments[key].lengths).astype(np.int64)
     if len(short := np.flatnonzero(room)):
-        places, fills = rows.searchsorted(short, "right"), {name: _fill(name, key, pad_id) for name in segments}
+        places, fills = rows.searchsorted(short, "right"), {name: fill_of(name) for name in segments} | {key: pad_id}
         segments = {name: _with_runs(c, places, room[short], fills[name]) for name, c in segments.items()}
     fields = {name: values.reshape(count, length) for name, values in end_to_end(segments, key).items()}
     for row in short.tolist():
         fields[LABELS][row, length - room[row] :] = IGNORED
     return Columns(fields, count)
-
-
-def _fill(name: str, key: str, pad_id: int) -> int:
-    return pad_id if name == key else role.fill if (role := role_of(name)) else 0
 
 
 def _with_runs(column: Ragged, places: Ids, lengths: Ids, fill: int) -> Ragged:
