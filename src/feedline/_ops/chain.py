@@ -91,6 +91,16 @@ class Chain:
                 after = after and operation.needs(after)
         return after
 
+    def only(self, after: Needs) -> tuple["Chain", Needs | None]:
+        """The operations that these fields of the results depend on, and the source's fields that those use."""
+        kept: list[Operation] = []
+        needs: Needs | None = after
+        for operation in reversed(self.operations):
+            if cheapest := operation.only(needs) if needs else operation:
+                kept.append(cheapest)
+                needs = Chain((cheapest,)).needs(needs)
+        return Chain(tuple(reversed(kept)), self.scope), needs
+
     def split(self, target: Target) -> Split | None:
         """Splits the last operation that can be split between the workers and `target`."""
         for index, operation in reversed(list(enumerate(self.operations))):

@@ -57,6 +57,10 @@ class Rename(FieldOperation):
     def needs(self, after: Needs) -> Needs:
         return after.without(self.new_names.values()).plus(self.new_names)
 
+    def only(self, after: Needs) -> Operation | None:
+        used = {old: new for old, new in self.new_names.items() if after.has(old) or after.has(new)}
+        return Rename(used) if used else None
+
     def __str__(self) -> str:
         return f"rename({', '.join(f'{old}={new!r}' for old, new in self.new_names.items())})"
 
@@ -68,6 +72,11 @@ class Select(FieldOperation):
 
     def sources(self, names: Sequence[str]) -> dict[str, str]:
         return {key: key for key in self.keys}
+
+    def only(self, after: Needs) -> Operation | None:
+        if not after.names.issubset(self.keys):
+            return self  # A later operation will name the field that is missing.
+        return None if after.also is None else Select(tuple(filter(after.has, self.keys)))
 
     def __str__(self) -> str:
         return f"select({', '.join(map(repr, self.keys))})"

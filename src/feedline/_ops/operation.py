@@ -85,6 +85,21 @@ class Operation(ABC):
         """The input fields that it takes to make the output fields that are used. None if it may look at any."""
         return None
 
+    def writing_only(self, field: str) -> "Operation":
+        """The cheapest operation that gives `field`, one of those that it `writes`, the same values.
+
+        That one may leave out every other field. It should not be random if this field's values are not.
+        """
+        return self
+
+    def only(self, after: Needs) -> "Operation | None":
+        """The cheapest operation that gives these fields as it does. None if they pass through it unchanged."""
+        if self.writes is None:
+            return self
+        if not any(map(after.has, self.writes)):
+            return None
+        return self.writing_only(*after.names) if len(after.names) == 1 and not after.also else self
+
     def require_fit_after(self, before: Sequence["Operation"]) -> None:  # noqa: B027
         """Raises if it cannot follow these operations."""
 

@@ -18,6 +18,7 @@ from feedline._ops.skipping import STAND_INS, SkipErrors, result_or_fault, stand
 from feedline._pickling import without_cached
 from feedline._plan.order import Order, Picks
 from feedline._plan.partners import with_partners
+from feedline._records.needs import Needs
 from feedline._records.refs import gather
 from feedline._sources.source import Source
 from feedline._workers.own_generators import FunctionHolder
@@ -78,6 +79,12 @@ class Reader(FunctionHolder):
     def pairs_records(self) -> bool:
         """Whether it has partners, or data inside it has."""
         return self.has_partners or self.records.pairs_records
+
+    def only(self, fields: Needs) -> "Reader":
+        """The cheapest reader of these fields. It may give no others, and miss the faults that lie in those."""
+        chain, needs = self.chain.only(fields)
+        source = self.records.only(needs) if needs else None
+        return Reader(self.source if source is None else source, chain, self.seed)
 
     def prefetch(self, picks: Picks) -> None:
         if self.remote_bytes:

@@ -93,6 +93,9 @@ class Records(Source):
         """The same records, which may lack the fields that are not needed."""
         return self
 
+    def only(self, needs: Needs) -> Source | None:
+        """As `VersionedSource.only`."""
+
     def prefetch_picks(self, picks: Picks) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
 
@@ -163,6 +166,9 @@ class SourceRecords(Records):
 
     def narrowed(self, needs: Needs) -> Records:
         return SourceRecords(self._source, needs)
+
+    def only(self, needs: Needs) -> Source | None:
+        return self._source.only(needs) if isinstance(self._source, VersionedSource) else None
 
     def prefetch_picks(self, picks: Picks) -> None:
         if isinstance(self._source, VersionedSource):

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from feedline._plan.keys import Ids
+from feedline._records.needs import Needs
 from feedline._sources.source import VersionedSource
 
 
@@ -24,6 +25,11 @@ class HuggingFace(VersionedSource):
             return [self._dataset[index] for index in ids.tolist()]
         columns = self._dataset[ids.tolist()]
         return [{name: column[row] for name, column in columns.items()} for row in range(len(ids))]
+
+    def only(self, needs: Needs) -> "HuggingFace | None":
+        if needs.also or not needs.names.issubset(self._dataset.column_names):
+            return None
+        return HuggingFace(self._dataset.select_columns(sorted(needs.names)))
 
     def stamp(self) -> str:
         return json.dumps([self._dataset._fingerprint, len(self), self._dataset.format], default=str)  # noqa: SLF001

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from copy import copy
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
@@ -47,6 +48,14 @@ class IndexedSource(BlockSource, Narrowable):
     def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
         self.prefetch(ids)  # Fetches the blocks in parallel even if no loader has prefetched them.
         return self.file_set.read(ids, self._by_block, self.locate, needs)
+
+    def only(self, needs: Needs) -> "IndexedSource | None":
+        if (format := self.file_set.format.only(needs)) is None:
+            return None
+        narrowed = copy(self)
+        narrowed.file_set = copy(self.file_set)
+        narrowed.file_set.format = format
+        return narrowed
 
     def prefetch(self, ids: Ids) -> None:
         if self.file_set.is_remote:

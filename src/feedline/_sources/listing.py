@@ -11,7 +11,8 @@ from typing import Any, ClassVar
 
 from feedline._errors import DataError, printable
 from feedline._plan.keys import Ids
-from feedline._records.columns import Columns
+from feedline._records.columns import Column, Columns
+from feedline._records.needs import Needs
 from feedline._sources.file_bytes import FileBytes
 from feedline._sources.folder_listing import folders_are_unchanged
 from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
@@ -72,6 +73,17 @@ class ListedSource(VersionedSource):
         if (labels := self._listing.arrays.get("labels")) is None:
             return Columns({"path": names, "data": contents}, len(names))
         return Columns({"image": contents, "label": labels[ids], "path": names}, len(names))
+
+    def only(self, needs: Needs) -> VersionedSource | None:
+        return None if needs.has("image") or needs.has("data") else _Listing(self, needs)
+
+    def listed(self, ids: Ids, needs: Needs) -> Columns:
+        """The fields that are in the listing. If the label is all that is needed, no name is read."""
+        labels = self._listing.arrays.get("labels")
+        columns: dict[str, Column] = {} if labels is None else {"label": labels[ids]}
+        if needs.also or not needs.names.issubset(columns):
+            columns["path"] = read_strings(self._listing, "names", ids)
+        return Columns(columns, len(ids))
 
     def locate(self, index: int) -> str:
         index = range(len(self))[index]
@@ -159,6 +171,27 @@ class ListedSource(VersionedSource):
             is_fresh=lambda listing: _contents_of(listing) == contents or self._is_fresh(listing),
             task=f"listing {self._origin}",
         )
+
+
+class _Listing(VersionedSource):
+    """A listed source less its files, which it neither opens nor stamps."""
+
+    only_copies = True
+
+    def __init__(self, source: ListedSource, needs: Needs) -> None:
+        self._source, self._needs = source, needs
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, ids: Ids) -> Columns:
+        return self._source.listed(ids, self._needs)
+
+    def locate(self, index: int) -> str:
+        return self._source.locate(index)
+
+    def stamp(self) -> str:
+        return f"listing {self._source.fingerprint()}"
 
 
 def _contents_of(listing: ArrayFile) -> tuple[str, int]:

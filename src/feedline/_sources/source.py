@@ -50,6 +50,9 @@ class VersionedSource(Source):
     def lengths(self, field: str) -> tuple[Ids, str] | None:
         """Each record's length in this field and a digest of them all, if they are known without reading records."""
 
+    def only(self, needs: Needs) -> "VersionedSource | None":
+        """A source of just these fields of the same records, if that is cheaper to read or to stamp."""
+
     def prefetch(self, ids: Ids) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
 

@@ -88,6 +88,10 @@ class Format(FileKind, ABC):
         """As `read`, but it may leave out the fields that are not needed."""
         return self.read(block, rows, spans)
 
+    def only(self, needs: Needs) -> "Format | None":
+        """The format with options that leave the other fields unread, if it has such options."""
+        return None
+
     def fetch(self, block: Block) -> None:
         """Starts fetching what `scan` and `read` will need of a remote block."""
         if not Unpacked(block.file).is_cached:

@@ -7,13 +7,14 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
 from feedline._errors import DataError, printable
+from feedline._records.needs import Needs
 from feedline._sources.formats.format import SKIP, Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of
@@ -54,6 +55,11 @@ class TableFormat(Format):
             batches: Batches = memory_cache.get((self, block), lambda: self._decode(block)).value
         yield from batches.rows(rows)
         block.file.require_unchanged()
+
+    def only(self, needs: Needs) -> Format | None:
+        if needs.also or not needs.names.issubset(self.columns or needs.names):
+            return None
+        return replace(self, columns=tuple(sorted(needs.names)))
 
     def locate(self, file: DataFile, line: int, span: Span | None) -> str:
         return f"row {line}"
