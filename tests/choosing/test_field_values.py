@@ -1,6 +1,5 @@
 """A field's values equal those of the records, and cost no more than the field does."""
 
-import json
 import pickle
 from dataclasses import dataclass
 
@@ -11,9 +10,12 @@ import pytest
 
 import feedline as fl
 from feedline._cache.field_values import FieldValues
+from feedline._cli.cache_verifying import verify
 from feedline._ops.operation import Operation
 from feedline._pipeline.pipeline import program_of
 from feedline.vision import Decode
+from tests.choosing.data import jsonl, labelled
+from tests.tokens import word_tokenizer
 
 CROP = Decode(8, crop="random", flip=True)
 
@@ -25,15 +27,6 @@ def values_of(data, key="label"):
 
 def decoded(values):
     return [values.distinct[code] if code >= 0 else None for code in values.codes.tolist()]
-
-
-def labelled(labels):
-    return fl.sequence([{"label": label} for label in labels])
-
-
-def jsonl(folder, lines):
-    (folder / "a.jsonl").write_text("".join(f"{line}\n" for line in lines))
-    return fl.jsonl(folder / "a.jsonl")
 
 
 @dataclass(frozen=True)
@@ -75,7 +68,7 @@ def test_numpy_values_and_lists_become_plain():
 @pytest.mark.parametrize("labels", [[1, 300, 0.25], ["b", "c", "a"]])
 def test_chunks_are_joined_whatever_their_size(tmp_path, small_chunks, labels):
     labels = [label for label in labels for _ in range(40)]
-    stored = values_of(jsonl(tmp_path, (json.dumps({"label": label}) for label in labels)))
+    stored = values_of(jsonl(tmp_path, ({"label": label} for label in labels)))
     assert (decoded(stored) if "a" in labels else stored.numbers.tolist()) == labels
     assert stored.digest == values_of(labelled(labels)).digest != values_of(labelled(labels[::-1])).digest
 
@@ -96,6 +89,31 @@ def test_only_the_fields_column_of_parquet_is_read(tmp_path):
     with pytest.raises(fl.DataError, match="damaged"):
         fl.parquet(path)[0]
     assert decoded(values_of(fl.parquet(path).map(CROP))) == list("abcabcabc")
+
+
+def test_a_cache_gives_its_columns():
+    labels = [f"class {n * n % 11}" for n in range(600)]
+    cached = labelled(labels).cache(version="field values")
+    assert decoded(values_of(cached)) == labels
+    assert decoded(values_of(cached[::-7])) == labels[::-7]
+
+
+def test_an_operation_that_writes_the_field_runs_on_what_it_needs():
+    data = fl.sequence([{"image": b"no image", "words": "w5 w3"}, {"image": b"", "words": "w4"}]).map(CROP)
+    data = data.rename(image="pixels", words="text").map(fl.Tokenize(word_tokenizer())).select("pixels", "input_ids")
+    assert decoded(values_of(data, "input_ids")) == [(5, 3), (4,)]
+    with pytest.raises(ValueError, match=r"select\('pixels', 'input_ids'\) drops field 'label'"):
+        values_of(data)
+    with pytest.raises(fl.DataError, match="finds no field 'label'"):
+        len(values_of(labelled([1]).rename(label="y")))
+
+
+@pytest.mark.slow
+def test_hugging_face_decodes_no_image():
+    import datasets
+
+    rows = datasets.Dataset.from_dict({"image": [{"bytes": b"no image", "path": None}] * 2, "label": [4, 2]})
+    assert decoded(values_of(fl.sequence(rows.cast_column("image", datasets.Image())))) == [4, 2]
 
 
 def test_an_operation_may_offer_a_cheaper_one():
@@ -131,6 +149,16 @@ def test_text_is_no_number_and_nan_no_value():
         values_of(labelled("a")).numbers  # noqa: B018
     with pytest.raises(fl.DataError, match="record 1: field 'label' is NaN"):
         values_of(labelled([1.0, np.nan])).numbers  # noqa: B018
+
+
+def test_a_damaged_pass_is_found_and_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEEDLINE_CACHE", str(cache := tmp_path / "cache"))
+    data = jsonl(tmp_path, [{"label": "cat"}, {"label": "dog"}])
+    digest = values_of(data).digest
+    [chunk] = cache.rglob("*.values")
+    chunk.write_bytes(chunk.read_bytes().replace(b"cat", b"cow"))
+    assert verify(cache, dry_run=False).damaged == [str(chunk)]
+    assert values_of(data).digest == digest
 
 
 @pytest.mark.slow

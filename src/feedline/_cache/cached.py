@@ -17,8 +17,9 @@ from feedline._cache.table import FORMAT_VERSION, Table, summarise
 from feedline._ops.reader import Reader
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
+from feedline._records.needs import Needs
 from feedline._records.values import copied, size_of
-from feedline._sources.source import Source, VersionedSource
+from feedline._sources.source import MappedFields, Source, VersionedSource
 from feedline._storage.array_file import ArrayFile
 from feedline._storage.atomic import partial_path, remove, remove_partials
 from feedline._storage.build_once import open_or_build
@@ -43,8 +44,11 @@ class Stored(VersionedSource):
     def __len__(self) -> int:
         return len(self.table)
 
-    def read(self, ids: Ids) -> Sequence[Any]:
-        return self.table.read(ids)
+    def read(self, ids: Ids, needs: Needs | None = None) -> Sequence[Any]:
+        return self.table.read(ids, needs)
+
+    def only(self, needs: Needs) -> VersionedSource:
+        return MappedFields(self, partial(self.read, needs=needs), self.stamp)
 
     def lengths(self, field: str) -> tuple[Ids, str] | None:
         return self.table.lengths(field)

@@ -31,6 +31,7 @@ from feedline._storage.mapping import map_to_read
 WHOLE, POSITION = "__record__", "__position__"
 
 _NATIVE = {int: "int64", float: "float64", bool: "bool", str: "large_string", bytes: "large_binary"}
+_CONVERTED_TOGETHER = 512
 _MAGIC, _END_OF_STREAM = b"ARROW1", b"\xff" * 4 + bytes(4)
 
 
@@ -110,6 +111,12 @@ class ChunkFile:
         values, offsets = self.tokens[name]
         tokens = values[offsets[row] : offsets[row + 1]]
         return tokens.tolist() if form == "list" else tokens.astype(form)
+
+    def cells(self, name: str, rows: Ids) -> Iterable[Any]:
+        """For a caller that changes and keeps none of them. Many plain values are converted together."""
+        if self.forms[name] == "native" and len(rows) >= _CONVERTED_TOGETHER:
+            return list(self._arrays[name].take(_from_numpy(np.ascontiguousarray(rows))).to_pylist())
+        return (self.cell(name, row, copy=False) for row in rows.tolist())
 
 
 def _footer_start(data: memoryview) -> int:

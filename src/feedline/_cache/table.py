@@ -1,6 +1,7 @@
 """A finished folder of chunks, read as one."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from feedline._cache.mapped_chunks import MappedChunks
 from feedline._cache.summary import reopen_summary
 from feedline._plan.keys import Ids
 from feedline._records.columns import Columns, View
+from feedline._records.needs import Needs
 from feedline._records.ragged import Ragged
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 
@@ -50,11 +52,13 @@ class Table:
         column = self._metadata["tokens"].get(name)
         return column and (self._arrays[f"lengths/{name}"], column["digest"])
 
-    def read(self, ids: Ids) -> Sequence[Any]:
+    def read(self, ids: Ids, needs: Needs | None = None) -> Sequence[Any]:
         chunks = ids // self._each if self._each else self._firsts.searchsorted(ids, "right") - 1
         if (names := self._metadata["columns"]) is None:
             places = zip(chunks.tolist(), (ids - self._firsts[chunks]).tolist(), strict=True)
             return [self._chunks[chunk].record(row) for chunk, row in places]
+        if needs and needs.names.issubset(names):
+            names = filter(needs.has, names)
         columns = {name: self._column(name, chunks, ids) for name in names}
         return list(columns[WHOLE]) if WHOLE in columns else Columns(columns, len(ids))
 
@@ -107,5 +111,6 @@ class _Cells(View[Any]):
         return _Cells(self._chunks, self._name, self._numbers[rows], self._rows[rows])
 
     def to_read(self) -> Iterator[Any]:
-        places = zip(self._numbers.tolist(), self._rows.tolist(), strict=True)
-        return (self._chunks[number].cell(self._name, row, copy=False) for number, row in places)
+        edges = np.flatnonzero(np.diff(self._numbers, prepend=-1, append=-1)).tolist()
+        runs = ((self._chunks[self._numbers.item(start)], self._rows[start:stop]) for start, stop in pairwise(edges))
+        return chain.from_iterable(chunk.cells(self._name, rows) for chunk, rows in runs)

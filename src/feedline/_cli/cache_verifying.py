@@ -72,9 +72,10 @@ def _verdicts(entry: Entry) -> Verdicts:
         return _each([path], array_file.verify)
     files = [each for each in path.glob("*") if each.suffix in _VERIFIERS]
     verdicts = _each(files, lambda each: _VERIFIERS[each.suffix](each))
+    unchecked = [*path.glob("*.int32"), *path.glob("*.values")]
     if (summary_verdict := verdicts.get(path / SUMMARY)) is Verdict.DAMAGED:  # It held the only check of these.
-        return verdicts | dict.fromkeys(path.glob("*.int32"), Verdict.DAMAGED)
-    verdicts |= dict.fromkeys(path.glob("*.int32"), Verdict.NO_CHECKSUM)
+        return verdicts | dict.fromkeys(unchecked, Verdict.DAMAGED)
+    verdicts |= dict.fromkeys(unchecked, Verdict.NO_CHECKSUM)
     with suppress(FileNotFoundError):
         if summary_verdict and (summary := ArrayFile.open(path / SUMMARY)):
             verdicts |= _against_summary(path, summary)

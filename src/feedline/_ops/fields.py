@@ -74,8 +74,8 @@ class Select(FieldOperation):
         return {key: key for key in self.keys}
 
     def only(self, after: Needs) -> Operation | None:
-        if not after.names.issubset(self.keys):
-            return self  # A later operation will name the field that is missing.
+        for name in sorted(after.names.difference(self.keys))[:1]:
+            raise ValueError(f"{self} drops field {name!r}, which is needed after it.\nKeep it, or select() later.")
         return None if after.also is None else Select(tuple(filter(after.has, self.keys)))
 
     def __str__(self) -> str:

@@ -6,6 +6,7 @@ import posixpath
 import time
 import zlib
 from abc import abstractmethod
+from functools import partial
 from hashlib import blake2b
 from typing import Any, ClassVar
 
@@ -16,7 +17,7 @@ from feedline._records.needs import Needs
 from feedline._sources.file_bytes import FileBytes
 from feedline._sources.folder_listing import folders_are_unchanged
 from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
-from feedline._sources.source import VersionedSource
+from feedline._sources.source import MappedFields, VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once, digest
 from feedline._storage.remote.client import Object
@@ -75,9 +76,12 @@ class ListedSource(VersionedSource):
         return Columns({"image": contents, "label": labels[ids], "path": names}, len(names))
 
     def only(self, needs: Needs) -> VersionedSource | None:
-        return None if needs.has("image") or needs.has("data") else _Listing(self, needs)
+        """What the listing holds needs no file to be opened, or even stamped."""
+        if needs.has("image") or needs.has("data"):
+            return None
+        return MappedFields(self, partial(self._listed, needs=needs), self.fingerprint)
 
-    def listed(self, ids: Ids, needs: Needs) -> Columns:
+    def _listed(self, ids: Ids, needs: Needs) -> Columns:
         """The fields that are in the listing. If the label is all that is needed, no name is read."""
         labels = self._listing.arrays.get("labels")
         columns: dict[str, Column] = {} if labels is None else {"label": labels[ids]}
@@ -171,27 +175,6 @@ class ListedSource(VersionedSource):
             is_fresh=lambda listing: _contents_of(listing) == contents or self._is_fresh(listing),
             task=f"listing {self._origin}",
         )
-
-
-class _Listing(VersionedSource):
-    """A listed source less its files, which it neither opens nor stamps."""
-
-    only_copies = True
-
-    def __init__(self, source: ListedSource, needs: Needs) -> None:
-        self._source, self._needs = source, needs
-
-    def __len__(self) -> int:
-        return len(self._source)
-
-    def read(self, ids: Ids) -> Columns:
-        return self._source.listed(ids, self._needs)
-
-    def locate(self, index: int) -> str:
-        return self._source.locate(index)
-
-    def stamp(self) -> str:
-        return f"listing {self._source.fingerprint()}"
 
 
 def _contents_of(listing: ArrayFile) -> tuple[str, int]:

@@ -1,7 +1,7 @@
 """The protocol that every format implements."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from feedline._plan.keys import Ids
@@ -60,6 +60,27 @@ class VersionedSource(Source):
     def remote_bytes(self) -> float:
         """About what is fetched for a record. It is 0 for local data, which needs no `prefetch`."""
         return 0
+
+
+class MappedFields(VersionedSource):
+    """For `VersionedSource.only`: some fields of `source`, which `read` takes out of mapped files."""
+
+    only_copies = True
+
+    def __init__(self, source: Source, read: Callable[[Ids], Sequence[Any]], stamp: Callable[[], str]) -> None:
+        self._source, self._read, self._stamp = source, read, stamp
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, ids: Ids) -> Sequence[Any]:
+        return self._read(ids)
+
+    def locate(self, index: int) -> str:
+        return self._source.locate(index)
+
+    def stamp(self) -> str:
+        return self._stamp()
 
 
 class Narrowable(Source):
