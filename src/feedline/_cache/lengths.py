@@ -14,7 +14,6 @@ from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.order import AsStored, Order
-from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_once import build_once
 from feedline._text.fields import sequences_of
@@ -72,9 +71,9 @@ class Lengths:
 
     @cached_property
     def _found(self) -> tuple[Ids, str]:
-        source, chain = self.reader.source, self.reader.chain
+        records, chain = self.reader.records, self.reader.chain
         is_unchanged = isinstance(self.order, AsStored) and chain.source_of(self.key) == self.key
-        if not (is_unchanged and isinstance(source, VersionedSource) and (found := source.lengths(self.key))):
+        if not (is_unchanged and (found := records.lengths(self.key))):
             return self._measured.values, self._measured.digest
         if chain.only_names:
             return found

@@ -23,7 +23,7 @@ from feedline._ops.records import Supplied
 from feedline._ops.skipping import SkipCount
 from feedline._plan.keys import Ids
 from feedline._plan.order import Order, Picks
-from feedline._sources.source import BlockSource, VersionedSource
+from feedline._sources.source import VersionedSource
 from feedline._storage.chunked_build import ChunkedBuild
 from feedline._workers.choice import ExecutorChoice
 from feedline._workers.pool import NotPicklable
@@ -62,7 +62,7 @@ class Pass:
     def __post_init__(self) -> None:
         if self.order.passes is None:
             raise ValueError(f"{self.verb} needs an end to the data.\nCall it on each source before mixing them.")
-        if variation := self.reader.records.variation:
+        if variation := self.order.base.variation or self.reader.records.variation:
             raise ValueError(f"{self.verb} cannot come after {variation}.\nMove it before.")
         refuse_randomness(self.reader, self.verb)
 
@@ -168,8 +168,7 @@ class Pass:
 
     def _spread(self, count: int) -> Picks:
         """Fixed records from all over the data, or the first ones where random access is expensive."""
-        source, count = self.reader.source, min(count, self.length)
-        is_expensive = isinstance(source, BlockSource) and source.random_access_cost is not None
+        count, is_expensive = min(count, self.length), self.reader.records.random_access_cost is not None
         return self.picks(np.arange(count) * (1 if is_expensive else self.length // max(1, count)))
 
     def picks(self, positions: Ids) -> Picks:

@@ -60,6 +60,11 @@ class Zipped(Records, InBlocks):
         return next(filter(None, (reader.records.variation for reader, _ in self._parts)), None)
 
     @property
+    def reordering(self) -> str | None:
+        moves = any(order.seed is not None or reader.records.reordering for reader, order in self._parts)
+        return self.variation if moves else None
+
+    @property
     def remote_bytes(self) -> float:
         return sum(reader.remote_bytes for reader, _ in self._parts)
 

@@ -75,6 +75,16 @@ class Records(Source):
         return None
 
     @property
+    def reordering(self) -> str | None:
+        """As `variation`, but not counting random operations, which leave each record at its number."""
+        return self.variation
+
+    @property
+    def random_access_cost(self) -> str | None:
+        """As `BlockSource.random_access_cost`."""
+        return None
+
+    @property
     def record_inputs(self) -> str | None:
         """For messages: what decides its length and its fingerprint, if that is more than files."""
         return None
@@ -95,6 +105,9 @@ class Records(Source):
 
     def only(self, needs: Needs) -> Source | None:
         """As `VersionedSource.only`."""
+
+    def lengths(self, field: str) -> tuple[Ids, str] | None:
+        """As `VersionedSource.lengths`."""
 
     def prefetch_picks(self, picks: Picks) -> None:
         """Starts fetching these records where they are remote, and does not wait."""
@@ -159,6 +172,13 @@ class SourceRecords(Records):
     @property
     def record_inputs(self) -> str | None:
         return self._source.record_inputs if isinstance(self._source, VersionedSource) else None
+
+    @property
+    def random_access_cost(self) -> str | None:
+        return self._source.random_access_cost if isinstance(self._source, BlockSource) else None
+
+    def lengths(self, field: str) -> tuple[Ids, str] | None:
+        return self._source.lengths(field) if isinstance(self._source, VersionedSource) else None
 
     @property
     def remote_bytes(self) -> float:

@@ -75,8 +75,13 @@ class Order(ABC):
 
     @property
     def base(self) -> Order:
-        """The order without its last shuffles and repeats: each record at one position, the same in every epoch."""
+        """The order without its last shuffles and repeats. It is the same in every epoch, unless it has a variation."""
         return self
+
+    @property
+    def variation(self) -> str | None:
+        """For a `base`: what gives it other records in each epoch, if anything does. Nothing can be planned over it."""
+        return None
 
     @property
     def passes(self) -> int | None:

@@ -49,7 +49,9 @@ def gather(refs: Sequence[Ref], wanted: Callable[[Any], object] = lambda name: T
     fields = {tuple(filter(wanted, table.columns)) if type(table) is Columns else None for table in tables.values()}
     if len(fields) != 1 or (names := fields.pop()) is None:
         return [table[row] for table, row in refs]
-    return Columns({name: _gathered([(table.columns[name], row) for table, row in refs]) for name in names}, len(refs))
+    return Columns(
+        {name: gather_column([(table.columns[name], row) for table, row in refs]) for name in names}, len(refs)
+    )
 
 
 def _compact(column: Column) -> Column:
@@ -59,7 +61,8 @@ def _compact(column: Column) -> Column:
     return Ragged.exactly(cells) or cells
 
 
-def _gathered(cells: list[tuple[Any, int]]) -> Column:
+def gather_column(cells: Sequence[Ref]) -> Column:
+    """One column of these rows of other columns."""
     forms = {column.form if type(column) is Ragged else None for column, _ in cells}
     if len(forms) == 1 and (form := forms.pop()):
         return Ragged.of_runs([column.run(row) for column, row in cells], form)
