@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feedline._arguments import whole_number
 from feedline._cache.cached import Cached
+from feedline._cache.field_values import FieldValues
 from feedline._cache.lengths import Lengths
 from feedline._cache.measured import IsTrue, Measured
 from feedline._cache.passes import Pass
 from feedline._describing import call, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
+from feedline._indexed import choosing
 from feedline._indexed.buckets import BySides, ByTokens
 from feedline._indexed.flattened import Flattened
 from feedline._indexed.mix import Mix
@@ -31,6 +36,7 @@ from feedline._ops.reader import Reader
 from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
+from feedline._plan.choosing import Balanced, Drawn, Sampled, SplitOff, Table, Taken
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import (
     AsStored,
@@ -45,7 +51,7 @@ from feedline._plan.order import (
     Sliced,
 )
 from feedline._plan.steps import Last
-from feedline._sources.source import BlockSource, Source
+from feedline._sources.source import Source
 from feedline._storage.paths import PathLike, absolute
 from feedline._streams.from_dataset import stage_of
 from feedline._text.budget import Budget
@@ -104,6 +110,59 @@ class Dataset(Pipeline):
         if isinstance(order, Repeated) and order.times is None:  # What packs or streams looks for this one last.
             return changed(self, _order=Repeated(RepeatedEach(order.parent, times), None))
         return changed(self, _order=RepeatedEach(order, times))
+
+    @described
+    def take(self, ids: Sequence[int] | NDArray[Any]) -> Dataset:
+        """The records `self[i]` for each of `ids`, in that order. As with a slice, they are the same in every epoch."""
+        self._require_records("take")
+        return self._part(Taken(self._order, choosing.of_ids(ids, self._order.length)))
+
+    def split(self, fraction: float, seed: int = 0, stratify: str | None = None) -> tuple[Dataset, Dataset]:
+        """The rest and a random held-out part of `round(fraction * length)` records. No record is ever in both.
+
+        Both keep this dataset's order, shuffles and repeats. With `stratify`, each value of that field is held out in
+        proportion, to within one record.
+        """
+        base, seed = self._steady_base("split"), whole_number("seed", seed, least=None)
+        if not (isinstance(fraction, Real) and 0 < fraction < 1):
+            raise ValueError(f"split takes the fraction to hold out, above 0 and below 1, not {fraction!r}.")
+        values = None if stratify is None else self._values(stratify, "split")
+        table = choosing.Deferred(partial(choosing.of_split, base, float(fraction), seed, values))
+        made = call("split", [fraction], {"seed": seed} | ({} if stratify is None else {"stratify": stratify}))
+
+        def side(is_held_out: bool) -> Dataset:
+            order = self._order.over(SplitOff(base, table, is_held_out))
+            return changed(self, _order=order, _calls=(*self._calls, f"{made}[{is_held_out:d}]"))
+
+        return side(False), side(True)
+
+    @described
+    def sample(self, weights: str | Sequence[float] | NDArray[Any], size: int | None = None, seed: int = 0) -> Dataset:
+        """`size` independent draws, new each epoch, with chances in proportion to a field or to an array of weights.
+
+        By default an epoch has as many records as this dataset. They come in a random order, so they need no shuffle.
+        """
+        base = self._steady_base("sample")
+        if isinstance(weights, str):
+            table = choosing.Deferred(partial(choosing.of_field_weights, self._values(weights, "sample")))
+            return self._drawn(Sampled, table, size, seed)
+        if self._order is not base and not isinstance(self._order, Reshuffled):
+            raise ValueError(
+                "After shuffle() or repeat(), it is not clear which record each weight is for.\n"
+                "Call sample() before them. It draws in a random order, so it needs no shuffle."
+            )
+        return self._drawn(Sampled, choosing.of_weights(weights, base.length or 0), size, seed)
+
+    @described
+    def balance(self, key: str = "label", size: int | None = None, seed: int = 0) -> Dataset:
+        """Every value of a field equally often in each epoch, to within one. It needs no shuffle.
+
+        Each value gives all its records before it repeats any, and goes on in the next epoch where it stopped. By
+        default an epoch has as many records as this dataset.
+        """
+        self._steady_base("balance")
+        table = choosing.Deferred(partial(choosing.of_classes, self._values(key, "balance")))
+        return self._drawn(Balanced, table, size, seed)
 
     @described
     def stream(self, lanes: int | None = None) -> Stream:
@@ -197,9 +256,9 @@ class Dataset(Pipeline):
         return self._order.length if self._batching is None else self._program().schedule().steps_per_epoch
 
     def _warn_of_random_reads(self, what: str, remedy: str, level: int = 4) -> None:
-        if isinstance(self.source, BlockSource) and self.source.random_access_cost:
+        if cost := self._reader.records.random_access_cost:
             warn(
-                f"{self.source.random_access_cost}, so {what} reads much of the data for each record.\n"
+                f"{cost}, so {what} reads much of the data for each record.\n"
                 f"Add .cache() to store the records for random access, or {remedy}.",
                 stacklevel=level,
             )
@@ -209,6 +268,30 @@ class Dataset(Pipeline):
         if isinstance(self._order, Windowed) and method != "count_tokens":
             self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first", level=6)
         return Lengths(self._reader, self._order.base, key, f"{method}()")
+
+    def _values(self, key: str, method: str) -> FieldValues:
+        if not isinstance(key, str):
+            raise TypeError(f"{method} takes the name of a field, not a {type(key).__name__}.")
+        return FieldValues(self._reader, self._order.base, key, f"{method}()")
+
+    def _steady_base(self, method: str) -> Order:
+        """The order to choose from, in which a position is the same record in every epoch."""
+        self._require_records(method)
+        if variation := self._order.base.variation or self._reader.records.reordering:
+            raise ValueError(f"{method}() cannot come after {variation}.\nMove it before.")
+        return self._order.base
+
+    def _drawn(self, kind: type[Drawn], table: Table, size: int | None, seed: int) -> Self:
+        if self._order.passes != 1:
+            raise ValueError(f"{kind.verb}() draws from each record once.\nCall it before repeat(), or pass size=.")
+        size, seed = size if size is None else whole_number("size", size), whole_number("seed", seed, least=None)
+        self._warn_of_random_reads(f"{kind.verb}()", "weigh whole sources with mix()", level=5)
+        order = kind(self._order.base, table, size, seed, self._order.seed)
+        return changed(self, _order=order, _reader=replace(self._reader, seed=seed))
+
+    def _part(self, part: Order) -> Self:
+        """Some positions of epoch 0. If this dataset is shuffled, they get a new order in each later epoch."""
+        return changed(self, _order=part if (seed := self._order.seed) is None else Reshuffled(part, seed))
 
     def _over(self, source: Source, order: Order) -> Self:
         return changed(self, _reader=Reader(source, seed=self._reader.seed), _order=order)
@@ -238,8 +321,7 @@ class Dataset(Pipeline):
                 raise ValueError("These batches cannot be sliced.\nSlice the records before batching them.")
             records = changed(self, _batching=None)[positions.start * grouping.size : positions.stop * grouping.size]
             return changed(records, _batching=self._batching)
-        sliced, seed = Sliced(self._order, positions), self._order.seed
-        return changed(self, _order=sliced if seed is None else Reshuffled(sliced, seed))
+        return self._part(Sliced(self._order, positions))
 
     def _on_records(self, operation: Operation) -> Self:
         return changed(self, _reader=replace(self._reader, chain=self._reader.chain.then(operation)))
@@ -270,8 +352,8 @@ class Dataset(Pipeline):
         return changed(self, _batching=replace(self._batching, laps=times and times * self._batching.laps))
 
     def _for_tokens(self) -> Any:
-        """A mix has other records in each epoch, so no plan over their lengths could hold."""
-        return self.stream() if isinstance(self.source, Mix) else self
+        """A mix or a sample has other records in each epoch, so no plan over their lengths could hold."""
+        return self.stream() if isinstance(self.source, Mix) or self._order.base.variation else self
 
     def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self:
         base, seed = self._order.base, self._order.seed

@@ -5,10 +5,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from feedline._plan.keys import Ids, Keys, derive, scramble
+from feedline._plan.keys import Ids, Keys, derive, random_bits, scramble
 
 _ROUNDS = 6
 _SORTED_UP_TO = 4096  # A Feistel network over a few bits is far from uniform, so small sizes sort hashes instead.
+_SWAP_ROUNDS = 20
+_LOW_BITS = (1 << 56) - 1  # For a pivot. The high bits of the same number go into the hash.
 
 
 def permute(positions: Ids, size: int, key: int) -> Ids:
@@ -17,6 +19,21 @@ def permute(positions: Ids, size: int, key: int) -> Ids:
         return _table(size, key)[positions]
     _walk(values := positions.astype(np.int64, order="C"), size, _round_keys(key))
     return values
+
+
+def permute_each(positions: Ids, sizes: Ids, keys: Keys) -> Ids:
+    """As `permute`, but each position has a size and a key of its own, and the permutations are other ones.
+
+    It is the swap-or-not shuffle of Hoang, Morris and Rogaway, which needs no table even for a size of 2: each round
+    pairs the values off around a random pivot, and a hash of the pair says whether they swap.
+    """
+    bits = np.ascontiguousarray(random_bits(keys, 2 * _SWAP_ROUNDS).T).view(np.int64)
+    salts, factors = bits[:_SWAP_ROUNDS], bits[_SWAP_ROUNDS:]
+    for pivot, salt, factor in zip((salts & _LOW_BITS) % sizes, salts, factors, strict=True):
+        partners = pivot - positions
+        partners += sizes * (partners < 0)
+        positions = np.where(np.maximum(positions, partners) * factor + salt < 0, partners, positions)
+    return positions
 
 
 def walk_with_numpy(values: Ids, size: int, round_keys: Sequence[int], /) -> None:

@@ -1,7 +1,6 @@
 """Arrays that a plan looks things up in, which workers map instead of getting a copy."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +21,8 @@ class StoredArrays:
     """An array file that pickles as its path if it has one. The copy maps it at first use."""
 
     def __init__(self, file: ArrayFile, path: Path | None = None) -> None:
-        self.file, self._path = file, path
+        self._mapped: ArrayFile | None = file
+        self._path = path
 
     @classmethod
     def of(cls, records: int, key: list[Any], build: Build, task: str) -> Self:
@@ -32,11 +32,13 @@ class StoredArrays:
         file = build_once("plans", key, build=lambda writer: write(build(), writer), task=task)
         return cls(file, cached_path("plans", key))
 
-    @cached_property
+    @property
     def file(self) -> ArrayFile:
-        assert self._path is not None
-        if (file := ArrayFile.open(self._path)) is None:
-            raise removed(self._path)
+        if (file := self._mapped) is None:
+            assert self._path is not None
+            if (file := ArrayFile.open(self._path)) is None:
+                raise removed(self._path)
+            self._mapped = file
         return file
 
     @property
@@ -47,7 +49,7 @@ class StoredArrays:
         return self.file.arrays[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) if self._path is None else {"_path": self._path}
+        return vars(self) if self._path is None else {"_mapped": None, "_path": self._path}
 
 
 def write(file: ArrayFile, writer: ArrayWriter) -> Metadata:
