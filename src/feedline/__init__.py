@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from feedline._loader.loader import Loader as Loader
     from feedline._loader.shard import Shard as Shard
     from feedline._loader.stats import Stats as Stats
+    from feedline._pipeline.composing import concat as concat
     from feedline._pipeline.composing import mix as mix
     from feedline._pipeline.composing import shared as shared
     from feedline._pipeline.composing import stream as stream
@@ -42,7 +43,7 @@ else:
         "_loader.loader": "Loader",
         "_loader.shard": "Shard",
         "_loader.stats": "Stats",
-        "_pipeline.composing": "mix shared stream zip",
+        "_pipeline.composing": "concat mix shared stream zip",
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": (
             "arrow csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens write_index"

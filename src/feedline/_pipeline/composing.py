@@ -2,13 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast, overload
 
 from feedline._arguments import require_callable, whole_number
 from feedline._cache.cached import Shared
 from feedline._describing import changed, described
+from feedline._indexed.concat import Concatenated
 from feedline._indexed.mix import Mix, Part, checked_weights, common_lanes
 from feedline._indexed.program import DatasetProgram
 from feedline._indexed.zipped import Zipped
@@ -92,6 +93,26 @@ def mix(
         may_change,
     )
     return changed(Dataset(mixed), _order=AsStored(None if size is None else mixed, mixed.lanes))
+
+
+@described
+def concat(datasets: Sequence[Dataset]) -> Dataset:
+    """The datasets' records end to end. Each keeps its own operations and its own order."""
+    if not (isinstance(datasets, Sequence) and datasets):
+        raise TypeError("concat takes a list of one or more datasets, as in concat([a, b]).")
+    if not all(isinstance(each, Dataset) and not is_batched(each) for each in datasets):
+        raise TypeError("concat takes unbatched datasets.\nCall stream() and batch() after it, not before.")
+    programs = [cast(DatasetProgram, program_of(each)) for each in datasets]
+    if any(program.is_endless for program in programs):
+        raise ValueError("concat needs an end to each dataset.\nCall repeat() after it, and give a mix() a size.")
+    joined = Concatenated([(program.reader, program.order) for program in programs])
+    if clash := joined.clash_of_classes():
+        warn(
+            f"The datasets in concat() number their classes differently: {clash}.\n"
+            "Give them the same class folders, even if some are empty, or renumber the labels with map().",
+            stacklevel=3,
+        )
+    return changed(Dataset(joined), _order=AsStored(joined, max(program.order.lanes for program in programs)))
 
 
 @described

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from feedline._indexed.concat import Concatenated
 from feedline._indexed.mix import Mix
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
@@ -39,4 +40,6 @@ def _inputs(data: Reader | Stage) -> Iterable[Reader | Stage]:
         return [data.reader]
     if isinstance(data, Stage):
         return data.parents
+    if isinstance(data.source, Concatenated):
+        return [reader for reader, _ in data.source.parts]
     return [part.reader for part in data.source.parts.values()] if isinstance(data.source, Mix) else ()
