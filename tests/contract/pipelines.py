@@ -106,6 +106,11 @@ def flattened(size):
     return fl.sequence(range(0, size + 6, 3)).flat_map(partial(some_ids, size))
 
 
+def numbered_draws(size):
+    """Draws repeat records, so each gets its id from data that is zipped with them."""
+    return fl.zip(numbered(size).shuffle(), numbered(9).rename(id="drawn").sample(range(9), size).random_map(add_noise))
+
+
 def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
@@ -140,5 +145,9 @@ PIPELINES = {
     "zip": lambda folder, size: fl.zip(numbered(size).random_map(add_noise), one_token_each(size)).shuffle(),
     "pack keep": lambda folder, size: kept_in_rows(size).shuffle().pack(1, "whole", keep=["id"]).map(id_from_kept),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
+    "take": lambda folder, size: numbered(size + 9).take(np.arange(size)[::-1]).shuffle().random_map(add_noise),
+    "split and concat": lambda folder, size: fl.concat(numbered(size).shuffle().split(0.3, 1, "id")),
+    "balance": lambda folder, size: listed(folder, size).map(AUGMENT).balance().rename(label="id"),
+    "sample": lambda folder, size: numbered_draws(size),
     **FILE_PIPELINES,
 }
