@@ -198,7 +198,8 @@ class Balanced(Drawn):
         nth, turn = np.divmod(epochs * self.length + start + in_round, classes)
         of = permute_each(turn, zeros + classes, self._keys("classes", zeros, zeros))
         cycle, within = np.divmod(nth, sizes := bounds[of + 1] - bounds[of])
-        return self.table["members"].take(bounds[of] + permute_each(within, sizes, self._keys("cycle", cycle, of)))
+        places: Ids = bounds[of] + permute_each(within, sizes, self._keys("cycle", cycle, of))
+        return self.table["members"][places]
 
 
 def class_table(codes: NDArray[np.int32], classes: int) -> Arrays:
