@@ -19,7 +19,8 @@ IN_BATCH = "record {} of the batch".format
 _NUMBERS = (int, float, complex, np.number, np.bool_)
 _OTHER_SHAPE = (
     "Give them one shape, or pass collate= to batch(): feedline.Pad(pad_id) for tokens, with fields= for other "
-    "sequences. A field with a row for each box belongs in Decode's per_box=."
+    "sequences. A field with a row for each box belongs in Decode's per_box=. After a Decode with a list of sizes, "
+    'pass group_by="bucket" to batch().'
 )
 
 

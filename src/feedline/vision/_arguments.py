@@ -44,11 +44,27 @@ def fields(name: str, value: object) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def size_or_sizes(value: object) -> int | tuple[int, int] | tuple[tuple[int, int], ...]:
+    """A list with a pair in it is a list of sizes. Two bare numbers are one size."""
+    if not (isinstance(value, tuple | list) and any(isinstance(each, tuple | list) for each in value)):
+        return size(value)
+    by_aspect = dict[float, tuple[int, int]]()
+    for each in map(size, value):
+        height, width = (each, each) if isinstance(each, int) else each
+        if same := by_aspect.get(height / width):
+            raise ValueError(
+                f"The sizes {same} and {(height, width)} have one aspect, so no image would take the second.\n"
+                "Keep one size for each aspect."
+            )
+        by_aspect[height / width] = height, width
+    return tuple(by_aspect.values())
+
+
 def size(value: object) -> int | tuple[int, int]:
     if not isinstance(value, tuple | list):
         return whole("size", value)
     if len(value) != 2:
-        raise ValueError(f"size must be one side or (height, width), not {value!r}.")
+        raise ValueError(f"size must be one side, (height, width) or a list of such pairs, not {value!r}.")
     return whole("size's height", value[0]), whole("size's width", value[1])
 
 

@@ -12,6 +12,7 @@ from feedline._storage.urls import is_url
 from feedline.vision import _arguments
 from feedline.vision._annotations import Annotations
 from feedline.vision._augmentation import Augmentation, checked, first_warp
+from feedline.vision._buckets import BucketedDecode
 from feedline.vision._format import IMAGENET, Format
 from feedline.vision._geometry import Crop, Framing
 from feedline.vision._like import options_like
@@ -32,7 +33,8 @@ class Decode(RecordMap):
     without the GIL. Of a JPEG only the crop is decoded; other formats cost a full decode by Pillow.
 
     Args:
-        size: A side, or `(height, width)`.
+        size: A side, `(height, width)`, or a list of such pairs. From a list, each image takes the size nearest its
+            aspect, and its record gets that size's index as `"bucket"`, for `batch(group_by="bucket")`.
         crop: `"center"` resizes the shorter side to `resize or size` and keeps the centre. `"random"` draws as
             torchvision's RandomResizedCrop does. `"stretch"` squeezes the whole image to `size`, and `"pad"` fits it
             inside. `None` only resizes and keeps the aspect, so shapes differ.
@@ -43,7 +45,7 @@ class Decode(RecordMap):
             to 1 without it.
         key: The field that holds encoded bytes, a path, an HWC, CHW or HW uint8 array, or a PIL image.
         scale: The range of a random crop's share of the image's area.
-        ratio: The range of a random crop's width over its height.
+        ratio: The range of a random crop's width over its height. With a list of sizes, as a multiple of the size's.
         exif: Whether to turn the image upright, by its EXIF orientation, before the crop.
         dct_scaling: Whether a JPEG may be decoded 2, 4 or 8 times smaller where that still covers the output.
         max_pixels: A larger image is a `DataError`, found from its header.
@@ -60,7 +62,7 @@ class Decode(RecordMap):
         storage_options: For a `root` in a bucket, as for the sources.
     """
 
-    size: int | tuple[int, int]
+    size: int | tuple[int, int] | Sequence[tuple[int, int]]
     crop: Crop = "center"
     resize: int | None = None
     flip: bool = False
@@ -112,7 +114,7 @@ class Decode(RecordMap):
     def _check_pixels(self) -> None:
         settle = partial(object.__setattr__, self)
         settle("augment", checked("augment", self.augment))
-        settle("size", _arguments.size(self.size))
+        settle("size", _arguments.size_or_sizes(self.size))
         settle("scale", _arguments.interval("scale", self.scale))
         settle("ratio", _arguments.interval("ratio", self.ratio))
         settle("max_pixels", _arguments.whole("max_pixels", self.max_pixels, most=2**40))
@@ -131,6 +133,9 @@ class Decode(RecordMap):
             raise ValueError(f"interpolation must be one of {list(_INTERPOLATIONS)}, not {self.interpolation!r}.")
         if self.normalize and self.dtype == "uint8":
             raise ValueError("Normalised pixels do not fit in uint8. Leave out dtype or normalize.")
+        if self._is_bucketed and (self.crop is None or self.resize is not None):
+            option = "crop=None" if self.crop is None else "resize"
+            raise ValueError(f"{option} does not apply to a list of sizes.\nLeave it out, or give one size.")
         if self.resize is not None:
             settle("resize", _arguments.whole("resize", self.resize))
             if self.crop not in ("center", "stretch"):
@@ -167,9 +172,14 @@ class Decode(RecordMap):
             raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
         return Root(place, self.storage_options)
 
+    @property
+    def _is_bucketed(self) -> bool:
+        return np.ndim(self.size) == 2
+
     @cached_property
     def _framing(self) -> Framing:
-        height, width = (self.size, self.size) if isinstance(self.size, int) else self.size
+        """With a list of sizes, that of the first."""
+        height, width = np.resize(self.size, 2).tolist()
         return Framing(self.crop, height, width, self.resize or 0, self.flip, self.scale, self.ratio, self.floor_center)
 
     @cached_property
@@ -184,7 +194,10 @@ class Decode(RecordMap):
         settings = Settings((view,), self.exif, self.dct_scaling, self.max_pixels)
         annotations = Annotations(tuple(self.masks), self.boxes, tuple(self.per_box), self.mask_padding)
         options = f"{self!r}{self._options() or ''}"  # The repr of a user's dataclass leaves them out.
-        return DecodeOperation(self, self.key, settings, annotations, self._checked_root(), options)
+        parts = self, self.key, settings, annotations, self._checked_root(), options
+        if not self._is_bucketed:
+            return DecodeOperation(*parts)
+        return BucketedDecode(*parts, framings=tuple(self._framing.at(*size) for size in np.array(self.size).tolist()))
 
 
 _OPTIONAL = {each.name: each.default for each in fields(Decode) if not each.repr}

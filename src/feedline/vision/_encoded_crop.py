@@ -5,7 +5,7 @@ This is outside `feedline.dali` so that a worker process imports neither DALI no
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from feedline.vision._geometry import Axis, Placement
 from feedline.vision._inputs import Input
 from feedline.vision._jpeg import plain_header
 from feedline.vision._opening import open_encoded
-from feedline.vision._pixels import decode_images
+from feedline.vision._pixels import decode_images, narrowed
 from feedline.vision._settings import Settings
 
 
@@ -53,8 +53,7 @@ def place_crops(settings: Settings, images: Sequence[Input], context: Context) -
         if (crop := _place(settings, _encoded(image, settings.max_pixels), draws[index])) is not None:
             crops[index] = crop
     if left := [index for index in range(len(images)) if index not in crops]:
-        theirs = replace(context, keys=lambda: context.keys()[left], locate=lambda n: context.locate(left[n]))
-        pixels = decode_images(settings.as_uint8(), [images[index] for index in left], theirs).views[0]
+        pixels = decode_images(settings.as_uint8(), [images[index] for index in left], narrowed(context, left)).views[0]
         crops.update(zip(left, map(EncodedCrop.finished, pixels), strict=True))
     return [crops[index] for index in range(len(images))]
 

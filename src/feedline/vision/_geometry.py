@@ -6,7 +6,7 @@ This is part of the frozen order: users' checkpoints depend on it. `draw` is the
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -72,6 +72,11 @@ class Framing:
     scale: tuple[float, float]
     ratio: tuple[float, float]
     floor_center: bool = False
+
+    def at(self, height: int, width: int) -> "Framing":
+        """For one of a list of sizes. A random crop's ratio follows its aspect, or a wide image would be stretched."""
+        low, high = (each * width / height for each in self.ratio)
+        return replace(self, height=height, width=width, ratio=(low, high))
 
     def draw(self, keys: Keys) -> NDArray[np.float64]:
         """Each record's random choices, shaped (keys, DRAWS).

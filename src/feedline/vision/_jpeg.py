@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from feedline.vision import _exif
 
@@ -14,6 +14,7 @@ MAX_SCANS = 100  # Encoders write about ten. Each is a pass over the image, so a
 _END = b"\xff\xd9"
 _SAMSUNG_END = b"SEFT"  # Ends Samsung's trailer, which in a panorama follows the scan with no _END between.
 _BASELINE, _EXTENDED, _PROGRESSIVE, _SCAN = 0xC0, 0xC1, 0xC2, 0xDA
+_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS = (0xC3, 0xC7, 0xCB, 0xCF)
 _APPLICATIONS, _JFIF, _EXIF, _ADOBE = range(0xE0, 0xF0), 0xE0, 0xE1, 0xEE
 _COLOUR_BYTES = {_JFIF: 14, _ADOBE: 12}  # These segments say how colours are stored. libjpeg ignores shorter ones.
@@ -47,6 +48,21 @@ def plain_header(data: bytes) -> Header | None:
         elif marker == _ADOBE and body[11:12] != b"\1":  # Its colours are stored as RGB.
             return None
         at = end
+    return None
+
+
+def read_header(file: IO[bytes]) -> Header | None:
+    """The header of any kind of JPEG, or None. It reads in growing pieces, and stops at the first scan."""
+    data = b""
+    while (more := file.read(3 * len(data) or 4096)) and (data := data + more).startswith(START):
+        frame, exif = b"", None
+        for marker, start, end in _segments(data):
+            if marker == _SCAN:
+                return Header(int.from_bytes(frame[3:5]), int.from_bytes(frame[1:3]), exif) if frame else None
+            if marker in _FRAMES:
+                frame = frame or data[start + 4 : end]
+            elif exif is None and _is_exif(data, start):
+                exif = data[start + 4 : end]
     return None
 
 

@@ -32,7 +32,7 @@ def stacked_images(column: Column, context: Context) -> NDArray[Any]:
         if (first := first or found) != found:
             raise DataError(
                 f"{context.locate(index)}: Mixup needs images of one shape and type, not {found} beside {first}.\n"
-                "Put it after a Decode that has a crop."
+                'Put it after a Decode that has a crop. With a list of sizes, add group_by="bucket" to batch().'
             )
     return np.ascontiguousarray(column) if isinstance(column, np.ndarray) else np.stack(list(map(np.asarray, column)))
 

@@ -64,15 +64,7 @@ class DecodeOperation(BuiltInOperation):
         return Halves(host, formats if self.gives_tuples else formats[0], self.key)
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        column = partial(self._column, records, context)
-        images = self._inputs(column(self.key), context)
-        if self.instead:
-            made = {self.key: self.instead(self.settings, images, context)}
-        else:
-            decoded = decode_images(self.settings, images, context)
-            views = {self.key: decoded.views} | self._annotations(column, decoded, context)
-            made = {name: Tuples(each) if self.gives_tuples else each[0] for name, each in views.items()}
-
+        made = self.made(self.images(records, context), partial(self._column, records, context), context)
         if isinstance(records, Columns):
             return Columns({**records.columns, **made}, len(records))
         if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
@@ -81,6 +73,17 @@ class DecodeOperation(BuiltInOperation):
         return [
             {**r, **new} if isinstance(r, Mapping) else new[self.key] for r, new in zip(records, fields, strict=True)
         ]
+
+    def images(self, records: Sequence[Any], context: Context) -> Sequence[Input]:
+        return self._inputs(self._column(records, context, self.key), context)
+
+    def made(self, images: Sequence[Input], column: Callable[[str], Column], context: Context) -> dict[str, Column]:
+        """The fields that it writes. `column` gives those of the records by name."""
+        if self.instead:
+            return {self.key: self.instead(self.settings, images, context)}
+        decoded = decode_images(self.settings, images, context)
+        views = {self.key: decoded.views} | self._annotations(column, decoded, context)
+        return {name: Tuples(each) if self.gives_tuples else each[0] for name, each in views.items()}
 
     def _column(self, records: Sequence[Any], context: Context, name: str) -> Column:
         def refusal(index: int) -> DataError:

@@ -40,8 +40,8 @@ def read_rgb(image: Input, settings: Settings) -> tuple[NDArray[np.uint8], int]:
 
 @contextmanager
 def opened(image: Input, max_pixels: int) -> Iterator[Image.Image]:
-    """The image, within the limits. Whatever fails inside is a `BadImage`, or an `OSError` if storage is at fault."""
-    try:
+    """The image, within the limits. It raises as `sorting_faults` does."""
+    with sorting_faults(image):
         if isinstance(image, Image.Image):
             with _IMAGE_LOCKS[id(image) % len(_IMAGE_LOCKS)]:
                 yield _checked(image, max_pixels)
@@ -50,6 +50,13 @@ def opened(image: Input, max_pixels: int) -> Iterator[Image.Image]:
         else:
             with open_encoded(image, max_pixels) as file:
                 yield _checked(open_image(file), max_pixels)
+
+
+@contextmanager
+def sorting_faults(image: Input) -> Iterator[None]:
+    """Whatever fails inside is a `BadImage`, or an `OSError` if storage is at fault."""
+    try:
+        yield
     except (BadImage, MemoryError):
         raise
     except Image.DecompressionBombError as error:  # Some plugins heed this limit however they are called.

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +36,11 @@ def decode_images(settings: Settings, images: Sequence[Input], context: Context)
             raise MemoryError(f"{context.locate(record)}: no memory to decode the image.")
         raise fault.at(context.locate(record)) if isinstance(fault, BadImage) else fault
     return Decoded(task.views, task.drawn, stored)
+
+
+def narrowed(context: Context, rows: list[int]) -> Context:
+    """The context for decoding only these records."""
+    return replace(context, keys=lambda: context.keys()[rows], locate=lambda index: context.locate(rows[index]))
 
 
 class _Task:

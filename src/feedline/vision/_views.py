@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import cast
 
 from feedline._ops.operation import operation_of
+from feedline.vision._buckets import BucketedDecode
 from feedline.vision._decode import Decode
 from feedline.vision._operation import DecodeOperation
 from feedline.vision._record_map import RecordMap
@@ -20,6 +21,8 @@ class Views(RecordMap):
     def __init__(self, *decodes: Decode) -> None:
         if not decodes or not all(isinstance(each, Decode) for each in decodes):
             raise TypeError(f"Views takes one Decode for each view, as in Views(large, *[small] * 8), not {decodes!r}.")
+        if any(isinstance(operation_of(each), BucketedDecode) for each in decodes):
+            raise ValueError("Views cannot take a Decode with a list of sizes.\nGive each view one size.")
         for name in _SHARED:
             if len(values := {getattr(each, name): None for each in decodes}) > 1:
                 raise ValueError(
