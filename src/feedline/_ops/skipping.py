@@ -45,9 +45,10 @@ class SkipErrors(Operation):
 
 def stand_ins(pick: Picks, order: Order) -> Iterator[Picks]:
     """Records to try in place of a bad one. They come from `order`, so a slice never borrows from outside itself."""
+    own = 0 if pick.places is None else pick.places.item(0)
     for attempt in range(1, STAND_INS + 1):
         key = record_keys(order.seed or 0, f"stand-in/{attempt}", pick.visits, pick.ids)
-        position = (key % np.uint64(order.length or 1 << 31)).astype(np.int64)
+        position = np.array([order.stand_in(own, key.item(), attempt)])
         yield order.find(Picks(position, np.zeros_like(position), pick.visits))
 
 

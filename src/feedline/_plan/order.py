@@ -102,6 +102,19 @@ class Order(ABC):
         """How many positions in a row hold one record."""
         return 1
 
+    def group_at(self, position: int) -> range | None:
+        """The positions whose records may share a step with this one's, if not all may."""
+        return None
+
+    def stand_in(self, position: int, key: int, attempt: int) -> int:
+        """A position whose record may take the place of the bad one at `position`. `key` is a random number."""
+        group = self.group_at(position) or range(self.length or 1 << 31)
+        return group[key % len(group)]
+
+    def ranks(self, positions: Ids, epoch: int) -> Ids:
+        """Numbers that sort these positions' records as they were before `batch`."""
+        return positions
+
     def block_starts(self) -> Ids:
         """The first position of each run of records that is read together, and last the length."""
         assert self.length is not None

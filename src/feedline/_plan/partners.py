@@ -30,13 +30,14 @@ def with_partners(picks: Picks, order: Order, origins: Callable[[Picks], Ids]) -
 
 
 def _partner_places(own: Ids, places: Ids, order: Order, origins: Callable[[Picks], Ids]) -> Ids:
-    """A partner lies in the same lane, and past the record's copies. A record with only copies near it gets itself."""
-    wanted, left, length = places.copy(), np.arange(len(own)), order.length or np.iinfo(np.int64).max
+    """A partner lies in the same group and lane, past the record's copies. One with only copies near it gets itself."""
+    group = order.group_at(places.item(0)) or range(order.length or np.iinfo(np.int64).max)  # A task has one group.
+    wanted, left, length = places.copy(), np.arange(len(own)), len(group)
     apart = max(order.lanes if order.lanes * 2 <= length else 1, order.copies)
     for _ in range(_ATTEMPTS):
-        positions, epochs, visits = places[left].T
+        positions, epochs, visits = (places[left] - (group.start, 0, 0)).T
         goes_on = (positions // apart % 2 == 0) & (positions + apart < length)
-        tried = np.where(goes_on, positions + apart, positions - apart) % length
+        tried = group.start + np.where(goes_on, positions + apart, positions - apart) % length
         is_other = origins(order.resolve(Picks(tried, epochs, visits))) != own[left]
         wanted[left[is_other], 0] = tried[is_other]
         if not len(left := left[~is_other]):

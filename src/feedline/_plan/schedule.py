@@ -140,7 +140,7 @@ class Schedule:
         while not self.is_end(position):
             for part in range(position.micro, self.steps.parts, self.accumulate):
                 indexes, real = self.steps.micro_batch(position.lap, position.offset, part)
-                yield indexes[:real] + position.lap * (self.order.length or 0)
+                yield self.order.ranks(indexes[:real], position.lap) + position.lap * (self.order.length or 0)
             position = self.after(position)
 
     @cached_property
