@@ -59,6 +59,9 @@ class Lengths:
     def total(self) -> int:
         return sum(int(np.maximum(lengths, 0).sum(dtype=np.int64)) for _, lengths in self.runs())
 
+    def locate(self, position: int) -> str:
+        return self.reader.locate(self.stored_pass.picks(np.array([position])), 0)
+
     def runs(self) -> Iterator[tuple[int, Ids]]:
         """Slices of the lengths, each with its first position, so that arithmetic on them takes little memory."""
         return ((first, self.values[first : first + _AT_ONCE]) for first in range(0, len(self.values), _AT_ONCE))

@@ -22,6 +22,7 @@ from feedline._plan.permutation import permute
 from feedline._plan.steps import Last, Steps
 
 _PERMUTED_AT_ONCE = 1024
+_ATTEMPTS_IN_A_BUCKET = 16
 
 
 def _edges() -> Ids:
@@ -85,6 +86,13 @@ class Layout:
             number += 1
         return np.concatenate(parts)
 
+    def stand_in(self, member: int, key: int, attempt: int) -> int:
+        """A member of this one's bucket or of a shorter one. If those keep failing, the next longer ones join in."""
+        holds = (member in members[members.searchsorted(member) :][:1] for members, _ in self._buckets)
+        own = next((number for number, is_there in enumerate(holds) if is_there), 0)
+        slots = range(self._first_slots[max(0, own - attempt // _ATTEMPTS_IN_A_BUCKET)], self.records)
+        return int(self.members(0, slots[key % len(slots) :][:1])[0])
+
 
 @dataclass(frozen=True)
 class TokenSteps(Steps):
@@ -132,7 +140,7 @@ class TokenSteps(Steps):
             return None
         return (
             f"the epoch's micro-batches hold too few records to be split into whole steps of {self.parts} (shards "
-            'times accumulate).\nPass last="pad" to batch_by_tokens to fill the last step with marked copies, or '
+            'times accumulate).\nPass last="pad" to fill the last step with marked copies, or '
             'last="drop" to leave it out.'
         )
 

@@ -10,6 +10,7 @@ from feedline._ops.operation import Context, Halves, Operation, Target
 from feedline._plan.keys import Ids
 from feedline._plan.order import by_value
 from feedline._records.columns import Column, Columns
+from feedline._records.needs import Needs
 from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Framing
 from feedline.vision._inputs import Input
@@ -27,6 +28,9 @@ class BucketedDecode(DecodeOperation):
     @property
     def writes(self) -> tuple[str, ...]:
         return (*super().writes, BUCKET)
+
+    def writing_only(self, field: str) -> Operation:
+        return FindBucket(self) if field == BUCKET else self
 
     def split(self, target: Target) -> Halves | None:
         if target == "dali":
@@ -87,6 +91,9 @@ class FindBucket(Operation):
     @property
     def left_out(self) -> str | None:
         return self.decode.left_out
+
+    def needs(self, after: Needs) -> Needs:
+        return Needs(frozenset([self.decode.key]))
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
         return Columns({BUCKET: self.decode.buckets(self.decode.images(records, context), context)}, len(records))
