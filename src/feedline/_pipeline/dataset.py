@@ -12,13 +12,16 @@ import numpy as np
 
 from feedline._arguments import whole_number
 from feedline._cache.cached import Cached
+from feedline._cache.field_values import FieldValues
 from feedline._cache.lengths import Lengths
 from feedline._cache.measured import IsTrue, Measured
 from feedline._cache.passes import Pass
 from feedline._describing import call, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
 from feedline._indexed.buckets import BySides, ByTokens
+from feedline._indexed.by_length import FieldLengths, WithinBudget
 from feedline._indexed.flattened import Flattened
+from feedline._indexed.groups import ByGroup, FieldGroups
 from feedline._indexed.mix import Mix
 from feedline._indexed.packing import SplitPacked, WholePacked
 from feedline._indexed.program import DatasetProgram
@@ -31,6 +34,7 @@ from feedline._ops.reader import Reader
 from feedline._ops.skipping import SkipCount, SkipErrors
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
+from feedline._plan.groups import Grouped
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import (
     AsStored,
@@ -49,6 +53,7 @@ from feedline._sources.source import BlockSource, Source
 from feedline._storage.paths import PathLike, absolute
 from feedline._streams.from_dataset import stage_of
 from feedline._text.budget import Budget
+from feedline._text.length_budget import LengthBudget
 from feedline._text.rows import PackMode
 from feedline._workers.choice import ExecutorChoice, checked_executor
 from feedline._workers.workspace import Workspace
@@ -230,11 +235,7 @@ class Dataset(Pipeline):
         positions = range(length)[part]
         if self._batching is not None:
             grouping = self._batching.grouping
-            if (
-                not isinstance(grouping, ByCount)
-                or grouping.per_shard
-                or (self._batching.laps, positions.step) != (1, 1)
-            ):
+            if type(grouping) is not ByCount or grouping.per_shard or (self._batching.laps, positions.step) != (1, 1):
                 raise ValueError("These batches cannot be sliced.\nSlice the records before batching them.")
             records = changed(self, _batching=None)[positions.start * grouping.size : positions.stop * grouping.size]
             return changed(records, _batching=self._batching)
@@ -281,6 +282,32 @@ class Dataset(Pipeline):
         batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
         fitting = self._then(budget.truncation(key)) if budget.too_long == "truncate" else self
         return changed(fitting, _order=base if seed is None else Seeded(base, seed), _batching=batching)
+
+    def _by_length(
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+    ) -> Self:
+        if self._reader.has_partners:
+            raise ValueError("batch_by_length() would part Mixup's records from their partners.\nUse batch().")
+        base, seed = self._order.base, self._order.seed
+        if isinstance(self._order, Windowed):
+            self._warn_of_random_reads("batch_by_length(), which plans over all records,", "call .stream() first", 5)
+        lengths = FieldLengths(FieldValues(self._reader, base, key, "batch_by_length()"), budget)
+        grouping = ByTokens(lengths, budget, seed, last, per_step)
+        batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
+        order = WithinBudget(base if seed is None else Seeded(base, seed), grouping)
+        return changed(self, _order=order, _batching=batching)
+
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
+        if isinstance(self.source, Mix):
+            raise ValueError(
+                "group_by= cannot follow mix(), whose records differ from epoch to epoch.\n"
+                "Join the datasets with concat() instead, and repeat() those that should come more often."
+            )
+        order, batching = self._order, Batching.of(ByGroup(count.size, count.per_shard, count.last), collate)
+        if isinstance(order, Repeated) and order.times is None:
+            order, batching = order.parent, replace(batching, laps=None)
+        groups = FieldGroups(FieldValues(self._reader, order.base, key, "batch(group_by=)"))
+        return changed(self, _order=Grouped(order, groups), _batching=batching)
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
         lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes

@@ -18,6 +18,7 @@ from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
 from feedline._plan.steps import Last
 from feedline._text.budget import Budget, TooLong, keys_of
+from feedline._text.length_budget import LengthBudget, TooLongToCut
 from feedline._text.rows import PackMode, names_to_keep
 
 
@@ -105,17 +106,22 @@ class Pipeline(Described, ABC):
         collate: Collate | None = None,
         *,
         per_shard: int | None = None,
+        group_by: str | None = None,
     ) -> Self:
         """Steps of `size` records over all ranks, or micro-batches of `per_shard` records on each.
 
         The epoch's remainder is a short step ("keep"), left out ("drop"), or filled with copies that `batch["valid"]`
         marks ("pad"). `collate` turns a list of records into a batch.
+
+        With `group_by`, every step of a dataset holds one value of that field, and each value has its own remainder.
         """
         self._require_records("batch")
         if (size is None) == (per_shard is None):
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
         one_of("last", last, Last)
         count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
+        if group_by is not None:
+            return self._by_group(_field("group_by", group_by), ByCount(count, per_shard is not None, last), collate)
         return changed(self, _batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
 
     @described
@@ -144,6 +150,30 @@ class Pipeline(Described, ABC):
         per_step = per_step if per_step is None else whole_number("per_step", per_step)
         data: Self = self._for_tokens()
         return data._by_tokens(key, budget, last, per_step, collate or budget.padding(key))
+
+    @described
+    def batch_by_length(
+        self,
+        most: float,
+        key: str,
+        *,
+        per_step: int | None = None,
+        max_records: int | None = None,
+        collate: Collate | None = None,
+        too_long: TooLongToCut = "raise",
+        last: Last = "keep",
+    ) -> Self:
+        """`batch_by_tokens` for a field that holds a number, such as seconds.
+
+        A micro-batch's count of records times its longest is at most `most`. A dataset plans from that field alone, so
+        it runs no built-in decoder to do so. Sequences of different lengths need a `collate`, such as `Pad`.
+        """
+        self._require_records("batch_by_length")
+        budget = LengthBudget.of(most, max_records, too_long)
+        one_of("last", last, Last)
+        per_step = per_step if per_step is None else whole_number("per_step", per_step)
+        data: Self = self._for_tokens()
+        return data._by_length(_field("key", key), budget, last, per_step, collate)
 
     @described
     def pack(
@@ -189,6 +219,14 @@ class Pipeline(Described, ABC):
     def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self: ...
 
     @abstractmethod
+    def _by_length(
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+    ) -> Self: ...
+
+    @abstractmethod
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self: ...
+
+    @abstractmethod
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self: ...
 
     def _for_tokens(self) -> Self:
@@ -205,6 +243,12 @@ class Pipeline(Described, ABC):
     def _require_records(self, method: str) -> None:
         if self._batching is not None:
             raise ValueError(f"{method} works on records, and these are already batched.\nMove it before batch().")
+
+
+def _field(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} takes the name of one field, not {value!r}.\nMake such a field with map().")
+    return value
 
 
 _P = TypeVar("_P", bound=Pipeline)

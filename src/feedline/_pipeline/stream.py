@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from feedline._arguments import whole_number
 from feedline._describing import changed, described
-from feedline._engine.batching import UNBATCHED, Batching, Collate
+from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
 from feedline._engine.program import Runtime
 from feedline._ops.maps import Filter
 from feedline._ops.operation import Operation
@@ -18,12 +18,14 @@ from feedline._pipeline.pipeline import Pipeline
 from feedline._plan.steps import Last
 from feedline._records.needs import Needs
 from feedline._streams.buffered import OnePerPart, Shuffling, TokenBatched
+from feedline._streams.by_length import LengthBatched
 from feedline._streams.flattening import Flattening, Grouping
 from feedline._streams.mapped import Chunked, Mapped
 from feedline._streams.packing import SplitPacking, WholePacking
 from feedline._streams.program import StreamProgram
 from feedline._streams.stage import Cycled, Stage
 from feedline._text.budget import Budget
+from feedline._text.length_budget import LengthBudget
 from feedline._text.roles import role_of
 from feedline._text.rows import PackMode
 
@@ -94,6 +96,18 @@ class Stream(Pipeline):
     def _by_tokens(self, key: str, budget: Budget, last: Last, per_step: int | None, collate: Collate) -> Self:
         batching = Batching.of(OnePerPart(last, per_step), collate)
         return changed(self, _stage=TokenBatched(self._stage, key, budget), _batching=batching)
+
+    def _by_length(
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+    ) -> Self:
+        batching = Batching.of(OnePerPart(last, per_step), collate)
+        return changed(self, _stage=LengthBatched(self._stage, key, budget), _batching=batching)
+
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
+        raise ValueError(
+            "group_by= needs a dataset: a stream's ranks read on their own, so they cannot agree on a step's value.\n"
+            "Leave out stream(). For data that is slow to read at random, use shuffle(window=...)."
+        )
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
         parent = self._stage.narrowed(Needs(frozenset({key, *keep}), role_of))
