@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from feedline._describing import changed
 from feedline._engine.batching import Batching
 from feedline._errors import printable
+from feedline._indexed.groups import ByGroup
 from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
@@ -58,6 +59,8 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
 
 
 def _can_split(data: Dataset | Stream, shards: int, lap: int = 0, offset: int = 0) -> bool:
+    if isinstance(grouping := program_of(data).batching.grouping, ByGroup) and grouping.per_shard and shards > 1:
+        return False  # Larger steps take the groups in another sequence, so there is nothing to compare.
     try:
         return not runner_of(Loader(data, shard=Shard(0, shards))).schedule().steps.obstacle(lap, offset)
     except ValueError:  # The shards do not divide `per_step`.

@@ -50,7 +50,7 @@ class Given:
         self._batching = batching = program_of(pipeline).batching if is_batched(pipeline) else None
         self.makes_batches = bool(batching and (batching.collate.operations or batching.chain.operations))
         """Whether the user's own code collates or changes the batches, which TRL then gets as they are."""
-        self.is_by_tokens = bool(batching and not isinstance(batching.grouping, ByCount))
+        self.is_by_tokens = bool(batching and type(batching.grouping) is not ByCount)  # Or in groups.
         self.collation = batching and batching.built_in
 
     @property

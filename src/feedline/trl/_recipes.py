@@ -74,7 +74,12 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
     options = args.dataset_text_field, formatting_func, args.completion_only_loss, args.assistant_only_loss
     prepare = Supervised(_template(trainer, trainer.chat_template), *options, _truncation(args, packing))
     if given.is_by_tokens:
-        refuse("token batches", "Turn it off, and call shuffle() or pack() on the records.", **packs, **shuffles)
+        refuse(
+            "token batches or group_by=",
+            "Turn it off, and call shuffle() or pack() on the records.",
+            **packs,
+            **shuffles,
+        )
         return Prepared(given.over(None), lambda records: collate(list(map(prepare, records))))
 
     records = tokenized(given.records, prepare)
@@ -101,7 +106,8 @@ def preferences(trainer: Any, given: Given) -> Prepared:
         return Prepared(given.data, None)
     if given.collation is not None or given.is_by_tokens:
         raise ValueError(
-            "fl.Pad, fl.Varlen and batch_by_tokens() cannot apply: a pair has two rows, which TRL joins and pads.\n"
+            "fl.Pad, fl.Varlen, group_by= and batch_by_tokens() cannot apply: a pair has two rows, which TRL joins and "
+            "pads.\n"
             "Use batch() with no collate=, or leave the data unbatched."
         )
     assert given.first is not None  # Reading it refuses vision data.
