@@ -54,9 +54,13 @@ class FieldValues:
         self.key, self.verb = key, verb
         reader = reader.only(Needs(frozenset([key])))
         for operation in [each for each in reader.chain.operations if each.is_random][:1]:
+            later = reader.chain.operations[reader.chain.operations.index(operation) :]
+            remedy = f"Move the random part after {verb}."
+            if not operation.runs_user_code and any(each.runs_user_code for each in later):
+                remedy = f"Move your own functions before {operation.name}, since they may change any field."
             raise ValueError(
                 f"{verb} needs field {key!r} to be the same in every epoch, and it may depend on {operation.name}, "
-                f"which draws random numbers.\nMove the random part after {verb}."
+                f"which draws random numbers.\n{remedy}"
             )
         changes_nothing = all(isinstance(each, FieldOperation | SkipErrors) for each in reader.chain.operations)
         is_quick = changes_nothing and reader.records.only_copies
