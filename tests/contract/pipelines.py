@@ -125,6 +125,7 @@ PIPELINES = {
     "files": lambda folder, size: fl.files(photos(folder, size)).shuffle().map(id_from_path),
     "image_folder": lambda folder, size: fl.image_folder(photos(folder, size)).map(AUGMENT).rename(label="id"),
     "file_list": lambda folder, size: listed(folder, size).shuffle(seed=2).map(AUGMENT).rename(label="id"),
+    "list of sizes": lambda folder, size: listed(folder, size).map(Decode([(2, 16), (8, 8)])).rename(label="id"),
     "repeat_each": lambda folder, size: numbered(size).shuffle().repeat_each(2).random_map(add_noise)[::2],
     "window": lambda folder, size: numbered(size).shuffle(1, window=2, lanes=16).random_map(add_noise),
     "batched map": lambda folder, size: numbered(size).shuffle().map(list, batched=True),

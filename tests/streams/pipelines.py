@@ -37,6 +37,10 @@ def with_target(record):
     return {**record, "labels": [2] * (1 + record["id"] % 14)}
 
 
+def with_seconds(record):
+    return {**record, "seconds": len(record["input_ids"]) / 3}
+
+
 def documents():
     for number, tokens in enumerate(DOCUMENTS):
         yield {"id": number, "input_ids": tokens, "draw": random.random()}
@@ -88,6 +92,9 @@ STREAMS = {
     "whole, with fields kept": lambda folder: tokenised(folder).pack(12, "whole", keep=["id"]).batch(24),
     "two sides": lambda folder: (
         tokenised(folder).map(with_target).batch_by_tokens(14, 24, key=("input_ids", "labels"), collate=list)
+    ),
+    "by length": lambda folder: (
+        tokenised(folder).map(with_seconds).batch_by_length(4.5, "seconds", per_step=24, collate=list)
     ),
     "flat_map": lambda folder: tokenised(folder).flat_map(single_tokens).random_map(add_noise).batch(24),
     "in order": lambda folder: fl.jsonl(corpus(folder)).stream().batch(32),

@@ -46,7 +46,7 @@ def test_stopped_anywhere_and_resumed_on_any_shards_it_gives_the_same_steps(case
 @pytest.mark.parametrize("steps", [None, 7])
 def test_a_state_saved_inside_a_step_resumes(case, steps):
     data, _ = case
-    options = {"shards": 2, "accumulate": None if "batch_by_tokens" in repr(data) else 2, "steps": steps}
+    options = {"shards": 2, "accumulate": None if ".batch_by_" in repr(data) else 2, "steps": steps}
     with StreamJob(data, **options) as first, StreamJob(data, **options) as second:
         batches = iter(first.loaders[1])
         list(itertools.islice(batches, 3))
