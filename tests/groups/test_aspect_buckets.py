@@ -124,7 +124,9 @@ def test_a_header_costs_a_few_bytes(kind, monkeypatch):
 @pytest.mark.slow
 def test_a_heic_file_is_sized_as_it_stands_upright():
     heif = pytest.importorskip("pillow_heif")
-    heif.from_pillow(made.opened(oriented(picture(48, 22), 6))).save(file := io.BytesIO())
+    heif.from_pillow(wide := picture(48, 22)).save(
+        file := io.BytesIO(), exif=made.opened(oriented(wide, 6)).info["exif"]
+    )
     assert STRETCH({"image": file.getvalue()})["bucket"] == 2
 
 
