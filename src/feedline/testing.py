@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._describing import changed
-from feedline._engine.batching import Batching
+from feedline._engine.batching import Batching, Ramped
 from feedline._errors import printable
 from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
@@ -24,6 +24,7 @@ __all__ = ["check"]
 
 _Step = list[Any]
 _BATCH = 12
+_OF_SPEED = "A step of|.* have no cursor|This stream has .* lanes for"  # Warnings that concern no promise.
 _IMPURE = (
     "A function or source depends on something besides its record: state kept between calls, the clock, or a "
     "generator of its own. Draw random numbers from the one that random_map passes."
@@ -43,36 +44,42 @@ def check(data: Dataset | Stream, *, steps: int = 6, shards: Sequence[int] = (2,
     batching = program_of(data).batching
     records = changed(data, _batching=replace(Batching.of(batching.grouping, list), laps=batching.laps))
     for epoch in (0, 1):
-        expected = _Job(data, epoch).take(steps)
-        _compare(expected, _Job(data, epoch).take(steps), f"epoch {epoch} when read again")
+        expected = _Job(data, epoch, steps).take(steps)
+        _compare(expected, _Job(data, epoch, steps).take(steps), f"epoch {epoch} when read again")
         if workers and epoch == 0:
-            job = _Job(data, epoch, workers=workers, executor="process")
+            job = _Job(data, epoch, steps, workers=workers, executor="process")
             _compare(expected, job.take(steps), f"epoch {epoch} in worker processes")
         for count in (1, *shards):
             if _can_split(data, count):
                 with warnings.catch_warnings():
-                    warnings.filterwarnings("ignore", "A step of|.* have no cursor")  # These warn only of speed.
+                    warnings.filterwarnings("ignore", _OF_SPEED)
                     _check_split(records, epoch, count, steps)
                     if batching.runs_user_code and epoch == 0 and count > 1:
                         _warn_of_changed_rows(data, records, count, steps)
 
 
+def _loader(data: Dataset | Stream, shard: Shard, steps: int, **options: Any) -> Loader:
+    """A batch schedule needs epochs of a number of steps. Other data keeps its own."""
+    is_ramped = isinstance(program_of(data).batching.grouping, Ramped)
+    return Loader(data, shard=shard, steps=steps if is_ramped else None, **options)
+
+
 def _can_split(data: Dataset | Stream, shards: int, lap: int = 0, offset: int = 0) -> bool:
     try:
-        return not runner_of(Loader(data, shard=Shard(0, shards))).schedule().steps.obstacle(lap, offset)
+        return not runner_of(_loader(data, Shard(0, shards), 1)).schedule().steps.obstacle(lap, offset)
     except ValueError:  # The shards do not divide `per_step`.
         return False
 
 
 def _check_split(data: Dataset | Stream, epoch: int, shards: int, steps: int) -> None:
-    expected = _Job(data, epoch).take(steps)
-    _compare_records(data, expected, _Job(data, epoch, shards).take(steps), f"epoch {epoch} on {shards} shards")
+    expected = _Job(data, epoch, steps).take(steps)
+    _compare_records(data, expected, _Job(data, epoch, steps, shards).take(steps), f"epoch {epoch} on {shards} shards")
 
-    stopped = _Job(data, epoch)
+    stopped = _Job(data, epoch, steps)
     head = stopped.take(max(1, min(steps, stopped.length or steps) // 2))
     state = json.loads(json.dumps(stopped.loaders[0].state_dict()))
     if not state["finished"] and _can_split(data, shards, state["lap"], state["offset"]):
-        found = head + _Job(data, epoch, shards, state).take(steps - len(head))
+        found = head + _Job(data, epoch, steps, shards, state).take(steps - len(head))
         _compare_records(data, expected, found, f"epoch {epoch} resumed on {shards} shards")
 
 
@@ -80,7 +87,7 @@ def _compare_records(data: Dataset | Stream, expected: list[_Step], found: list[
     """Compares the records that both runs reached, since steps may grow with the number of shards."""
     pairs = [(_records([was]), _records([now])) for was, now in zip(expected, found, strict=False)]
     # A step is sorted by lane, so steps of different sizes hold their records in different orders.
-    if getattr(program_of(data).schedule().steps, "lanes", 1) > 1:
+    if getattr(program_of(data).schedule().steps.at(0, 0), "lanes", 1) > 1:
         pairs = list(itertools.takewhile(lambda pair: len(pair[0]) == len(pair[1]), pairs))
     was, now = ([record for pair in pairs for record in pair[side]] for side in (0, 1))
     _compare(was[: len(now)], now[: len(was)], run, "record")
@@ -102,7 +109,7 @@ def _warn_of_changed_rows(data: Dataset | Stream, records: Dataset | Stream, sha
 
 def _rows(data: Dataset | Stream, records: Dataset | Stream, shards: int, steps: int) -> Iterator[tuple[Any, Any]]:
     """Each record, and its row in each array of its batch."""
-    batches, lists = (itertools.chain(*_Job(each, 0, shards).take(steps)) for each in (data, records))
+    batches, lists = (itertools.chain(*_Job(each, 0, steps, shards).take(steps)) for each in (data, records))
     for batch, listed in zip(batches, lists, strict=True):
         listed = listed["data"] if isinstance(listed, dict) else listed
         arrays = {field: leaf for field, leaf in _values(batch, "") if np.shape(leaf)[:1] == (len(listed),)}
@@ -126,9 +133,11 @@ def _equal_but_for_rounding(a: NDArray[Any], b: NDArray[Any]) -> bool:
 class _Job:
     """Every shard's loader, in lockstep."""
 
-    def __init__(self, data: Dataset | Stream, epoch: int, shards: int = 1, state: Any = None, **options: Any) -> None:
+    def __init__(
+        self, data: Dataset | Stream, epoch: int, steps: int, shards: int = 1, state: Any = None, **options: Any
+    ) -> None:
         options.setdefault("workers", 0)
-        self.loaders = [Loader(data, shard=Shard(index, shards), **options) for index in range(shards)]
+        self.loaders = [_loader(data, Shard(index, shards), steps, **options) for index in range(shards)]
         self.length = None if state else runner_of(self.loaders[0]).outline().steps_per_epoch
         for loader in self.loaders:
             loader.set_epoch(epoch)

@@ -90,6 +90,23 @@ def on_the_engine(stage, name, save=None, resume=None, prepared=True):
     return result(engine.module)
 
 
+def ramped():
+    """The weights after a ramp whose third step is skipped: on the engine, and in a loop with no framework."""
+    data, engine, model = records(21).shuffle().batch({0: 4, 8: 7}), engine_of(Regression(), config(2)), Regression()
+    loader, optimizer = prepare(engine, Loader(data, steps=6, loss_weight="records", workers=0)), adam(model)
+    for batch in loader:
+        engine.backward(loss_of(engine, batch) * batch["loss_weight"])
+        engine.step()
+        if engine.was_step_applied() and engine.global_steps == 2:
+            loader.skip(1)
+    steps = list(Loader(data, shard=(0, 1), steps=6, workers=0))
+    for batch in steps[:2] + steps[3:]:
+        optimizer.zero_grad()
+        loss_of(model, batch).backward()
+        optimizer.step()
+    return weights(engine.module), weights(model)
+
+
 def trainer_of(folder, stage, build, data, **options):
     AcceleratorState._reset_state()  # It would keep the first DeepSpeed configuration of the process.
     settings = config(stage, universal=RANKS == 1) | {"train_micro_batch_size_per_gpu": "auto"}
@@ -228,6 +245,7 @@ def job(folder):
     short.train()
     return report | {
         "unprepared": [on_the_engine(stage, "records", prepared=False) for stage in STAGES],
+        "ramped": ramped(),
         "short": result(short.model),
         "evaluated": evaluated(folder),
         "errors": errors(),

@@ -35,10 +35,15 @@ def weights(model):
 
 def plain_weights(data, epochs, rate=0.1):
     """What a loop over whole steps in one process ends with."""
+    loader = fl.Loader(data, shard=(0, 1), workers=0)
+    return trained_on((batch for _ in range(epochs) for batch in loader), rate)
+
+
+def trained_on(steps, rate=0.1):
     model = Regression()
-    optimizer, loader = torch.optim.SGD(model.parameters(), rate), fl.Loader(data, shard=(0, 1), workers=0)
-    for batch in (batch for _ in range(epochs) for batch in loader):
+    optimizer = torch.optim.SGD(model.parameters(), rate)
+    for batch in steps:
         optimizer.zero_grad()
-        model(torch.from_numpy(batch["image"]), torch.from_numpy(batch["label"]))["loss"].backward()
+        model(torch.as_tensor(batch["image"]), torch.as_tensor(batch["label"]))["loss"].backward()
         optimizer.step()
     return weights(model)

@@ -68,6 +68,11 @@ def test_a_loader_works_unprepared(two):
     assert [run["weights"] for run in two[0]["unprepared"]] == [close(two[0]["plain"]["records"])] * 3
 
 
+def test_a_ramp_with_a_skipped_step_trains_as_a_plain_loop(two):
+    found, expected = two[0]["ramped"]
+    assert found == close(expected)
+
+
 def test_a_last_step_too_short_for_the_ranks_counts_its_record_once_under_zero_3(two):
     assert two[0]["short"]["weights"] == close(two[0]["plain"]["short"])
 

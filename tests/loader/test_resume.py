@@ -172,16 +172,6 @@ def test_a_state_over_the_same_source_names_what_was_derived_otherwise(before, a
         fl.Loader(after.batch(2)).load_state_dict(fl.Loader(before.batch(2)).state_dict())
 
 
-@pytest.mark.parametrize("data", [DATA, fl.sequence(range(20)).shuffle().stream(4).batch(4)])
-def test_raising_steps_is_refused_with_a_way_to_train_for_longer(data):
-    first, second, longer = (fl.Loader(data, steps=steps, workers=0) for steps in (4, 4, 8))
-    head = take(first)
-    with pytest.raises(fl.StateError, match="Keep steps=4 and loop over more epochs"):
-        longer.load_state_dict(first.state_dict())
-    second.load_state_dict(first.state_dict())
-    assert head + take(second) == take(longer)
-
-
 def test_a_state_follows_its_files_to_another_folder_and_notices_changes(tmp_path):
     def dataset(root):
         return fl.image_folder(root).shuffle().batch(2)

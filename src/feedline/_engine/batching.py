@@ -3,16 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-from feedline._arguments import require_callable
+from feedline._arguments import require_callable, schedule_of, whole_number
 from feedline._errors import DataError
 from feedline._ops.chain import Chain
 from feedline._ops.collate import Collation, collate
 from feedline._ops.context import TaskContext
 from feedline._ops.maps import Collator
 from feedline._plan.order import Order, Picks
+from feedline._plan.ramp import RampedSteps, Sizes
+from feedline._plan.schedule import Position
 from feedline._plan.steps import FixedSteps, LastOrFill, Steps
 from feedline._workers.workspace import NO_RECORD
 
@@ -51,7 +54,7 @@ class ByCount(Grouping):
     per_shard: bool
     last: LastOrFill
 
-    def steps(self, order: Order, parts: int) -> Steps:
+    def steps(self, order: Order, parts: int) -> FixedSteps:
         size = self.size * parts if self.per_shard else self.size
         period = order.base.length and order.base.length * order.copies if order.lanes > 1 else None
         return FixedSteps(order.length, size, self.last, parts, order.lanes, period)
@@ -63,6 +66,49 @@ class ByCount(Grouping):
     @property
     def grows_with_shards(self) -> bool:
         return self.per_shard
+
+
+@dataclass(frozen=True)
+class Ramped(Grouping):
+    """`batch` with a schedule of sizes over all ranks."""
+
+    sizes: Sizes
+    last: LastOrFill
+
+    def steps(self, order: Order, parts: int) -> RampedSteps:
+        length, largest = order.length, max(size for _, size in self.sizes)
+        if length is not None and length < (largest if self.last == "drop" else 1):
+            raise DataError(
+                f"{length} records make no step of {largest}, which batch's schedule asks for.\n"
+                'Use smaller sizes, last="keep", or repeat() before batch().'
+            )
+        return RampedSteps(ByCount(self.sizes[0][1], False, self.last).steps(order, parts), self.sizes)
+
+    @property
+    def signature(self) -> str:
+        return f"batch({dict(self.sizes) if self.sizes[1:] else self.sizes[0][1]})"
+
+    def before(self, order: Order, position: Position) -> "Ramped":
+        """The part of the schedule that the steps begun so far have used, whatever the split and `last` were."""
+        steps = Ramped(self.sizes, "keep").steps(order, 1)
+        return Ramped(steps.sizes_before(position.lap, position.offset + bool(position.micro)), self.last)
+
+    @property
+    def grows_with_shards(self) -> bool:
+        return False
+
+
+def by_count(size: int | Mapping[int, int] | None, per_shard: int | None, last: LastOrFill) -> Grouping:
+    """The grouping for the arguments of `batch`."""
+    if isinstance(per_shard, Mapping):
+        raise TypeError(
+            "per_shard takes no schedule, since its steps would change size at another step on other ranks.\n"
+            "Pass the schedule as size, counted over all ranks."
+        )
+    if isinstance(size, Mapping):
+        return Ramped(schedule_of("size", size, partial(whole_number, "size")), last)
+    count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
+    return ByCount(count, per_shard is not None, last)
 
 
 class PerStep(Grouping):

@@ -26,6 +26,8 @@ class Runtime(NamedTuple):
     """A group with one rank for each shard, if one is known."""
     cursors: Callable[[], Cursors] = dict
     """The stream's cursors that were last loaded or delivered."""
+    unread: Callable[[], int] = int
+    """How many positions `skip` has moved past those cursors."""
     buffers: BufferPool | None = None
     deliver: Callable[[Feed], Feed] = lambda feed: feed
     """Wraps the feed of arrays, to make tensors, copy them to a device or add loss weights."""

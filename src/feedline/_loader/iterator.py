@@ -21,7 +21,7 @@ class EpochIterator(Iterator[Any]):
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self._position = Position(0, 0, 0, 0)
-        self._moves = -1
+        self._moves = self._jumps = -1
         self._delivered = 0
         self._finished = False
         self._token = object()
@@ -33,8 +33,7 @@ class EpochIterator(Iterator[Any]):
             self._runner.abandon(self._token)
 
     def __next__(self) -> Any:
-        if not self._finished and self._moves != self._runner.epochs.moves:
-            self._begin()
+        self._catch_up()
         if self._finished:
             raise StopIteration
         asked = perf_counter()
@@ -60,11 +59,22 @@ class EpochIterator(Iterator[Any]):
     def skip(self, count: int) -> None:
         """Moves past micro-batches of a dataset without reading them, at most to the epoch's end."""
         for _ in range(count):
-            if not self._finished and self._moves != self._runner.epochs.moves:
-                self._begin()
+            self._catch_up()
             if not self._finished:
                 self._delivered += 1
                 self._move_to(self._schedule.after(self._position), None)
+
+    def _catch_up(self) -> None:
+        """Follows what the caller has done to the loader's position since the last batch."""
+        epochs = self._runner.epochs
+        if self._finished:
+            return
+        if self._moves != epochs.moves:
+            self._begin()
+        elif self._jumps != epochs.jumps and (progress := epochs.progress):
+            self._finished = progress.finished or progress.position.epoch != self._position.epoch
+            self._position = progress.position
+        self._jumps = epochs.jumps
 
     def _begin(self) -> None:
         self._schedule, epochs = self._runner.checked_schedule(), self._runner.epochs

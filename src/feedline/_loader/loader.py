@@ -5,11 +5,13 @@ from typing import Any, Self, TypeVar
 
 from feedline._arguments import whole_number
 from feedline._describing import call, changed
+from feedline._engine.batching import Ramped
 from feedline._engine.workers import WorkerConfig
 from feedline._loader.explanation import Explanation, explain
 from feedline._loader.iterator import EpochIterator
 from feedline._loader.runner import Runner
 from feedline._loader.shard import Shard
+from feedline._loader.skipping import skip
 from feedline._loader.stats import Stats
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
@@ -59,6 +61,11 @@ class Loader:
             raise TypeError("Loader takes batched data.\nAdd .batch(size), with size counted over all ranks.")
         if not (shard is None or isinstance(shard, Shard | tuple)):
             raise TypeError(f"shard must be a feedline.Shard(index, count), not {shard!r}.")
+        if steps is None and isinstance(program_of(data).batching.grouping, Ramped):
+            raise ValueError(
+                "batch() with a schedule needs steps=, since passes over the data would differ in length.\n"
+                "Use Loader(data, steps=...). A trainer takes a feedline.torch.Loader in place of the data."
+            )
         self._data = data
         self._runner = self._runner_class(
             program_of(data),
@@ -106,6 +113,14 @@ class Loader:
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next loop's epoch. A loaded position is kept if it lies in that epoch, else discarded."""
         self._runner.epochs.set_epoch(whole_number("epoch", epoch, least=0))
+
+    def skip(self, steps: int) -> None:
+        """Moves on as if so many whole steps had been delivered. Call it on every rank, before or inside a loop.
+
+        For a dataset it takes constant time and reads nothing. A stream must read what it skips. Past the epoch's end,
+        a running loop ends and the next one starts inside a later epoch.
+        """
+        skip(self._runner, steps)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last delivered batch, as plain JSON. Any rank's resumes the job on any ranks."""

@@ -55,6 +55,8 @@ class Runner:
         self.chosen_ranks: Collective | None = None
         self.frameworks_device: Any = None
         self.loss_divisor = 1
+        self.refusal_to_skip: str | None = None
+        """The error for `skip`, while a trainer runs a copy of this loader."""
         self.tally, self.epochs = Tally(), EpochTracker()
         self._running: _Running | None = None
 
@@ -64,7 +66,7 @@ class Runner:
     def fresh(self) -> Self:
         """A runner of the same data and options at its start. The two share their statistics."""
         twin = copy.copy(self)
-        twin.chosen_ranks, twin.epochs = self.chosen_ranks, EpochTracker()
+        twin.chosen_ranks, twin.epochs, twin.refusal_to_skip = self.chosen_ranks, EpochTracker(), None
         return twin
 
     def bind(
@@ -109,6 +111,11 @@ class Runner:
         """A group with one rank for each of several shards, if one is known."""
         group = self.chosen_ranks or world()
         return group if group and group.size > 1 and self.shard == Shard(group.rank, group.size) else None
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a feed is open. Leaving a loop early closes it."""
+        return self._running is not None
 
     def schedule(self, shard: Shard | None = None) -> Schedule:
         shard = shard or self.shard
@@ -173,7 +180,7 @@ class Runner:
         self.close()
         start, epochs = perf_counter(), self.epochs  # The feed must not keep the runner alive.
         ranks = ranks if (ranks := self.ranks) and ranks.sums_cheaply else None
-        feed = self.open(schedule, Runtime(self.config, self.tally, ranks, epochs.cursors))
+        feed = self.open(schedule, Runtime(self.config, self.tally, ranks, epochs.cursors, epochs.unread))
         stop = weakref.finalize(self, _close_in, os.getpid(), feed)
         self._running = _Running(schedule, feed, owner, os.getpid(), stop)
         result = feed.take(position)
@@ -196,8 +203,9 @@ class Runner:
 
 
 def _warn_if_lanes_move(schedule: Schedule) -> None:
-    steps = schedule.steps
-    if isinstance(steps, FixedSteps) and schedule.shards > 1 and steps.size % steps.lanes and steps.lanes % steps.size:
+    fixed = (steps for steps in schedule.steps.phases if isinstance(steps, FixedSteps))
+    steps = next((each for each in fixed if each.size % each.lanes and each.lanes % each.size), None)
+    if steps is not None and schedule.shards > 1:
         warn(
             f"A step of {steps.size} records is no multiple of the {steps.lanes} lanes, so each rank reads more of "
             "them than its share. The order is unharmed. To fetch less, choose lanes= to divide the step.",

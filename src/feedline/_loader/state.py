@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from feedline._engine.batching import Ramped
 from feedline._engine.program import Program
 from feedline._errors import StateError, is_count, shortened
 from feedline._loader.distributed_checkpoint import Template
@@ -33,12 +34,15 @@ class Progress(NamedTuple):
     """A stream's cursors. A dataset's lanes follow from its position."""
 
 
-def identity(program: Program, steps: int | None) -> dict[str, Any]:
-    facts = program.identity()
+def identity(program: Program, steps: int | None, position: Position | None = None) -> dict[str, Any]:
+    """With a position, it holds only the past of a batch schedule, which leaves the future free to change."""
+    facts, grouping = program.identity(), program.batching.grouping
+    if position is not None and isinstance(grouping, Ramped):
+        grouping = grouping.before(program.schedule().order, position)
     return facts | {
         "fingerprint": _digest(facts["fingerprint"]),
         "order": _short(facts["order"]),
-        "batching": program.batching.grouping.signature,
+        "batching": grouping.signature,
         "laps": program.batching.laps,
         "steps": steps,
     }
@@ -56,7 +60,7 @@ def save(progress: Progress, program: Program, steps: int | None) -> dict[str, A
         "finished": progress.finished,
         "split": list(progress.split) if progress.split and progress.position.micro else None,
         "lanes": _saved_lanes(progress.lanes) if progress.lanes else None,
-        "data": identity(program, steps),
+        "data": identity(program, steps, progress.position),
         **mix_entry(program),
     }
     if program.is_planned and "mix" in state:
@@ -72,7 +76,6 @@ def with_cursors_as_text(state: dict[str, Any], owner: str) -> dict[str, Any]:
 
 def load(state: Any, program: Program, steps: int | None) -> Progress:
     """The progress in `state`, if it is well formed and was saved over the same data."""
-    data = identity(program, steps)
     if not isinstance(state, Mapping) or "version" not in state or "order_version" not in state:
         raise StateError("This is not a feedline state.\nPass what Loader.state_dict() returned.")
     _require_bounded(state)
@@ -82,13 +85,17 @@ def load(state: Any, program: Program, steps: int | None) -> Progress:
                 f"This state has {key} {_show(state[key])}, and this feedline reads up to {newest}.\n"
                 f"Upgrade feedline, {_OR_START_AGAIN}"
             )
+    position = Position(*(_field(state, key, is_count(state.get(key))) for key in Position._fields))
+    data = identity(program, steps, position)
     saved = _field(state, "data", isinstance(state.get("data"), Mapping) and data.keys() <= state["data"].keys())
+    is_extended = is_count(saved["steps"]) and 0 < saved["steps"] < (steps or 0)
     for key, value in data.items():
-        if saved[key] != value:
+        if saved[key] != value and not (key == "steps" and is_extended):
             change = _change_of_kind(saved, data) or _difference(key, saved[key], value, program.record_inputs)
             raise StateError(f"This state was saved {change}, {_OR_START_AGAIN}")
-    position = Position(*(_field(state, key, is_count(state.get(key))) for key in Position._fields))
     finished = _field(state, "finished", isinstance(state.get("finished"), bool))
+    if steps and is_extended:
+        position, finished = _in_longer_epochs(position, finished, saved["steps"], steps)
     lanes = _loaded_lanes(state)
     if not position.micro:
         return Progress(position, finished, None, lanes)
@@ -122,7 +129,7 @@ def resume_position(progress: Progress, schedule: Schedule) -> Position:
             f"and this loader has {shards} with accumulate={accumulate}.\n"
             "Resume with the same split, or from a state saved after a whole step."
         )
-    left = schedule.steps.count(position.offset)
+    left = schedule.steps.at(position.lap, position.offset).count(position.offset)
     if left is not None and left < 0:
         raise StateError(f"This state's offset, {position.offset}, lies past the data.\nUse another checkpoint.")
     if left is None and position.lap > schedule.at(position.epoch + 1).lap:
@@ -132,6 +139,14 @@ def resume_position(progress: Progress, schedule: Schedule) -> Position:
             f"This state cannot go on under this split: {obstacle} Fewer shards can also finish the epoch."
         )
     return schedule.settled(position)
+
+
+def _in_longer_epochs(position: Position, finished: bool, before: int, after: int) -> tuple[Position, bool]:
+    """The same step of the run as an unbroken one with epochs of `after` steps numbers it, and whether it ends one."""
+    epoch, step = divmod(position.epoch * before + position.step, after)
+    if finished and epoch and not step:
+        return position._replace(epoch=epoch - 1, step=after), True
+    return position._replace(epoch=epoch, step=step), False
 
 
 def _kind(data: Mapping[str, Any]) -> str:
@@ -163,10 +178,12 @@ def _difference(key: str, saved: Any, found: Any, record_inputs: str | None) -> 
         what = f"{was} records, and the data has {now} records" if key == "records" else "other records"
         inputs = record_inputs or "the files' names, sizes or labels, or a pack() or cache() that is now left out"
         return f"over {what}. The difference is in {inputs}.\nUndo the change to resume"
-    if key == "steps" and is_count(saved) and (found is None or found > saved):
+    if key == "steps" and is_count(saved):
+        return f"with steps={was}, and this loader has steps={now}.\nUse steps={was} or more to resume"
+    if key == "batching" and "{" in was + now:
         return (
-            f"with steps={was}, and this loader has steps={now}.\n"
-            f"Keep steps={was} and loop over more epochs to train for longer, since each goes on from the last"
+            f"after steps of {was}, and this loader's steps up to there are those of {now}.\n"
+            "Change only the part of the schedule that has not been reached to resume"
         )
     if key == "laps":
         was, now = (f"the batches repeated {'endlessly' if n == 'None' else n + ' times'}" for n in (was, now))

@@ -60,12 +60,11 @@ class Schedule:
 
     @property
     def steps_per_epoch(self) -> int | None:
-        per_lap = self.steps.count()
-        if per_lap == 0:
+        if self._is_empty:
             return 0
         if self.limit is not None:
             return self.limit
-        return None if per_lap is None or self.laps is None else per_lap * self.laps
+        return None if self.laps is None else self.steps.count_in_laps(self.laps)
 
     def at(self, epoch: int, step: int = 0) -> Position:
         """Where this step starts in an unbroken run."""
@@ -76,26 +75,27 @@ class Schedule:
     def ahead(self, position: Position, steps: int) -> Position:
         """The start of the step that lies this many after the one at `position`."""
         epoch, step, lap, offset, _ = position
-        left, per_lap = self.steps.count(offset), self.steps.count()
-        if left is None or not per_lap or steps < left:
-            return Position(epoch, step + steps, lap, self.steps.start(lap, offset, steps))
-        laps, within = divmod(steps - left, per_lap)
-        return Position(epoch, step + steps, lap + 1 + laps, self.steps.start(lap + 1 + laps, 0, within))
+        return Position(epoch, step + steps, *self.steps.ahead(lap, offset, steps))
+
+    def skipped(self, position: Position, steps: int) -> Position:
+        """Like `ahead`, over the ends of epochs too: the position that delivering so many steps would leave."""
+        target, per_epoch = self.ahead(position, steps), self.steps_per_epoch
+        if not per_epoch or (beyond := steps - self._steps_left(position)) <= 0:
+            return target
+        epochs, step = divmod(beyond - 1, per_epoch)
+        return target._replace(epoch=position.epoch + 1 + epochs, step=step + 1)
 
     def settled(self, position: Position) -> Position:
         """The position itself, or the start of the next lap if no step is left in its own."""
-        if self.steps.count(position.offset) == 0:
-            return position._replace(lap=position.lap + 1, offset=0)
-        return position
+        lap, offset = self.steps.settled(position.lap, position.offset)
+        return position._replace(lap=lap, offset=offset)
 
     def after(self, position: Position) -> Position:
         """The next position in the same epoch, which may be its end."""
         epoch, step, lap, offset, micro = position
         if micro + 1 < self.accumulate:
             return Position(epoch, step, lap, offset, micro + 1)
-        offset = self.steps.stop(lap, offset)
-        is_over = self.steps.count(offset) == 0
-        return Position(epoch, step + 1, lap + is_over, 0 if is_over else offset)
+        return Position(epoch, step + 1, *self.steps.settled(lap, self.steps.stop(lap, offset)))
 
     def following(self, position: Position) -> Position:
         """The next micro-batch's position, which may lie in the next epoch."""
@@ -131,9 +131,7 @@ class Schedule:
 
     def records_per_epoch(self) -> int:
         """The number of records in epoch 0 over all shards. The epoch must have an end."""
-        steps, per_lap = self.steps_per_epoch or 0, self.steps.count()
-        laps, rest = divmod(steps, per_lap) if per_lap else (0, steps)
-        return laps * self.steps.records(per_lap or 0) + self.steps.records(rest)
+        return self.steps.records_in_run(self.steps_per_epoch or 0)
 
     def delivered(self, position: Position) -> Iterator[Ids]:
         """The real records' indexes over all laps to the epoch's end, ordered as if each micro-batch were gathered."""
@@ -146,6 +144,13 @@ class Schedule:
     @cached_property
     def _is_empty(self) -> bool:
         return self.steps.count() == 0
+
+    def _steps_left(self, position: Position) -> int:
+        """In an epoch that has an end. After a change of split, they need not add up to `steps_per_epoch`."""
+        if self.limit is not None:
+            return self.limit - position.step
+        later_laps = self._first_lap(position.epoch + 1) - position.lap - 1
+        return (self.steps.count(position.offset) or 0) + later_laps * (self.steps.count() or 0)
 
     def _first_lap(self, epoch: int) -> int:
         return epoch * (self.laps or _ENDLESS_LAPS)

@@ -1,6 +1,7 @@
 """Cutting one pass over the data into steps, and each step into micro-batches."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,6 +31,31 @@ class Steps(ABC):
     def count(self, offset: int = 0) -> int | None:
         """Steps from `offset` to the end of the pass, or None if it has no end."""
 
+    def count_in_laps(self, laps: int) -> int | None:
+        """Steps in the run's first `laps` passes."""
+        return (per_lap := self.count()) and per_lap * laps
+
+    @property
+    def phases(self) -> Sequence["Steps"]:
+        """The rules for steps that follow one another in a run. Only a ramp has several."""
+        return (self,)
+
+    def at(self, lap: int, offset: int) -> "Steps":
+        """The one of `phases` that holds at this place."""
+        return self
+
+    def settled(self, lap: int, offset: int) -> tuple[int, int]:
+        """The place itself, or the start of the next lap if no step is left in its own."""
+        return (lap + 1, 0) if self.at(lap, offset).count(offset) == 0 else (lap, offset)
+
+    def ahead(self, lap: int, offset: int, steps: int) -> tuple[int, int]:
+        """The lap and offset of the step that lies this many after the one at `offset`, over the ends of passes."""
+        left, per_lap = self.count(offset), self.count()
+        if left is None or not per_lap or steps < left:
+            return lap, self.start(lap, offset, steps)
+        laps, within = divmod(steps - left, per_lap)
+        return lap + 1 + laps, self.start(lap + 1 + laps, 0, within)
+
     @abstractmethod
     def start(self, lap: int, offset: int, steps: int) -> int:
         """The offset of the step that lies this many after the one at `offset`."""
@@ -50,6 +76,12 @@ class Steps(ABC):
     @abstractmethod
     def records(self, steps: int) -> int:
         """The real records in a pass's first `steps` steps. It is an estimate if each pass has its own sizes."""
+
+    def records_in_run(self, steps: int) -> int:
+        """The real records in a run's first `steps` steps, over the ends of passes."""
+        per_lap = self.count()
+        laps, rest = divmod(steps, per_lap) if per_lap else (0, steps)
+        return laps * self.records(per_lap or 0) + self.records(rest)
 
     def size_of(self, lap: int, offset: int, part: int) -> int:
         return self.micro_batch(lap, offset, part)[1]

@@ -46,7 +46,8 @@ class StreamFeed(Feed):
     ) -> None:
         self._root, self._lanes, self._batching, self._schedule = root, lanes, batching, schedule
         self._mix_changed_at = mix_changed_at
-        self._known_cursors, config = runtime.cursors, runtime.config
+        self._known_cursors, self._unread, config = runtime.cursors, runtime.unread, runtime.config
+        _warn_of_shared_lanes(lanes, schedule.shards)
         stages = tuple(dict.fromkeys(stage for stage in root.walk() if isinstance(stage, Working)))
         if config.is_local:
             require_quota((windows for stage in stages for windows in stage.windows()), schedule)
@@ -100,8 +101,8 @@ class StreamFeed(Feed):
         return self._schedule.shard * self._schedule.accumulate + micro
 
     def _seek(self, position: Position) -> None:
-        lanes, steps = self._lanes, self._schedule.steps
-        due = {lane: -((lane - position.offset) // lanes) for lane in range(lanes)}
+        lanes, steps = self._lanes, self._schedule.steps.at(position.lap, position.offset)
+        due = _given_before(position.offset, lanes)
         known = [
             *self._known_cursors().items(),
             *(self._at_step_start if position.lap == self._ours.lap else {}).items(),
@@ -114,7 +115,9 @@ class StreamFeed(Feed):
         offsets = (position.offset + n * steps.usual_size for n in range(lanes // np.gcd(lanes, steps.usual_size)))
         parts = [(offset, self._part(micro)) for offset in offsets for micro in range(self._schedule.accumulate)]
         ours = dict.fromkeys(n for at, part in parts for n in (steps.micro_batch(0, at, part)[0] % lanes).tolist())
-        self._require_cursors(ours, cursors, position)
+        is_last_size = steps is self._schedule.steps.phases[-1]  # Another size may give this shard other lanes.
+        self._require_cursors(ours if is_last_size else range(lanes), cursors, position)
+        due = _given_before(position.offset - self._unread(), lanes)  # No cursor could spare reading what is skipped.
         behind = [n for n in ours if (due[n] - cursors[n][0] > _WORTH_A_WARNING if n in cursors else due[n])]
         if behind and not self._has_warned:
             self._has_warned = True
@@ -176,6 +179,20 @@ class StreamFeed(Feed):
             if item := next(self._root.open(Lane(number, self._lanes, lap, self._shared), None), None):
                 return item
         raise nothing_passes()
+
+
+def _given_before(offset: int, lanes: int) -> list[int]:
+    """How many records each lane has given before this position of the stream."""
+    return [-((lane - offset) // lanes) for lane in range(lanes)]
+
+
+def _warn_of_shared_lanes(lanes: int, shards: int) -> None:
+    if shards >= 2 * lanes:
+        warn(
+            f"This stream has {lanes} lanes for {shards} ranks, so each lane is read and processed by about "
+            f"{shards // lanes} of them. To spare that, choose lanes={shards} or more, in shuffle(window=...) or "
+            "stream(). That changes the order, so do it before the run starts."
+        )
 
 
 def furthest(cursors: Iterable[tuple[int, tuple[int, Cursor]]]) -> Cursors:

@@ -9,6 +9,7 @@ import numpy as np
 
 from feedline._errors import StateError
 from feedline._loader.loader import runner_of
+from feedline._loader.skipping import skip_under_trainer
 from feedline._log import warn
 from feedline._plan.keys import Ids
 from feedline._text.model_inputs import Fields
@@ -64,6 +65,14 @@ class Batches:
         if self.planned is not None and self._steps is not None:  # Otherwise Trainer's count starts anew at a resume.
             self.planned.set_epoch(epoch)
 
+    def skip(self, steps: int) -> None:
+        """For callbacks, which get this object as `train_dataloader`: moves the data on, but not Trainer's count."""
+        if self.planned is None:
+            raise TypeError(
+                "skip() needs batches that feedline plans, and these are DALI's.\nUse feedline.dali.Loader."
+            )
+        skip_under_trainer(runner_of(self.planned), steps)
+
     def close(self) -> None:
         if self.planned is not None:
             self.planned.close()
@@ -85,18 +94,22 @@ class Batches:
         return None if self.planned is None else {"loader": self.planned.gather_state(), "steps": self._steps}
 
     def resume(self, saved: Mapping[str, Any] | None, global_step: int) -> None:
-        """Loads a saved position. Trainer derives its epoch from `global_step`, so epochs must keep their length."""
+        """Loads a saved position. Trainer derives its epoch from `global_step`, so epochs must keep their length.
+
+        A larger `steps=` is the exception, since the loader then numbers its epochs anew as Trainer does.
+        """
         if self.planned is None:
             return
         if saved is None:
             raise StateError(f"This checkpoint holds no position of feedline's.\nUse another, {_OR_START_THE_EPOCH}")
-        if saved["steps"] != self._steps:
+        if saved["steps"] != self._steps and runner_of(self.planned).steps is None:
             raise StateError(
                 f"This checkpoint has epochs of {saved['steps']} steps, and they now have {self._steps}.\nKeep the "
                 "data, and the product of ranks, per_device_train_batch_size and gradient_accumulation_steps, as they "
                 f"were, {_OR_START_THE_EPOCH}"
             )
-        self.planned.load_state_dict(state := saved["loader"])
+        self.planned.load_state_dict(saved["loader"])
+        state = self.planned.state_dict()
         if self._steps and state["epoch"] * self._steps + state["step"] != global_step:
             warn(
                 f"This checkpoint's data is at step {state['step']} of epoch {state['epoch']}, which is not where "

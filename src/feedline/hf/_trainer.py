@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 import transformers
 
-from feedline._loader.loader import runner_of
+from feedline._loader.loader import Loader, runner_of
+from feedline._loader.skipping import copied_by_trainer
 from feedline.hf._batches import Batches
 from feedline.hf._evaluation import Evaluation
 from feedline.hf._inputs import Inputs, calling, count_labels, countable
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     _Base = transformers.Trainer
 else:
     _Base = object
+
+_SKIP = "train_dataloader.skip()"
 
 
 class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
@@ -95,8 +98,10 @@ class TrainerMixin(CheckpointHooks, _Base):  # type: ignore[misc,valid-type]
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._feedline_batches = None
+        data = self.train_dataset
+        guard = copied_by_trainer(runner_of(data), _SKIP) if isinstance(data, Loader) else nullcontext()
         try:
-            with resuming_through(self.get_resumed_dataloader, Batches):
+            with guard, resuming_through(self.get_resumed_dataloader, Batches):
                 return super().train(*args, **kwargs)
         finally:
             if self._feedline_batches is not None:

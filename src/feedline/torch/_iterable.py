@@ -147,6 +147,11 @@ class _Share(Iterator[Any]):
                 "Resume on as many. With batch(size), a state resumes on any."
             )
         self._loader.load_state_dict(state["loader"])
+        if (steps := state["loader"]["data"]["steps"]) != self._outline.limit:
+            raise StateError(
+                f"This state was saved with steps={steps}, and a DataLoader's turns start again with each epoch.\n"
+                f"Keep steps={steps} and loop over more epochs to train for longer, since each goes on from the last."
+            )
         self._refuse_changed_mix_in_workers(state["loader"])
         self._dataset.keep_mix_of(self._loader)
         self._epoch, self._turn, self._given = state["epoch"], state["turn"], state["given"]

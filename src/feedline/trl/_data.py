@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
-from feedline._engine.batching import ByCount
+from feedline._engine.batching import ByCount, Ramped
 from feedline._errors import DataError
 from feedline._loader.loader import data_of, fresh_copy, runner_of
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of, with_batching
@@ -50,7 +50,7 @@ class Given:
         self._batching = batching = program_of(pipeline).batching if is_batched(pipeline) else None
         self.makes_batches = bool(batching and (batching.collate.operations or batching.chain.operations))
         """Whether the user's own code collates or changes the batches, which TRL then gets as they are."""
-        self.is_by_tokens = bool(batching and not isinstance(batching.grouping, ByCount))
+        self.is_by_tokens = bool(batching and not isinstance(batching.grouping, ByCount | Ramped))
         self.collation = batching and batching.built_in
 
     @property

@@ -1,13 +1,14 @@
 """The callback that ties a Trainer's feedline loaders to it. Other loaders are left as they are."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from contextlib import ExitStack
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 from feedline._extras import require
 from feedline._loader.loader import fresh_copy, runner_of
 from feedline._loader.shard import Shard
+from feedline._loader.skipping import copied_by_trainer
 from feedline._ranks import Collective
 from feedline.torch._lightning import private
 from feedline.torch._lightning.loops import Evaluation, Saved, Training
@@ -29,7 +30,7 @@ class Hooks:
     def __init__(self) -> None:
         self._saved: list[Saved] = []
         """A checkpoint's positions, one for each training loader. Each loader removes its own when it resumes."""
-        self._undo: list[Callable[[], object]] = []
+        self._undo = ExitStack()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return callback_for, (self.package,)
@@ -38,12 +39,11 @@ class Hooks:
         strategy = trainer.strategy
         process = strategy.process_dataloader
         strategy.process_dataloader = lambda loader: process(self._tied(trainer, loader))
-        self._undo.append(partial(setattr, strategy, "process_dataloader", process))
+        self._undo.callback(setattr, strategy, "process_dataloader", process)
         self._saved = []
 
     def teardown(self, *_: Any, **__: Any) -> None:
-        while self._undo:
-            self._undo.pop()()
+        self._undo.close()
 
     on_exception = teardown
 
@@ -65,8 +65,11 @@ class Hooks:
         replicas = trainer.distributed_sampler_kwargs or {"rank": 0, "num_replicas": 1}
         shard, device = Shard(replicas["rank"], replicas["num_replicas"]), trainer.strategy.root_device
         runner_of(loader).bind(shard=shard, ranks=_data_parallel_group(trainer.strategy), device=device)
-        self._undo.append(loader.close)
-        return Training(loader, trainer, self._saved) if trainer.training else Evaluation(loader)
+        self._undo.callback(loader.close)
+        if not trainer.training:
+            return Evaluation(loader)
+        self._undo.enter_context(copied_by_trainer(runner_of(given), "trainer.train_dataloader.skip()"))
+        return Training(loader, trainer, self._saved)
 
 
 def _data_parallel_group(strategy: Any) -> Collective | None:

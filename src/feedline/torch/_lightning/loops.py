@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from math import inf
 from typing import Any, TypedDict
 
+from feedline._arguments import whole_number
 from feedline._errors import StateError
 from feedline._loader.loader import runner_of
 from feedline._loader.runner import Accumulation
+from feedline._loader.skipping import skip_under_trainer
 from feedline._log import warn
 from feedline.torch._lightning import private
 from feedline.torch._loader import Loader
 
 _SETTING = "accumulate_grad_batches"
+_RELOADS = "reload_dataloaders_every_n_epochs would start the data again from Lightning's count of epochs"
 
 
 class Saved(TypedDict):
@@ -51,6 +54,7 @@ class Training:
         self._trainer = trainer
         self._saved = saved
         self._epoch: int | None = None
+        self._skip_first = 0
         self._accumulate: int = trainer.accumulate_grad_batches
         if trainer.lightning_module.automatic_optimization:
             runner_of(loader).bind(accumulation=Accumulation(self._accumulate, _SETTING))
@@ -62,6 +66,15 @@ class Training:
         if self._steps is None:
             private.stop_looking_ahead(self._trainer)
         return self._batches()
+
+    def skip(self, steps: int) -> None:
+        """For callbacks, as `trainer.train_dataloader.skip`: moves the data on, but not Lightning's count."""
+        if self._trainer.reload_dataloaders_every_n_epochs:
+            raise RuntimeError(f"skip() cannot last: {_RELOADS}.\nLeave that setting at 0.")
+        if self._is_in_loop:
+            skip_under_trainer(runner_of(self.loader), steps)
+        else:  # Only the next loop's first batch settles where it starts.
+            self._skip_first += whole_number("steps", steps, least=0)
 
     def save(self) -> Saved | None:
         if self._epoch is None:
@@ -87,6 +100,10 @@ class Training:
         return runner_of(self.loader).outline().steps_per_epoch
 
     @property
+    def _is_in_loop(self) -> bool:
+        return self._epoch is not None and private.batches_done(self._trainer) > 0
+
+    @property
     def _is_spent(self) -> bool:
         """Whether Lightning has had all the batches that it wants of this epoch."""
         return bool(private.batches_done(self._trainer) >= self._trainer.num_training_batches)
@@ -104,6 +121,9 @@ class Training:
         if self._is_spent:  # A resume under `max_steps` enters a finished epoch once more.
             return
         self.loader.set_epoch(self._epoch)
+        if steps := self._skip_first:
+            self._skip_first = 0
+            skip_under_trainer(runner_of(self.loader), steps)
         for batch in self.loader:
             if trainer.num_training_batches == inf and self.loader.epoch != self._epoch:
                 private.mark_last_batch(trainer)
@@ -124,6 +144,9 @@ class Training:
                 raise
             difference = str(error).partition("\n")[0]
             warn(f"{difference} The next epoch starts afresh on this data.")
+        else:
+            if saved["steps"] != self._steps and runner_of(self.loader).steps is not None:
+                return self._enter_longer_epoch()
         if self._is_spent:
             return saved["epoch"]
         # After the last batch of a loader with no length, Lightning moves on and keeps its count of batches.
@@ -142,6 +165,15 @@ class Training:
                 "Resume on as many ranks as before, or from a checkpoint saved at an epoch's end."
             )
         return saved["epoch"]
+
+    def _enter_longer_epoch(self) -> int:
+        """After `steps=` has grown, the loader has numbered its epochs anew, and Lightning's count must follow."""
+        if self._trainer.reload_dataloaders_every_n_epochs:
+            raise StateError(f"steps= has grown, and {_RELOADS}.\nKeep steps=, and train for more epochs.")
+        state = self.loader.state_dict()
+        done = 0 if state["finished"] else state["step"] * self.loader.accumulate + state["micro"]
+        private.set_batches_done(self._trainer, done)
+        return self.loader.epoch
 
     def _check(self) -> None:
         trainer = self._trainer

@@ -21,6 +21,13 @@ def recount(checkpoint: dict[str, Any], before: int, after: int) -> None:
     counts.update({name: count + shift for name, count in counts.items()})
 
 
+def set_batches_done(trainer: Any, count: int) -> None:
+    """Moves Lightning's count of this epoch's batches, before the loop's first, so that it ends with the loader's."""
+    counts = trainer.fit_loop.epoch_loop.batch_progress.current
+    counts.ready = counts.started = counts.processed = counts.completed = count
+    trainer.fit_loop._data_fetcher.fetched = count
+
+
 def stop_looking_ahead(trainer: Any) -> None:
     """Stops Lightning from reading an unsized loader one batch ahead, since a resume would lose that batch."""
     if trainer.fit_loop._data_fetcher is not None:
