@@ -1,7 +1,7 @@
 """What `Dataset` and `Stream` have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._arguments import one_of, require_callable, whole_number
 from feedline._describing import Described, changed, described
-from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
+from feedline._engine.batching import UNBATCHED, Batching, Collate, by_count
 from feedline._engine.program import Program
 from feedline._ops.fields import Rename, Select
 from feedline._ops.flat_map import FlatMap
@@ -100,7 +100,7 @@ class Pipeline(Described, ABC):
     @described
     def batch(
         self,
-        size: int | None = None,
+        size: int | Mapping[int, int] | None = None,
         last: Last = "keep",
         collate: Collate | None = None,
         *,
@@ -110,13 +110,15 @@ class Pipeline(Described, ABC):
 
         The epoch's remainder is a short step ("keep"), left out ("drop"), or filled with copies that `batch["valid"]`
         marks ("pad"). `collate` turns a list of records into a batch.
+
+        `size` may be a schedule such as `{0: 256, 512_000: 1024}`, from the records drawn so far in the run to the size
+        from then on. Its loader needs `steps=`.
         """
         self._require_records("batch")
         if (size is None) == (per_shard is None):
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
         one_of("last", last, Last)
-        count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
-        return changed(self, _batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
+        return changed(self, _batching=Batching.of(by_count(size, per_shard, last), collate))
 
     @described
     def batch_by_tokens(
