@@ -114,3 +114,14 @@ def test_indexing_and_iteration_see_epoch_0(build):
 def test_a_pickled_dataset_gives_the_same_steps(build):
     data = build(17).batch(STEP)
     assert run(pickle.loads(cloudpickle.dumps(data))) == run(data)
+
+
+@pytest.mark.filterwarnings("ignore:A step of")
+def test_a_ramp_that_skips_and_is_extended_on_other_ranks_gives_the_unbroken_steps(build):
+    data = build(16).batch({0: 4, 6: 8, 30: 16})
+    with Job(data, shards=2, steps=4) as job:
+        job.loaders[0].skip(3)
+        state = job.loaders[0].state_dict()
+    steps = run(data, steps=6)
+    assert [len(step) for step in steps] == [4, 4, 8, 8, 8, 16]
+    assert run(data, shards=3, steps=6, state=state) == steps[3:]

@@ -62,3 +62,14 @@ def test_worker_processes_give_the_same_steps(case):
 
 def test_the_public_check_passes(case):
     check(case[0], steps=3, workers=0)
+
+
+@pytest.mark.parametrize("steps", [None, 7])
+def test_a_skip_leaves_out_those_steps_alone(case, steps):
+    data, unbroken = case
+    with StreamJob(data, 2, None, steps=steps) as job:
+        found = list(itertools.islice(rest := job.real_steps(2), 2))
+        for loader in job.loaders:
+            loader.skip(6)
+        found += itertools.islice(rest, MOST - 8)
+    assert found == unbroken(steps)[:2] + unbroken(steps)[8:]
