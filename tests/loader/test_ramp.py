@@ -112,7 +112,8 @@ def test_the_dataset_itself_gives_its_first_passes():
     data = NUMBERS.batch(RAMP)
     assert (len(data), [len(step) for step in data]) == (6, [4, 4, 4, 8, 8, 2])
     assert [len(step) for step in data.repeat(2)][6:] == [8, 8, 12, 2]
-    assert sorted(flat(step["data"][step["valid"]] for step in NUMBERS.stream(4).batch(RAMP))) == list(range(30))
+    uneven = fl.stream(lambda lane, lanes: range(9) if lane == 3 else (), lanes=4).batch({0: 1, 99: 4})
+    assert flat(step["data"][step["valid"]] for step in uneven) == list(range(9))
 
 
 @pytest.mark.slow  # It imports torch.

@@ -28,9 +28,9 @@ class OnePass(FeedWrapper):
     def __init__(self, inner: Feed, schedule: Schedule, lanes: int, drops: bool, ranks: Collective | None) -> None:
         super().__init__(inner)
         self._schedule, self._drops, self._ranks = schedule, drops, ranks
-        size = schedule.steps.usual_size
+        sizes = [steps.usual_size for steps in schedule.steps.phases]
         # A full step needs all its lanes, so with `drops` each set of lanes that a step can have must be tried.
-        self._steps_a_round = lanes // gcd(lanes, size) if drops and size < lanes else -(-lanes // size)
+        self._steps_a_round = max(lanes // gcd(lanes, n) if drops and n < lanes else -(-lanes // n) for n in sizes)
         self._expected: Position | None = None
         self._current: Step | None = None
         self._next: Step | None = None
