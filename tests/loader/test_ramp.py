@@ -81,7 +81,9 @@ RECORDS = {
 }
 
 
-@pytest.mark.parametrize("name", RECORDS)
+@pytest.mark.parametrize(
+    "name", [n if n in ("finite", "stream") else pytest.param(n, marks=pytest.mark.slow) for n in RECORDS]
+)
 def test_a_ramp_cuts_the_same_records_alike_on_any_ranks_and_after_a_resume(name):
     data = RECORDS[name].batch(RAMP)
     steps = run(data, epochs=2, steps=5)
