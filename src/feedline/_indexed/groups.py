@@ -20,6 +20,8 @@ from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 class ByGroup(ByCount):
     """It goes with a `Grouped` order, whose text tells a state which groups there are."""
 
+    sorts_records = True
+
     def steps(self, order: Order, parts: int) -> Steps:
         assert isinstance(order, Grouped)
         return GroupedSteps(order, self.size * parts if self.per_shard else self.size, self.last, parts)

@@ -379,10 +379,11 @@ class Dataset(Pipeline):
         return changed(self, _order=order, _batching=batching)
 
     def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
-        if isinstance(self.source, Mix):
+        if isinstance(self.source, Mix) or self._order.base.variation:
             raise ValueError(
-                "group_by= cannot follow mix(), whose records differ from epoch to epoch.\n"
-                "Join the datasets with concat() instead, and repeat() those that should come more often."
+                "group_by= cannot follow mix(), sample() or balance(), whose records differ from epoch to epoch.\n"
+                "Join datasets with concat(), and repeat() those that should come more often. "
+                "Or keep one epoch's draws with a slice, as in balance()[:]."
             )
         order, batching = self._order, Batching.of(ByGroup(count.size, count.per_shard, count.last), collate)
         if isinstance(order, Repeated) and order.times is None:

@@ -1,7 +1,7 @@
 """What `Dataset` and `Stream` have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._arguments import one_of, require_callable, whole_number
 from feedline._describing import Described, changed, described
-from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
+from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate, by_count
 from feedline._engine.program import Program
 from feedline._ops.fields import Rename, Select
 from feedline._ops.flat_map import FlatMap
@@ -101,7 +101,7 @@ class Pipeline(Described, ABC):
     @described
     def batch(
         self,
-        size: int | None = None,
+        size: int | Mapping[int, int] | None = None,
         last: Last = "keep",
         collate: Collate | None = None,
         *,
@@ -113,16 +113,21 @@ class Pipeline(Described, ABC):
         The epoch's remainder is a short step ("keep"), left out ("drop"), or filled with copies that `batch["valid"]`
         marks ("pad"). `collate` turns a list of records into a batch.
 
+        `size` may be a schedule such as `{0: 256, 512_000: 1024}`, from the records drawn so far in the run to the size
+        from then on. Its loader needs `steps=`.
+
         With `group_by`, every step of a dataset holds one value of that field, and each value has its own remainder.
         """
         self._require_records("batch")
         if (size is None) == (per_shard is None):
             raise TypeError("batch takes either size, counted over all ranks, or per_shard.")
         one_of("last", last, Last)
-        count = whole_number("size", size) if per_shard is None else whole_number("per_shard", per_shard)
-        if group_by is not None:
-            return self._by_group(_field("group_by", group_by), ByCount(count, per_shard is not None, last), collate)
-        return changed(self, _batching=Batching.of(ByCount(count, per_shard is not None, last), collate))
+        grouping = by_count(size, per_shard, last)
+        if group_by is None:
+            return changed(self, _batching=Batching.of(grouping, collate))
+        if not isinstance(grouping, ByCount):
+            raise ValueError("batch takes a schedule of sizes or group_by=, not both.\nGive the groups one size.")
+        return self._by_group(_field("group_by", group_by), grouping, collate)
 
     @described
     def batch_by_tokens(

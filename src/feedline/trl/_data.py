@@ -6,7 +6,6 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
-from feedline._engine.batching import ByCount
 from feedline._errors import DataError
 from feedline._loader.loader import data_of, fresh_copy, runner_of
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of, with_batching
@@ -50,13 +49,14 @@ class Given:
         self._batching = batching = program_of(pipeline).batching if is_batched(pipeline) else None
         self.makes_batches = bool(batching and (batching.collate.operations or batching.chain.operations))
         """Whether the user's own code collates or changes the batches, which TRL then gets as they are."""
-        self.is_by_tokens = bool(batching and type(batching.grouping) is not ByCount)  # Or in groups.
+        self.is_sorted = bool(batching and batching.grouping.sorts_records)
+        """Whether the batches are by tokens, length or group."""
         self.collation = batching and batching.built_in
 
     @property
     def records(self) -> Pipeline:
-        """The data before `batch`. Token batches have no such form."""
-        assert not self.is_by_tokens
+        """The data before `batch`. Sorted batches have no such form."""
+        assert not self.is_sorted
         return with_batching(self._pipeline, None)
 
     @cached_property
@@ -64,9 +64,9 @@ class Given:
         """The first record, which tells the kind of data as it does in TRL."""
         if self.makes_batches:
             return {"input_ids": []}
-        items: Any = self._batched(self._pipeline) if self.is_by_tokens else self.records
+        items: Any = self._batched(self._pipeline) if self.is_sorted else self.records
         for item in items:
-            record = present(item["records"][0].record if self.is_by_tokens else item)
+            record = present(item["records"][0].record if self.is_sorted else item)
             if found := [name for name in ("image", "images") if name in record]:
                 raise ValueError(
                     f"The records have a field {found[0]!r}, and feedline.trl takes no vision data.\n"

@@ -73,7 +73,7 @@ def supervised(trainer: Any, given: Given, formatting_func: Callable[[Record], s
 
     options = args.dataset_text_field, formatting_func, args.completion_only_loss, args.assistant_only_loss
     prepare = Supervised(_template(trainer, trainer.chat_template), *options, _truncation(args, packing))
-    if given.is_by_tokens:
+    if given.is_sorted:
         refuse(
             "token batches or group_by=",
             "Turn it off, and call shuffle() or pack() on the records.",
@@ -104,7 +104,7 @@ def preferences(trainer: Any, given: Given) -> Prepared:
             **_collating_options(trainer, DataCollatorForPreference),
         )
         return Prepared(given.data, None)
-    if given.collation is not None or given.is_by_tokens:
+    if given.collation is not None or given.is_sorted:
         raise ValueError(
             "fl.Pad, fl.Varlen, group_by= and batch_by_tokens() cannot apply: a pair has two rows, which TRL joins and "
             "pads.\n"
