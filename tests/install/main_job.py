@@ -71,6 +71,7 @@ def tokens(folder):
 
     import_module("feedline._records._rows")  # Without it the rest would pass, on NumPy.
     import_module("feedline._plan._feistel")
+    import_module("feedline._plan._packing")
     found = []
     for index in range(2):
         with fl.Loader(data, shard=fl.Shard(index, 2), workers=2) as loader:

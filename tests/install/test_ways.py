@@ -79,6 +79,7 @@ def test_the_wheel_holds_the_package_its_types_and_its_notices_and_nothing_else(
     built = sorted(Path(name) for name in names - sources if ".dist-info/" not in name)
     assert [path.name.replace("-", ".").partition(".")[0] for path in built] == [
         "_feistel",
+        "_packing",
         "_rows",
         "_native",
         "libjpeg",
