@@ -36,6 +36,10 @@ nanobind_add_module(_feistel NOMINSIZE native/feistel.cpp)
 target_compile_features(_feistel PRIVATE cxx_std_20)
 install(TARGETS _feistel LIBRARY DESTINATION feedline/_plan)
 
+nanobind_add_module(_packing NOMINSIZE native/packing.cpp)
+target_compile_features(_packing PRIVATE cxx_std_20)
+install(TARGETS _packing LIBRARY DESTINATION feedline/_plan)
+
 nanobind_add_module(_rows NOMINSIZE native/rows.cpp)
 install(TARGETS _rows LIBRARY DESTINATION feedline/_records)
 

@@ -9,17 +9,11 @@
 
 #include "clones.h"
 #include "held_buffer.h"
+#include "scramble.h"
 
 namespace nb = nanobind;
 
 namespace {
-
-// As `scramble` in keys.py.
-uint64_t scrambled(uint64_t value) {
-  value = (value ^ (value >> 30)) * 0xBF58476D1CE4E5B9;
-  value = (value ^ (value >> 27)) * 0x94D049BB133111EB;
-  return value ^ (value >> 31);
-}
 
 // A round at a time over all values, so that their multiplications overlap.
 FEEDLINE_ALSO_FOR_AVX2
@@ -28,7 +22,7 @@ void apply(std::vector<uint64_t>& values, int bits, const std::vector<uint64_t>&
   for (const uint64_t key : round_keys) {
     for (uint64_t& value : values) {
       const uint64_t high = value >> low_bits, low = value & ((uint64_t{1} << low_bits) - 1);
-      value = (low << high_bits) | (high ^ (scrambled(low ^ key) >> (64 - high_bits)));
+      value = (low << high_bits) | (high ^ (feedline::scrambled(low ^ key) >> (64 - high_bits)));
     }
     std::swap(low_bits, high_bits);
   }

@@ -4,11 +4,13 @@ import os
 import sys
 from importlib.util import spec_from_file_location
 
+MODULES = ("feedline.vision._native", "feedline._records._rows", "feedline._plan._feistel", "feedline._plan._packing")
+
 
 class Sanitised:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if name not in ("feedline.vision._native", "feedline._records._rows", "feedline._plan._feistel"):
+        if name not in MODULES:
             return None
         return spec_from_file_location(name, f"{os.environ['SANITISED_MODULES']}/{name.rpartition('.')[2]}.so")
 

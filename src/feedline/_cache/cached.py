@@ -69,6 +69,11 @@ class Cached(Stored):
         self._pass.require_few_dropped(self._pass.length - len(table))
         return table
 
+    @cached_property  # So it is no part of the key of a function that captures this cache.
+    def dir(self) -> Path | None:
+        """The folder that the user chose, if any."""
+        return self._root
+
     @property
     def dropped(self) -> int:
         """How many records `skip_errors` left out before the last one."""
@@ -94,7 +99,8 @@ class Cached(Stored):
         if "table" not in vars(self):
             return vars(self)
         is_light = self._origin is not None and isinstance(self._origin[0], VersionedSource)
-        return {"table": self.table, "_fingerprint": self._fingerprint, "_origin": self._origin if is_light else None}
+        origin = self._origin if is_light else None
+        return {"table": self.table, "dir": self.dir, "_fingerprint": self._fingerprint, "_origin": origin}
 
     def _build(self, folder: Path) -> ArrayFile:
         about = f"caching {self._pass.description}"

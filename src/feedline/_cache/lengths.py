@@ -3,23 +3,28 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from feedline._cache.cached import Cached
 from feedline._cache.measured import Measure, Measured
 from feedline._cache.pass_work import Read
 from feedline._cache.passes import Pass
+from feedline._cache.plans import Plans
 from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
 from feedline._plan.order import AsStored, Order
 from feedline._sources.source import VersionedSource
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.build_once import build_once
 from feedline._text.fields import sequences_of
 
-_PLANS_VERSION = 1
+T = TypeVar("T", int, str)
+
+STORED_FROM = 1 << 20
+"""Records. Below this, each process goes through all lengths in a moment, and need not store what it finds."""
+
 _AT_ONCE = 1 << 18
 
 
@@ -57,7 +62,14 @@ class Lengths:
 
     @cached_property
     def total(self) -> int:
-        return sum(int(np.maximum(lengths, 0).sum(dtype=np.int64)) for _, lengths in self.runs())
+        def add_up() -> int:
+            return sum(int(np.maximum(lengths, 0).sum(dtype=np.int64)) for _, lengths in self.runs())
+
+        return self._summary("total", self._found, add_up)
+
+    @property
+    def plans(self) -> Plans:
+        return self._plans_of(self.digest)
 
     def runs(self) -> Iterator[tuple[int, Ids]]:
         """Slices of the lengths, each with its first position, so that arithmetic on them takes little memory."""
@@ -65,7 +77,7 @@ class Lengths:
 
     def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
         """Arrays that follow from the lengths and the JSON in `what`, built once and mapped by all."""
-        return build_once("plans", [_PLANS_VERSION, self.digest, *what], build=build, is_fresh=bool, task=task)
+        return self.plans.build_once(what, build, task)
 
     def __getstate__(self) -> dict[str, Any]:
         return without_cached(self) | {"total": self.total} if "total" in vars(self) else without_cached(self)
@@ -81,4 +93,16 @@ class Lengths:
         from xxhash import xxh3_64_hexdigest
 
         # States hold the digest, so after any other operation it must be the one that a pass gives.
-        return found[0], xxh3_64_hexdigest(np.ascontiguousarray(found[0], "<i4").data)
+        digest = self._summary("digest", found, lambda: xxh3_64_hexdigest(np.ascontiguousarray(found[0], "<i4").data))
+        return found[0], digest
+
+    def _plans_of(self, digest: str) -> Plans:
+        return Plans(digest, self.reader.source.dir if isinstance(self.reader.source, Cached) else None)
+
+    def _summary(self, name: str, found: tuple[Ids, str], compute: Callable[[], T]) -> T:
+        """One value that follows from all the lengths. If they are many it is stored, so that one rank reads them."""
+        values, digest = found
+        if len(values) < STORED_FROM:
+            return compute()
+        file = self._plans_of(digest).build_once([name], lambda _: {name: compute()}, f"finding the lengths' {name}")
+        return cast(T, file.metadata[name])

@@ -1,26 +1,32 @@
 """`pack`: documents as rows of one length."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from feedline._cache.lengths import Lengths
+from feedline._cache.lengths import STORED_FROM, Lengths
 from feedline._errors import DataError
+from feedline._indexed.planning_ahead import plan_ahead
 from feedline._ops.context import TaskContext
 from feedline._ops.records import Records
 from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
+from feedline._plan.marks import all_marks, first_marks, lengths_at
 from feedline._plan.order import AsStored, Order, Picks, by_value
-from feedline._plan.packing import Segments, ranges, split_rows, token_marks, whole_rows
+from feedline._plan.packing import CHUNK, WINDOW, Segments, ranges, split_rows, whole_rows
+from feedline._storage import heartbeat
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+from feedline._storage.build_together import Append
 from feedline._text.fields import token_columns
 from feedline._text.rows import packed_rows, with_kept
 
-_STORED_FROM = 1 << 20  # Documents. Below this, each process sums an epoch's lengths in a moment.
 _KEPT_EPOCHS = 4
+_EARLY = 64  # Rows in the first part in this many of an epoch do not wait for all of its marks.
+_SPARE_CHUNKS = 64
+_PART = 16 * WINDOW  # The documents in a piece of a whole packing's plan, which one rank makes and a kill may lose.
 
 
 class Packed(Records):
@@ -64,7 +70,7 @@ class Packed(Records):
 
     def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
         reader, order, key = self._lengths.reader, self._lengths.order, self._lengths.key
-        segments = self._segments(picks)
+        segments = heartbeat.while_calling(context.workspace.beat, self._segments, picks)
         positions, first, which = np.unique(segments.documents, return_index=True, return_inverse=True)
         documents = order.resolve(Picks.at(positions, 0))
         records = reader.read(documents, context.only(segments.rows[first].tolist()), order)
@@ -82,7 +88,11 @@ class Packed(Records):
 
 
 class SplitPacked(Packed):
-    """The documents end to end in each epoch's order. `arrangement` gives that order over the lengths' positions."""
+    """The documents end to end in each epoch's order. `arrangement` gives that order over the lengths' positions.
+
+    A row is found by its epoch's marks. Those of a large corpus are stored, and made in the background: the first
+    epoch's while its first rows are read, and each later one's from the middle of the epoch before.
+    """
 
     tag = "SplitPacked"
 
@@ -92,8 +102,7 @@ class SplitPacked(Packed):
         self._marks: dict[int, Ids] = {}
 
     def __len__(self) -> int:
-        assert self._arrangement.passes is not None
-        return -(-self._lengths.total * self._arrangement.passes // self._length)
+        return -(-self._tokens // self._length)
 
     @property
     def variation(self) -> str | None:
@@ -105,43 +114,80 @@ class SplitPacked(Packed):
         return f"{super().fingerprint()} {self._arrangement}"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_marks": {}}
+        return without_cached(self) | {"_marks": {}}
+
+    @property
+    def _tokens(self) -> int:
+        assert self._arrangement.passes is not None
+        return self._lengths.total * self._arrangement.passes
 
     def _segments(self, picks: Picks) -> Segments:
-        parts, documents = [], self._arrangement.length or 0
-        for epoch, places in by_value(picks.epochs * (self._arrangement.seed is not None)):
-            found = split_rows(
-                picks.ids[places], self._length, self._marks_of(epoch), partial(self._at, epoch), documents
-            )
-            parts.append(found._replace(rows=places[found.rows], documents=self._documents(epoch, found.documents)))
+        parts, order, varies = [], self._arrangement, self._arrangement.seed is not None
+        for epoch, places in by_value(picks.epochs * varies):
+            rows, at = picks.ids[places], partial(lengths_at, self._lengths.values, order, epoch)
+            tokens = min((int(rows.max()) + 1) * self._length, self._tokens)
+            found = split_rows(rows, self._length, self._marks_up_to(epoch, tokens), at, order.length or 0)
+            documents = order.resolve(Picks.at(found.documents, epoch)).ids
+            parts.append(found._replace(rows=places[found.rows], documents=documents))
+            if varies and 2 * tokens > self._tokens and self._is_large:
+                self._plan_ahead(epoch + 1)
         joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
         by_row = np.argsort(joined.rows, kind="stable")
         return Segments(*(part[by_row] for part in joined))
 
-    def _documents(self, epoch: int, positions: Ids) -> Ids:
-        return self._arrangement.resolve(Picks.at(positions, epoch)).ids
+    @property
+    def _is_large(self) -> bool:
+        return (self._arrangement.length or 0) >= STORED_FROM
 
-    def _at(self, epoch: int, positions: Ids) -> Ids:
-        return np.maximum(self._lengths.values[self._documents(epoch, positions)], 0)
-
-    def _marks_of(self, epoch: int) -> Ids:
-        if (marks := self._marks.get(epoch)) is None:
-            documents = self._arrangement.length or 0
-            count = partial(token_marks, partial(self._at, epoch), documents)
-
-            def build(writer: ArrayWriter) -> Metadata:
-                writer.append("marks", count())
-                return {}
-
-            what = ["marks", ORDER_VERSION, str(self._arrangement), self._arrangement.seed, epoch]
-            is_stored = documents >= _STORED_FROM
-            marks = self._lengths.derive(what, build, "counting tokens").arrays["marks"] if is_stored else count()
+    def _marks_up_to(self, epoch: int, tokens: int) -> Ids:
+        """The epoch's marks, at least as far as this many tokens."""
+        if (marks := self._marks.get(epoch)) is None or marks[-1] < tokens:
+            if not self._is_large:
+                marks = self._all_marks(epoch)
+            elif (marks := self._early_marks(epoch, tokens)) is None:
+                marks = self._stored_marks(epoch)
             self._marks = dict([*self._marks.items(), (epoch, marks)][-_KEPT_EPOCHS:])
         return marks
 
+    def _early_marks(self, epoch: int, tokens: int) -> Ids | None:
+        """Marks for about twice these tokens, if that is far less work than all of them, and those are not stored."""
+        if tokens * _EARLY > self._tokens or self._lengths.plans.find(self._name_of_marks(epoch)):
+            return None
+        self._plan_ahead(epoch)
+        documents = self._arrangement.length or 0
+        wanted = min(CHUNK * (2 * tokens * documents // self._tokens // CHUNK + _SPARE_CHUNKS), documents)
+        marks = first_marks(self._lengths.values, self._arrangement, epoch, wanted, heartbeat.beat)
+        return marks if marks[-1] >= tokens else None
+
+    def _all_marks(self, epoch: int) -> Ids:
+        return all_marks(self._lengths.values, self._arrangement, epoch, self._tokens, heartbeat.beat)
+
+    def _stored_marks(self, epoch: int) -> Ids:
+        def build(writer: ArrayWriter) -> Metadata:
+            self._lengths.plans.discard(self._name_of_marks(epoch - _KEPT_EPOCHS))
+            writer.append("marks", self._all_marks(epoch))
+            return {}
+
+        return self._lengths.derive(self._name_of_marks(epoch), build, "counting tokens").arrays["marks"]
+
+    def _name_of_marks(self, epoch: int) -> list[Any]:
+        return ["marks", ORDER_VERSION, str(self._arrangement), self._arrangement.seed, epoch]
+
+    def _plan_ahead(self, epoch: int) -> None:
+        if epoch not in self._planned_ahead:
+            self._planned_ahead.add(epoch)
+            plan_ahead(partial(self._stored_marks, epoch))
+
+    @cached_property
+    def _planned_ahead(self) -> set[int]:
+        return set()
+
 
 class WholePacked(Packed):
-    """Rows that cut no document which fits, packed once."""
+    """Rows that cut no document which fits, packed once.
+
+    The plan lists the segments row by row: each one's document and start, and the `bounds` between the rows.
+    """
 
     tag = "WholePacked"
 
@@ -153,13 +199,27 @@ class WholePacked(Packed):
     def _segments(self, picks: Picks) -> Segments:
         arrays = self._rows.arrays
         rows, found = ranges(arrays["bounds"][picks.ids], arrays["bounds"][picks.ids + 1])
-        return Segments(rows, arrays["documents"][found], arrays["starts"][found], arrays["lengths"][found])
+        documents, starts = (arrays[name][found].astype(np.int64) for name in ("documents", "starts"))
+        return Segments(rows, documents, starts, np.minimum(self._lengths.values[documents] - starts, self._length))
 
     @cached_property
     def _rows(self) -> ArrayFile:
-        return self._lengths.derive(["rows", ORDER_VERSION, self._length], self._pack, "packing documents")
+        plans, name, task = self._lengths.plans, ["rows", ORDER_VERSION, self._length], "packing documents"
+        if len(self._lengths) <= _PART:
+            return plans.build_once(name, self._pack, task)
+        parts = [partial(self._pack_part, first) for first in range(0, len(self._lengths), _PART)]
+        return plans.find(name) or plans.build_together([*name, "in parts of", _PART], parts, task, ["bounds"])
+
+    def _pack_part(self, first: int) -> Iterator[Append]:
+        """A third of the size that `_pack` writes. Release 0.1.0 cannot read it, so the plan has another name."""
+        yield "bounds", np.zeros(0 if first else 1, np.int32)
+        for segments in whole_rows(self._lengths.values[first : first + _PART], self._length):
+            yield "bounds", np.bincount(segments.rows).astype(np.int32)
+            yield "documents", (first + segments.documents).astype(np.min_scalar_type(len(self._lengths)))
+            yield "starts", segments.starts.astype(np.int32)
 
     def _pack(self, writer: ArrayWriter) -> Metadata:
+        """The layout of release 0.1.0, which may share the folder, and reads `lengths` too."""
         writer.append("bounds", np.zeros(1, np.int64))
         written = 0
         for segments in whole_rows(self._lengths.values, self._length):

@@ -2,17 +2,25 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline._plan.keys import Ids
 
+native = None
+with suppress(ImportError):
+    from feedline._plan import _packing
+
+    native = _packing
+
 CHUNK = 128
 """Documents between the stored token counts that a split packing seeks by."""
 
-_SUMMED_AT_ONCE = CHUNK * 128
-_PACKED_AT_ONCE = 1 << 16
+WINDOW = 1 << 16
+"""Documents that a whole packing fills rows from at a time. No row has documents of two windows."""
+
 _LOOK_AHEAD = 24
 
 LengthsAt = Callable[[Ids], Ids]
@@ -26,15 +34,6 @@ class Segments(NamedTuple):
     documents: Ids
     starts: Ids
     lengths: Ids
-
-
-def token_marks(lengths_at: LengthsAt, documents: int) -> Ids:
-    """The tokens before each `CHUNK` documents of an epoch, and last their total. Costs O(documents)."""
-    sums = [np.zeros(1, np.int64)]
-    for start in range(0, documents, _SUMMED_AT_ONCE):
-        lengths = lengths_at(np.arange(start, min(start + _SUMMED_AT_ONCE, documents)))
-        sums.append(np.add.reduceat(lengths, np.arange(0, len(lengths), CHUNK), dtype=np.int64))
-    return np.cumsum(np.concatenate(sums))
 
 
 def split_rows(rows: Ids, length: int, marks: Ids, lengths_at: LengthsAt, documents: int) -> Segments:
@@ -53,31 +52,31 @@ def split_rows(rows: Ids, length: int, marks: Ids, lengths_at: LengthsAt, docume
 
 def whole_rows(lengths: Ids, length: int) -> Iterator[Segments]:
     """Rows that cut only documents over `length`, which fill rows of their own first. Each yield numbers from 0."""
-    for first in range(0, len(lengths), _PACKED_AT_ONCE):
-        window = np.maximum(lengths[first : first + _PACKED_AT_ONCE], 0).astype(np.int64)
+    for first in range(0, len(lengths), WINDOW):
+        window = np.maximum(lengths[first : first + WINDOW], 0).astype(np.int64)
         documents, nth = ranges(np.zeros_like(window), -(-window // length))
         sizes = np.minimum(window[documents] - nth * length, length)
-        rows = fill_rows(sizes.tolist(), length)
-        order = np.fromiter((item for row in rows for item in row), np.int64, len(sizes))
-        numbers = np.repeat(np.arange(len(rows)), np.array([len(row) for row in rows], np.int64))
-        yield Segments(numbers, first + documents[order], nth[order] * length, sizes[order])
+        order, rows = np.empty_like(sizes), np.empty_like(sizes)
+        (native.fill_rows if native else fill_rows_in_python)(sizes, length, order, rows)
+        yield Segments(rows, first + documents[order], nth[order] * length, sizes[order])
 
 
-def fill_rows(sizes: list[int], room: int) -> list[list[int]]:
-    """Bin packing. A row starts with the largest item left, takes others in their order, and ends on an exact fit.
+def fill_rows_in_python(sizes: Ids, room: int, order: Ids, rows: Ids, /) -> None:
+    """Bin packing. Writes the items to `order` row by row, and the number of each one's row to `rows`.
 
-    Taking the largest that fits throughout would group items by size, and run out of the small ones that close gaps.
+    A row starts with the largest item left, takes others in their order, and ends on an exact fit. Taking the largest
+    that fits throughout would group items by size, and run out of the small ones that close gaps.
     """
-    remaining, rows = _Remaining(sizes), []
+    remaining, taken, counts = _Remaining(size_of := sizes.tolist()), list[int](), list[int]()
     while remaining.sizes:
-        row, left = [], room
+        before, left = len(taken), room
         item = remaining.largest(left)
         while item is not None:
-            row.append(remaining.take(item))
-            left -= sizes[item]
+            taken.append(remaining.take(item))
+            left -= size_of[item]
             item = remaining.next_for(left)
-        rows.append(row)
-    return rows
+        counts.append(len(taken) - before)
+    order[:], rows[:] = taken, np.repeat(np.arange(len(counts)), np.array(counts, np.int64))
 
 
 class _Remaining:

@@ -8,24 +8,24 @@ import numpy as np
 from feedline._plan.keys import Ids, Keys, derive, scramble
 
 _ROUNDS = 6
-_SORTED_UP_TO = 4096  # A Feistel network over a few bits is far from uniform, so small sizes sort hashes instead.
+SORTED_UP_TO = 4096  # A Feistel network over a few bits is far from uniform, so small sizes sort hashes instead.
 
 
 def permute(positions: Ids, size: int, key: int) -> Ids:
     """The values at `positions` of the permutation of `range(size)` that `key` picks. Costs O(positions)."""
-    if size <= _SORTED_UP_TO:
+    if size <= SORTED_UP_TO:
         return _table(size, key)[positions]
-    _walk(values := positions.astype(np.int64, order="C"), size, _round_keys(key))
+    _walk(values := positions.astype(np.int64, order="C"), size, round_keys(key))
     return values
 
 
-def walk_with_numpy(values: Ids, size: int, round_keys: Sequence[int], /) -> None:
+def walk_with_numpy(values: Ids, size: int, keys: Sequence[int], /) -> None:
     """The native `walk`, for an installation without a compiler."""
-    values[:] = _network(values.view(np.uint64), size, round_keys)
+    values[:] = _network(values.view(np.uint64), size, keys)
     # The network permutes the next power of two. Walking each cycle until it is back in range keeps it a bijection.
     outside = np.flatnonzero(values >= size)
     while outside.size:
-        values[outside] = _network(values[outside].view(np.uint64), size, round_keys)
+        values[outside] = _network(values[outside].view(np.uint64), size, keys)
         outside = outside[values[outside] >= size]
 
 
@@ -36,15 +36,15 @@ def _table(size: int, key: int) -> Ids:
 
 
 @lru_cache(maxsize=256)
-def _round_keys(key: int) -> tuple[int, ...]:
+def round_keys(key: int) -> tuple[int, ...]:
     return tuple(derive(key, "round", number) for number in range(_ROUNDS))
 
 
-def _network(values: Keys, size: int, round_keys: Sequence[int]) -> Keys:
+def _network(values: Keys, size: int, keys: Sequence[int]) -> Keys:
     bits = (size - 1).bit_length()
     low_bits, high_bits = bits // 2, bits - bits // 2
     high, low = values >> np.uint64(low_bits), values & np.uint64((1 << low_bits) - 1)
-    for round_key in map(np.uint64, round_keys):
+    for round_key in map(np.uint64, keys):
         high, low = low, high ^ (scramble(low ^ round_key) >> np.uint64(64 - high_bits))
         high_bits, low_bits = low_bits, high_bits
     return np.asarray((high << np.uint64(low_bits)) | low)

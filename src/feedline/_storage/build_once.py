@@ -1,6 +1,7 @@
 """Array files in the cache folder that one process builds and all map, with no barrier."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from feedline._storage.permissions import make_folder
 Find = Callable[[], ArrayFile | None]
 
 _KEEP_UNUSED_SECONDS = 30 * 24 * 3600
+_OUR_NAME = re.compile(r"[0-9a-f]{32}\.(?:arrays|pieces|lock)(?:\..*)?")
 
 
 def open_or_build(find: Find, build: Find, lock: Path, task: str, patience: float = PATIENCE) -> ArrayFile:
@@ -43,13 +45,14 @@ def build_once(
     build: Callable[[ArrayWriter], Metadata],
     is_fresh: Callable[[ArrayFile], bool] = bool,
     task: str,
+    root: Path | None = None,
 ) -> ArrayFile:
     """Map the cached file for `key`, first building it if it is missing, damaged or not fresh.
 
-    `kind` names a subfolder of the cache. `key` is JSON that holds the version of the layout and says which data is
-    meant, but not what state it is in, so that a new file replaces the stale one.
+    `kind` names a subfolder of `root`, by default the cache folder. `key` is JSON that holds the version of the layout
+    and says which data is meant, but not what state it is in, so that a new file replaces the stale one.
     """
-    path = cached_path(kind, key)
+    path = cached_path(kind, key, root)
 
     def write() -> ArrayFile | None:
         with ArrayWriter(path) as writer:
@@ -66,8 +69,8 @@ def build_once(
     return with_retries(path.parent, task, attempt)
 
 
-def cached_path(kind: str, key: object) -> Path:
-    return cache_folder() / kind / f"{digest(key, size=16)}.arrays"
+def cached_path(kind: str, key: object, root: Path | None = None) -> Path:
+    return (root or cache_folder()) / kind / f"{digest(key, size=16)}.arrays"
 
 
 def digest(value: object, size: int) -> str:
@@ -84,8 +87,8 @@ def open_cached(path: Path, is_fresh: Callable[[ArrayFile], bool] = bool) -> Arr
 
 
 def _remove_unused(folder: Path) -> None:
-    """Clear out the files of data that was moved or deleted, which no rebuild would replace."""
+    """Clear out the files of data that was moved or deleted, which no rebuild would replace. A user's own stay."""
     for path in folder.iterdir():
         with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _KEEP_UNUSED_SECONDS:
+            if _OUR_NAME.fullmatch(path.name) and time.time() - path.stat().st_mtime > _KEEP_UNUSED_SECONDS:
                 remove(path)
