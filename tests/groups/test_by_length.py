@@ -139,3 +139,9 @@ def test_the_order_never_changes():
 def test_the_public_check_passes():
     data = clips(SECONDS[:60]).shuffle().map(Sound(frozenset([3, 4]))).skip_errors()
     check(data.batch_by_length(90, "duration", collate=fl.Pad(fields={"audio": 0.0})), steps=20, shards=(2,), workers=1)
+
+
+def test_the_plan_lies_beside_the_cache(tmp_path):
+    clips = fl.sequence([{"seconds": 1.0 + n % 7} for n in range(50)]).cache(tmp_path / "all", version="1")
+    assert len(clips.batch_by_length(20, "seconds")) > 10
+    assert list((tmp_path / "all" / "plans").iterdir())

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from feedline._cache.field_chunks import AT_ONCE, encode, joined
 from feedline._cache.identity import identity_of
 from feedline._cache.passes import Pass
+from feedline._cache.plans import Plans, root_of
 from feedline._cache.summary import SUMMARY, open_summary, write_summary
 from feedline._errors import DataError, shortened
 from feedline._ops.fields import FieldOperation, Select
@@ -21,7 +22,6 @@ from feedline._plan.order import Order
 from feedline._records import cells
 from feedline._records.needs import Needs
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.build_once import build_once
 from feedline._storage.cache_errors import with_retries
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.stored_arrays import StoredArrays, write
@@ -51,7 +51,7 @@ class FieldValues:
     """
 
     def __init__(self, reader: Reader, order: Order, key: str, verb: str) -> None:
-        self.key, self.verb = key, verb
+        self.key, self.verb, self._root = key, verb, root_of(reader)
         reader = reader.only(Needs(frozenset([key])))
         for operation in [each for each in reader.chain.operations if each.is_random][:1]:
             later = reader.chain.operations[reader.chain.operations.index(operation) :]
@@ -92,7 +92,7 @@ class FieldValues:
 
     def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
         """Arrays that follow from the values and the JSON in `what`, built once and mapped by all."""
-        return build_once("plans", ["field", _VERSION, self.digest, *what], build=build, task=task)
+        return Plans(self.digest, self._root).build_once(["field", _VERSION, *what], build, task)
 
     def locate(self, position: int) -> str:
         """The file and line of the record at this position, ready to print."""
@@ -104,7 +104,7 @@ class FieldValues:
         """Once they are read, a copy maps the stored values, and so does not need the user's function."""
         if "_stored" not in vars(self):
             return vars(self)
-        return {"key": self.key, "verb": self.verb, "_pass": None, "_stored": self._stored}
+        return {"key": self.key, "verb": self.verb, "_root": self._root, "_pass": None, "_stored": self._stored}
 
     @cached_property
     def _stored(self) -> StoredArrays:

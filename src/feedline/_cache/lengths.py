@@ -7,11 +7,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from feedline._cache.cached import Cached
 from feedline._cache.measured import Measure, Measured
 from feedline._cache.pass_work import Read
 from feedline._cache.passes import Pass
-from feedline._cache.plans import Plans
+from feedline._cache.plans import Plans, root_of
 from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.keys import Ids
@@ -68,7 +67,7 @@ class Lengths:
 
     @property
     def plans(self) -> Plans:
-        return self._plans_of(self.digest)
+        return Plans(self.digest, root_of(self.reader))
 
     def locate(self, position: int) -> str:
         return self.reader.locate(self.stored_pass.picks(np.array([position])), 0)
@@ -98,13 +97,11 @@ class Lengths:
         digest = self._summary("digest", found, lambda: xxh3_64_hexdigest(np.ascontiguousarray(found[0], "<i4").data))
         return found[0], digest
 
-    def _plans_of(self, digest: str) -> Plans:
-        return Plans(digest, self.reader.source.dir if isinstance(self.reader.source, Cached) else None)
-
     def _summary(self, name: str, found: tuple[Ids, str], compute: Callable[[], T]) -> T:
         """One value that follows from all the lengths. If they are many it is stored, so that one rank reads them."""
         values, digest = found
         if len(values) < STORED_FROM:
             return compute()
-        file = self._plans_of(digest).build_once([name], lambda _: {name: compute()}, f"finding the lengths' {name}")
+        plans = Plans(digest, root_of(self.reader))
+        file = plans.build_once([name], lambda _: {name: compute()}, f"finding the lengths' {name}")
         return cast(T, file.metadata[name])

@@ -1,4 +1,4 @@
-"""Stored plans: arrays that follow from records' lengths, built once and mapped by all."""
+"""Stored plans: arrays that follow from records' lengths or values, built once and mapped by all."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from feedline._cache.cached import Cached
+from feedline._ops.reader import Reader
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.atomic import remove
 from feedline._storage.build_once import build_once, cached_path, open_cached
@@ -18,7 +20,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Plans:
-    """The plans of the lengths with this digest. Each is named by `what`: JSON of all else that it depends on.
+    """The plans of the lengths or values with this digest. Each is named by `what`: JSON of all else that it depends on.
 
     They lie in `root`, the `dir` of the records' cache. Without one, or if it is read-only, they lie in the cache
     folder, where release 0.1.0 put them all.
@@ -58,3 +60,8 @@ class Plans:
             return None
         folder = self.root / _KIND if os.path.lexists(self.root / _KIND) else self.root
         return self.root if os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK) else None
+
+
+def root_of(reader: Reader) -> Path | None:
+    """The `dir` of the records' cache, if they have one."""
+    return reader.source.dir if isinstance(reader.source, Cached) else None
