@@ -32,7 +32,7 @@ def walk_with_numpy(values: Ids, size: int, round_keys: Sequence[int], /) -> Non
 @lru_cache(maxsize=64)
 def _table(size: int, key: int) -> Ids:
     hashes = scramble(scramble(np.arange(size, dtype=np.uint64)) ^ np.uint64(key))
-    return np.argsort(hashes, kind="stable").astype(np.int64)
+    return np.argsort(hashes).astype(np.int64)  # No two hashes are equal, so every method of sorting agrees.
 
 
 @lru_cache(maxsize=256)
