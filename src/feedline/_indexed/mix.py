@@ -4,21 +4,33 @@ from __future__ import annotations
 
 import copy
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from numbers import Real
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._errors import DataError, StateError, is_count
-from feedline._indexed.mix_state import DAMAGED, changed_mix_error, checked, difference
-from feedline._ops.context import TaskContext
+from feedline._indexed.mix_state import (
+    DAMAGED,
+    Rows,
+    changed_mix_error,
+    checked,
+    difference,
+    entries_of,
+    present,
+    restart_warning,
+    saved_weights,
+)
+from feedline._log import warn
+from feedline._ops.context import Share, TaskContext
 from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Windows
+from feedline._ops.tagging import tagged
 from feedline._plan.keys import Ids, derive
-from feedline._plan.mixing import counts, deal, whole_weights
+from feedline._plan.mixing import Dealer, Entries, counts, since, whole_weights
 from feedline._plan.order import AsStored, Order, Picks, by_value
 from feedline._plan.schedule import Position
 
@@ -35,10 +47,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Phase:
-    """Where the present weights took over, and how many records each source had given by then."""
+    """Where a resume last changed the mix, and how far each source had come by then: as a whole, or in each lane."""
 
     start: int = 0
-    given: Mapping[str, int] = field(default_factory=dict)
+    given: Mapping[str, int | list[int]] = field(default_factory=dict)
 
 
 class Mix(Records):
@@ -54,10 +66,14 @@ class Mix(Records):
         temperature: float,
         size: int | None,
         may_change: bool,
+        later: Entries = (),
+        tag: str | None = None,
     ) -> None:
+        """`later` has the entries of a schedule after its first."""
         self.parts = dict(sorted(parts.items()))
         self.size = size
         self.may_change = may_change
+        self.later, self.tag = later, tag
         self.phase = Phase()
         self.lanes = common_lanes({name: part.order.lanes for name, part in parts.items()})
         self._given_weights, self._temperature = weights, temperature
@@ -101,48 +117,54 @@ class Mix(Records):
         return "mix"
 
     def full_fingerprint(self) -> str:
-        return str([self.weights, self.size, {name: part.fingerprint for name, part in self.parts.items()}])
+        fingerprints = {name: fingerprint for name, (_, fingerprint) in self._rows.items()}
+        return str([self.weights, self.size, fingerprints, *self.later])
 
     def mix_state(self) -> dict[str, Any]:
         """Each source's weight, fingerprint, and records given before `start`. One that has left keeps its count."""
-        sources = {name: [0, "", given] for name, given in self.phase.given.items()}
-        for (name, part), weight in zip(self.parts.items(), self.weights, strict=True):
-            sources[name] = [weight, part.fingerprint, self.phase.given.get(name, 0)]
+        given = self.phase.given
+        sources = {name: [0, "", copy.copy(count)] for name, count in given.items()}
+        sources |= {name: [*row, copy.copy(given.get(name, 0))] for name, row in self._rows.items()}
         return {"start": self.phase.start, "sources": sources}
 
     def restored(self, mix_state: Any, position: Position, order: Order) -> Mix:
-        (start, was), now = checked(mix_state), self.mix_state()["sources"]
-        phase = Phase(start, {name: given for name, (_, _, given) in was.items() if given})
-        if change := difference(was, now):
+        start, was = checked(mix_state)
+        phase = Phase(start, {name: copy.copy(given) for name, (_, _, given) in was.items() if given})
+        # Everything before this point of the mix's sequence has been delivered, and if `is_clean` nothing after it.
+        here = position.lap * (self.size or 0) * order.base_epochs + position.offset
+        is_clean = not position.micro and (not position.offset or isinstance(order, AsStored))
+        if change := difference(was, self._rows, self._drawn(position, order, here if is_clean else None)):
             if not self.may_change:
                 raise changed_mix_error(change)
-            if position.micro or (position.offset and not isinstance(order, AsStored)):
+            if not is_clean:
                 raise StateError(
                     f"The mix has changed ({change}), and this state lies inside a step, or inside an epoch "
                     "that is shuffled, sliced or repeated after mix().\nUse a state from the end of one."
                 )
-            # Everything before this point of the mix's sequence was delivered under the old weights.
-            here = position.lap * (self.size or 0) * order.base_epochs + position.offset
             if not is_count(here):
                 raise StateError(DAMAGED)
-            phase, names = phase if here >= start else Phase(), sorted(was)
-            since = dict(zip(names, counts(here - phase.start, [was[n][0] for n in names], self.lanes), strict=True))
-            same = [name for name in names if name not in now or was[name][1] in ("", now[name][1]) or not now[name][1]]
-            phase = Phase(here, {name: given for name in same if (given := phase.given.get(name, 0) + since[name])})
+            phase = self._changed_at(here, was, phase if here >= start else Phase())
         restored = copy.copy(self)
         restored.phase = phase
+        vars(restored).pop("_dealers", None)
         return restored
 
     def windows(self, order: Order) -> Iterator[Windows]:
-        for part, weight in zip(self.parts.values(), self.weights, strict=True):
-            yield from part.reader.records.windows(part.order) if weight else ()
+        for name in self._used():
+            yield from self.parts[name].reader.records.windows(self.parts[name].order)
 
     def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
         records: list[Any] = [None] * len(picks)
         for name, indexes, inner in self._dealt(picks):
-            reader, order = self.parts[name]
-            for index, record in zip(indexes, reader.read(inner, context.only(indexes), order), strict=True):
-                records[index] = record
+            (reader, order), own = self.parts[name], context.only(indexes)
+            own.shares = None if context.shares is None else {}
+            for index, record in zip(indexes, reader.read(inner, own, order), strict=True):
+                records[index] = (
+                    tagged(record, self.tag, name, partial(self.where, picks, index)) if self.tag else record
+                )
+            if context.shares is not None:
+                context.shares.update(dict.fromkeys(own.indexes, Share(name, 1, None)))
+                context.shares.update({n: Share.of(name, [share]) for n, share in (own.shares or {}).items()})
         return records
 
     @property
@@ -154,30 +176,81 @@ class Mix(Records):
             self.parts[name].reader.prefetch(inner)
 
     def origins(self, picks: Picks) -> Ids:
-        found, names = np.empty_like(picks.ids), list(self.parts)
+        found, names = np.empty_like(picks.ids), self._names
         for name, indexes, inner in self._dealt(picks):
-            found[indexes] = self.parts[name].reader.records.origins(inner) * len(names) + names.index(name)
+            found[indexes] = self.parts[name].reader.records.origins(inner) * len(names) + bisect_left(names, name)
         return found
 
     def locate_pick(self, pick: Picks) -> str:
         ((name, _, inner),) = self._dealt(pick)
         return f"{self.parts[name].reader.locate(inner, 0)}, in {name!r}"
 
+    @property
+    def _entries(self) -> Entries:
+        return (0, tuple(self.weights)), *self.later
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self.parts)
+
+    @cached_property
+    def _rows(self) -> dict[str, tuple[int | str, str]]:
+        parts = zip(self.parts.items(), saved_weights(self._entries), strict=True)
+        return {name: (weight, part.fingerprint) for (name, part), weight in parts}
+
+    @cached_property
+    def _dealers(self) -> tuple[Dealer, Dealer]:
+        """For the positions before the phase, and for those in it."""
+        for name in self._used() if self.later else ():  # Now, and not when the schedule comes to it.
+            self._order_of(name)
+        return Dealer(self._entries, self.lanes), Dealer(since(self._entries, self.phase.start), self.lanes)
+
+    def _used(self) -> list[str]:
+        by_source = zip(*(weights for _, weights in self._entries), strict=True)
+        return [name for name, weights in zip(self.parts, by_source, strict=True) if any(weights)]
+
+    def _order_of(self, name: str) -> Order:
+        if (order := self.parts[name].order).length == 0:
+            raise DataError(f"The source {name!r} of this mix is empty.\nFix it, or give it a weight of 0.")
+        return order
+
     def _dealt(self, picks: Picks) -> Iterator[tuple[str, list[int], Picks]]:
-        positions, names = picks.ids + picks.epochs * (self.size or 0), list(self.parts)
+        positions = picks.ids + picks.epochs * (self.size or 0)
+        # A slice of a mix holds the same records in each epoch, and they still get new draws.
+        redraws = (picks.visits - picks.epochs) << 32
         for is_current, chosen in by_value((positions >= self.phase.start).astype(np.int64)):
             phase = self.phase if is_current else Phase()
-            for source, indexes, nth in deal(positions[chosen] - phase.start, self.weights, self.lanes):
-                order = self.parts[names[source]].order
-                if order.length == 0:
-                    raise DataError(
-                        f"The source {names[source]!r} of this mix is empty.\nFix it, or give it a weight of 0."
-                    )
-                nth = nth + phase.given.get(names[source], 0)
-                cycles, nth = _cycled(nth, order)
-                # A slice of a mix holds the same records in each epoch, and they still get new draws.
-                visits = cycles + ((picks.visits - picks.epochs)[chosen[indexes]] << 32)
-                yield names[source], chosen[indexes].tolist(), order.find(Picks(nth, cycles, visits))
+            for source, indexes, nth in self._dealers[is_current].deal(positions[chosen] - phase.start):
+                name, places = self._names[source], chosen[indexes]
+                if given := phase.given.get(name):
+                    nth = nth + _by_lane(given, self.lanes)[nth % self.lanes]
+                cycles, nth = _cycled(nth, order := self._order_of(name))
+                yield name, places.tolist(), order.find(Picks(nth, cycles, cycles + redraws[places]))
+
+    def _drawn(self, position: Position, order: Order, exactly: int | None) -> float:
+        """The position of the mix from which on nothing was delivered. Infinite if a state cannot tell."""
+        if not isinstance(order.base, AsStored):
+            return math.inf
+        if exactly is not None:
+            return exactly
+        return (position.lap + 1) * self.size * order.base_epochs if self.size and order.passes else math.inf
+
+    def _changed_at(self, here: int, was: Rows, phase: Phase) -> Phase:
+        """The phase that takes over from the saved one at this position."""
+        entries, since_start = entries_of(was), here - phase.start
+        if self.later or len(entries) > 1:
+            names, moved = present(was), Dealer(since(entries, phase.start), self.lanes).counts(since_start)
+        else:  # Without a schedule a state has one count for each source, so the lane that is furthest along decides.
+            names = sorted(was)
+            moved = counts(since_start, [was[name][0] for name in names], self.lanes).max(axis=1, keepdims=True)
+        given = dict(phase.given)
+        for name, more in zip(names, moved, strict=True):
+            lanes = (_by_lane(given.get(name, 0), len(more)) + more).tolist()
+            given[name] = lanes if len(set(lanes)) > 1 else lanes[0]
+        other = {name for name, (_, now) in self._rows.items() if name in was and was[name][1] not in ("", now)}
+        if restarted := sorted(name for name in other if given[name]):
+            warn(restart_warning(restarted))
+        return Phase(here, {name: count for name, count in sorted(given.items()) if count and name not in other})
 
 
 def common_lanes(lanes: Mapping[str, int]) -> int:
@@ -191,17 +264,14 @@ def _cycled(positions: Ids, order: Order) -> tuple[Ids, Ids]:
     """The epoch of each of a source's positions, and the position within it. Each lane starts again by itself."""
     if order.length is None:
         return np.zeros_like(positions), positions
-    lanes = order.lanes if order.length >= order.lanes else 1
+    lanes = order.lanes
+    if not 1 < lanes <= order.length:
+        return np.divmod(positions, order.length)
     nth, lane = np.divmod(positions, lanes)
     cycles, nth = np.divmod(nth, -((lane - order.length) // lanes))
     return cycles, nth * lanes + lane
 
 
-def checked_weights(names: Sequence[str], weights: Mapping[str, float]) -> dict[str, float]:
-    if not isinstance(weights, Mapping) or set(weights) != set(names):
-        raise ValueError(f"weights must be a dict with a number for each of {sorted(names)}, not {weights!r}.")
-    if not all(isinstance(weight, Real) and 0 <= weight < math.inf for weight in weights.values()):
-        raise ValueError(f"Each weight must be a number from 0 up, and these are {dict(weights)}.")
-    if not any(weights.values()):
-        raise ValueError("At least one weight must be above 0.")
-    return {name: float(weight) for name, weight in weights.items()}
+def _by_lane(given: int | list[int], lanes: int) -> Ids:
+    """If the counts are of another number of lanes, the furthest decides."""
+    return np.array(given) if isinstance(given, list) and len(given) == lanes else np.full(lanes, np.max(given))

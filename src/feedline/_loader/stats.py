@@ -8,6 +8,7 @@ from feedline._errors import printable
 from feedline._ops.context import Result
 
 _NOTICEABLE = 0.05  # Of the loop's time.
+_SOURCES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Stats:
     workers: int
     executor: str
     """One of "caller", "thread", "process" and "executor"."""
+    records_by_source: Mapping[str, int] = field(default_factory=dict)
+    """For a mix: the records that each source has given. If the mix is packed, those are documents and not rows."""
+    tokens_by_source: Mapping[str, int] = field(default_factory=dict)
+    """For a mix: the tokens that each source has given, padding aside."""
 
     @property
     def records_per_second(self) -> float:
@@ -62,10 +67,29 @@ class Stats:
                 f"Waited for data {self.waited:.1f} s ({self.waited / self.seconds:.0%}), "
                 f"of which {self.startup:.1f} s to start.",
                 *rows,
+                *self._source_rows(),
                 f"Workers: {self.workers} ({self.executor}). Restarts: {self.restarts}. Skipped: {self.skipped}.",
                 f"Bottleneck: {printable(self.bottleneck)}. {self._advice()}",
             ]
         )
+
+    def _source_rows(self) -> list[str]:
+        """The sources that gave most, and the others as one."""
+        counts = [
+            (printable(name), n, self.tokens_by_source.get(name, 0)) for name, n in self.records_by_source.items()
+        ]
+        counts.sort(key=lambda row: (-row[2], -row[1], row[0]))
+        records, tokens = sum(self.records_by_source.values()), sum(self.tokens_by_source.values())
+        if len(counts) > _SOURCES_SHOWN:
+            _, their_records, their_tokens = zip(*counts[_SOURCES_SHOWN - 1 :], strict=True)
+            counts[_SOURCES_SHOWN - 1 :] = [(f"{len(their_records):,} others", sum(their_records), sum(their_tokens))]
+        width = max((len(name) for name, _, _ in counts), default=0)
+        rows = [
+            f"  {name:<{width}} {its_records:13,} records {its_records / max(records, 1):6.1%}"
+            + (f" {its_tokens:17,} tokens {its_tokens / tokens:6.1%}" if tokens else "")
+            for name, its_records, its_tokens in counts
+        ]
+        return ["By source:", *rows] if rows else []
 
     def _advice(self) -> str:
         if self.bottleneck == "training":
@@ -90,6 +114,8 @@ class Tally(WorkerStats):
     startup: float = 0.0
     operations: dict[str, float] = field(default_factory=dict)
     skipped: int = 0
+    records_by_source: dict[str, int] = field(default_factory=dict)
+    tokens_by_source: dict[str, int] = field(default_factory=dict)
     last_records = 0
     """The real records in the last batch delivered. Adapters ask here, since no tensor's shape tells it reliably."""
 
@@ -102,6 +128,10 @@ class Tally(WorkerStats):
         self.seconds += waited + trained
         for name, seconds in result.seconds.items():
             self.operations[name] = self.operations.get(name, 0.0) + seconds
+        for source, records, tokens in result.shares:
+            assert source is not None
+            self.records_by_source[source] = self.records_by_source.get(source, 0) + records
+            self.tokens_by_source[source] = self.tokens_by_source.get(source, 0) + (tokens or 0)
 
     def stats(self) -> Stats:
         return Stats(**asdict(self))

@@ -1,6 +1,6 @@
 """One task in progress, and what it hands back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -23,6 +23,22 @@ class Skip(NamedTuple):
     limit: int
 
 
+class Share(NamedTuple):
+    """What one source of a mix has put into a record, a packed row or a micro-batch."""
+
+    source: str | None
+    """None until a mix has drawn it."""
+    records: int
+    tokens: int | None
+    """Padding aside. None where the finished record tells them."""
+
+    @classmethod
+    def of(cls, source: str, inner: Iterable["Share"]) -> "Share":
+        """One record that a mix draws from this source, whose own packing or mixing has left these shares."""
+        tokens = [share.tokens for share in inner if share.tokens is not None]
+        return cls(source, 1, sum(tokens) if tokens else None)
+
+
 class Result(NamedTuple):
     """What a task made, usually a micro-batch, and what that cost."""
 
@@ -35,6 +51,8 @@ class Result(NamedTuple):
     """A stream's cursors at the end of the last whole step."""
     following: Position | None = None
     """The next micro-batch's position, if the schedule cannot tell it or the feed has it at hand."""
+    shares: Sequence[Share] = ()
+    """A mix's total for each source in a micro-batch. In a stream's chunk: one for each record, or none."""
 
 
 @dataclass(slots=True)
@@ -49,6 +67,8 @@ class TaskContext:
     """False where the results are stored, so that random draws are refused."""
     seconds: dict[str, float] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
+    shares: dict[int, Share] | None = None
+    """If not None, mixes and packed rows note here what the record at each index of the task is made of."""
 
     @classmethod
     def of(cls, task: Task, workspace: Workspace, may_draw: bool = True) -> Self:
@@ -56,7 +76,9 @@ class TaskContext:
 
     def at(self, indexes: Sequence[int]) -> "TaskContext":
         """The same context, for reading the records at these indexes of the task."""
-        return TaskContext(self.workspace, indexes, self.crashed, self.may_draw, self.seconds, self.skipped)
+        return TaskContext(
+            self.workspace, indexes, self.crashed, self.may_draw, self.seconds, self.skipped, self.shares
+        )
 
     def only(self, some: Sequence[int]) -> "TaskContext":
         """The same context, for reading some of its own records."""

@@ -9,15 +9,16 @@ from typing import Any, cast, overload
 from feedline._arguments import require_callable, whole_number
 from feedline._cache.cached import Shared
 from feedline._describing import changed, described
-from feedline._indexed.mix import Mix, Part, checked_weights, common_lanes
+from feedline._indexed.mix import Mix, Part, common_lanes
 from feedline._indexed.program import DatasetProgram
 from feedline._indexed.zipped import Zipped
 from feedline._log import warn
 from feedline._pipeline.dataset import Dataset
+from feedline._pipeline.mix_weights import Weights, checked_weights
 from feedline._pipeline.pipeline import Pipeline, is_batched, program_of
 from feedline._pipeline.stream import Stream
 from feedline._plan.lanes import DEFAULT_LANES
-from feedline._plan.mixing import whole_weights
+from feedline._plan.mixing import Entries, whole_weights
 from feedline._plan.order import AsStored
 from feedline._streams.generated import Generated
 from feedline._streams.mixed import Mixed
@@ -39,33 +40,38 @@ def shared(build: Callable[[], Any], name: str) -> Dataset:
 @overload
 def mix(  # type: ignore[overload-overlap]
     sources: Mapping[str, Dataset],
-    weights: Mapping[str, float] | None = None,
+    weights: Weights | None = None,
     size: int | None = None,
     *,
     temperature: float | None = None,
     may_change: bool = False,
+    tag: str | None = None,
 ) -> Dataset: ...
 @overload
 def mix(
-    sources: Mapping[str, Dataset | Stream], weights: Mapping[str, float], *, may_change: bool = False
+    sources: Mapping[str, Dataset | Stream], weights: Weights, *, may_change: bool = False, tag: str | None = None
 ) -> Stream: ...
 @described
 def mix(
     sources: Mapping[str, Dataset | Stream],
-    weights: Mapping[str, float] | None = None,
+    weights: Weights | None = None,
     size: int | None = None,
     *,
     temperature: float | None = None,
     may_change: bool = False,
+    tag: str | None = None,
 ) -> Dataset | Stream:
     """Records of each source in exact proportion, as a `Stream` if any is one. Each cycles through its own epochs.
 
     Args:
         sources: Unbatched datasets or streams by name. Pack them first to weigh tokens instead of records.
-        weights: A number for each name. By default each source's length to the power of `1 / temperature`.
+        weights: A number for each name, or a schedule: a dict from the number of records drawn so far to the weights
+            from then on. By default each source's length to the power of `1 / temperature`.
         size: Records in an epoch, each going on where the last stopped. By default the mix is endless.
         temperature: 1, the default, keeps the natural proportions, and a higher one evens them out.
         may_change: Whether a state saved with other weights or sources may load. Each source goes on where it was.
+            A schedule that differs only in what is still to come always loads.
+        tag: A field to add to each record, with its source's name.
     """
     if not (isinstance(sources, Mapping) and sources and all(isinstance(name, str) for name in sources)):
         raise TypeError('mix takes datasets by name, as in mix({"web": web, "code": code}).')
@@ -76,20 +82,25 @@ def mix(
             raise ValueError(f"{name!r} has no length to be weighed by.\nPass weights=.")
     if temperature is not None and (weights is not None or not 0 < temperature <= math.inf):
         raise ValueError("mix takes either weights, or a temperature above 0.")
+    if not (tag is None or (isinstance(tag, str) and tag)):
+        raise TypeError(f'tag takes the name of a field, as in tag="source", not {tag!r}.')
+    first, later = (None, ()) if weights is None else checked_weights(sources, weights)
     datasets = {
         name: each for name, source in sources.items() if isinstance(each := program_of(source), DatasetProgram)
     }
     if len(datasets) < len(sources):
-        assert weights is not None
+        assert first is not None
         if size is not None:
             raise ValueError("A mix of streams has no size.\nPass steps= to the loader instead.")
-        return _mix_streams(sources, checked_weights(list(sources), weights), may_change)
+        return _mix_streams(sources, first, may_change, later, tag)
     mixed = Mix(
         {name: Part(program.reader, program.order) for name, program in datasets.items()},
-        None if weights is None else checked_weights(list(sources), weights),
+        first,
         temperature or 1,
         size if size is None else whole_number("size", size),
         may_change,
+        later,
+        tag,
     )
     return changed(Dataset(mixed), _order=AsStored(None if size is None else mixed, mixed.lanes))
 
@@ -141,13 +152,19 @@ def stream(factory: Callable[..., Iterable[Any]] | Iterable[Any], lanes: int = D
     return Stream(Generated(factory, by_lane, lanes), lanes)
 
 
-def _mix_streams(sources: Mapping[str, Dataset | Stream], weights: Mapping[str, float], may_change: bool) -> Stream:
+def _mix_streams(
+    sources: Mapping[str, Dataset | Stream],
+    weights: Mapping[str, float],
+    may_change: bool,
+    later: Entries,
+    tag: str | None,
+) -> Stream:
     programs = {name: cast(DatasetProgram | StreamProgram, program_of(source)) for name, source in sources.items()}
     lanes = common_lanes({name: program.lanes for name, program in programs.items() if program.lanes})
     parts = {
         name: cast(StreamProgram, program_of(sources[name].stream(lanes))).as_part_of_mix() for name in sorted(sources)
     }
-    return Stream(Mixed(parts, tuple(whole_weights([weights[name] for name in parts])), may_change), lanes)
+    return Stream(Mixed(parts, tuple(whole_weights([weights[name] for name in parts])), may_change, later, tag), lanes)
 
 
 def _itself(iterable: Iterable[Any]) -> Iterable[Any]:

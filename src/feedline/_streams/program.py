@@ -1,13 +1,14 @@
 """The planner for a `Stream`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 from feedline._engine.feed import Feed
 from feedline._engine.program import Program, Runtime
 from feedline._errors import StateError, is_count
-from feedline._indexed.mix_state import DAMAGED, changed_mix_error, checked, difference
+from feedline._indexed.mix_state import DAMAGED
 from feedline._ops.context import Cursors
 from feedline._plan.keys import derive
 from feedline._plan.order import AsStored, Picks, Seeded
@@ -15,6 +16,7 @@ from feedline._plan.schedule import Position, Schedule
 from feedline._ranks import Collective
 from feedline._streams.feed import StreamFeed, furthest
 from feedline._streams.mapped import Chunked
+from feedline._streams.mix_resume import has_changed
 from feedline._streams.mixed import Mixed
 from feedline._streams.one_pass import OnePass
 from feedline._streams.stage import Stage
@@ -54,7 +56,7 @@ class StreamProgram(Program):
         change = self.mix_changed_at
         return [*(mix.describe() for mix in self._mixes), *([[change.lap, change.offset]] if change else [])] or None
 
-    def restored(self, mix_state: Any, position: Position) -> Self:
+    def restored(self, mix_state: Any, position: Position, cursors: Cursors) -> Self:
         """A mix's cursors go by its sources' names, so they hold under any weights."""
         if not self._mixes:
             return self
@@ -65,19 +67,8 @@ class StreamProgram(Program):
                 changed_at = None
             case _:
                 raise StateError(DAMAGED)
-        for mix, was in zip(self._mixes, saved, strict=False):
-            if mix.may_change:  # Then the mixes inside it may have come and gone too.
-                is_changed = saved != [each.describe() for each in self._mixes]
-                if is_changed and position.micro:
-                    raise StateError(
-                        "The mix has changed, and this state lies inside a step.\nUse a state from the end of one."
-                    )
-                return replace(self, mix_changed_at=position if is_changed else changed_at)
-            items = was.items() if isinstance(was, Mapping) else ()
-            rows = {name: [*row, 0] for name, row in items if isinstance(row, list)}
-            if change := difference(checked({"start": 0, "sources": rows})[1], mix.describe()):
-                raise changed_mix_error(change)
-        return replace(self, mix_changed_at=changed_at)
+        is_changed = has_changed(self.stage, self.lanes, saved, position, cursors)
+        return replace(self, mix_changed_at=position if is_changed else changed_at)
 
     def gather_cursors(self, ours: Cursors, ranks: Collective) -> Cursors:
         return furthest(item for theirs in ranks.gather(ours) for item in theirs.items())
@@ -96,6 +87,6 @@ class StreamProgram(Program):
 
         return seeded(self.stage).cycling()
 
-    @property
+    @cached_property
     def _mixes(self) -> list[Mixed]:
         return [stage for stage in self.stage.walk() if isinstance(stage, Mixed)]
