@@ -45,6 +45,7 @@ _ATTRIBUTES: dict[str, dict[str, str | None]] = {
 _ADDED = {
     **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
     **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
+    **dict.fromkeys(("Mix", "Mixed"), ("later", "tag")),
     "Pad": ("fields",),
     "WholePacking": ("keep",),
 }

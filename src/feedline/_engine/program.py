@@ -73,7 +73,7 @@ class Program(ABC):
         """The "mix" entry of a state, or None."""
 
     @abstractmethod
-    def restored(self, mix_state: Any, position: Position) -> Self:
+    def restored(self, mix_state: Any, position: Position, cursors: Cursors) -> Self:
         """The program that goes on from a state. Raises `StateError` if a mix has changed and may not."""
 
     def gather_cursors(self, ours: Cursors, ranks: Collective) -> Cursors:

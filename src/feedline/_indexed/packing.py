@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._cache.lengths import Lengths
 from feedline._errors import DataError
-from feedline._ops.context import TaskContext
+from feedline._ops.context import Share, TaskContext
 from feedline._ops.records import Records
 from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
@@ -76,6 +76,9 @@ class Packed(Records):
                 f"{locate(index)}: has {tokens.lengths[index]} tokens, and had {planned[index]} "
                 "when the rows were planned.\nAdd .cache() before pack(), so that the tokens cannot change."
             )
+        if context.shares is not None:
+            filled = np.bincount(segments.rows, segments.lengths).astype(np.int64).tolist()
+            context.shares.update({n: Share(None, 1, size) for n, size in zip(context.indexes, filled, strict=True)})
         cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
         packed = packed_rows(cut, key, segments.rows, self._length, self._pad_id)
         return with_kept(packed, self._keep, records, which, segments.rows, locate)

@@ -10,6 +10,7 @@ from feedline._indexed.feed import DatasetFeed
 from feedline._indexed.mix import Mix
 from feedline._indexed.work import BatchWork
 from feedline._ops.chain import Split
+from feedline._ops.context import Cursors
 from feedline._ops.operation import Target
 from feedline._ops.reader import Reader
 from feedline._plan.lanes import Windowed
@@ -66,7 +67,7 @@ class DatasetProgram(Program):
     def mix_state(self) -> Any:
         return self.reader.records.mix_state()
 
-    def restored(self, mix_state: Any, position: Position) -> Self:
+    def restored(self, mix_state: Any, position: Position, cursors: Cursors) -> Self:
         records = self.reader.records.restored(mix_state, position, self.order)
         return self if records is None else replace(self, reader=replace(self.reader, source=records))
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from feedline._engine.batching import Batching
 from feedline._errors import DataError
+from feedline._indexed.mix import Mix
 from feedline._ops.context import Result, TaskContext
 from feedline._ops.reader import Reader
 from feedline._plan.order import Order, Picks
@@ -17,6 +18,7 @@ from feedline._plan.partners import with_partners
 from feedline._plan.schedule import MicroBatch
 from feedline._records.columns import Columns
 from feedline._records.values import size_of
+from feedline._text.shares import by_source
 from feedline._workers.task import Task, Work
 from feedline._workers.workspace import PARTNER, Workspace
 
@@ -39,10 +41,12 @@ class BatchWork(Work):
     def __call__(self, task: Task, workspace: Workspace) -> Result:
         planned, context = task.payload, TaskContext.of(task, workspace)
         picks = planned.picks if task.trial is None else self._alone(planned.picks, task.trial)
+        noted = context.shares = {} if type(self.reader.source) is Mix and task.trial is None else None
         records = self.reader.read(picks, context, self.order)
+        shares = by_source(records, ([noted[index]] for index in range(planned.real))) if noted else ()
         batch = self._finish(records, planned, context) if task.trial is None else None
         skipped = [skip for skip in context.skipped if skip.record < planned.real]
-        return Result(batch, planned.real, size_of(batch), context.seconds, skipped)
+        return Result(batch, planned.real, size_of(batch), context.seconds, skipped, None, None, shares)
 
     def suspects(self, task: Task) -> Sequence[int]:
         return [*task.indexes, *(index + PARTNER for index in task.indexes if self.reader.has_partners)]

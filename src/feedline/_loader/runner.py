@@ -161,7 +161,9 @@ class Runner:
         progress = state.load(saved, self.program, self.steps)
         if self.chosen_shard is not None:  # Otherwise the ranks may not be up yet, and the first batch checks.
             state.resume_position(progress, self.schedule())
-        self.program = self.program.restored(state.saved_mix(saved, self.program), progress.position)
+        self.program = self.program.restored(
+            state.saved_mix(saved, self.program), progress.position, progress.lanes or {}
+        )
         self.close()  # The workers may hold an older mix, and lanes that have read ahead.
         self.epochs.load(progress)
 

@@ -193,7 +193,7 @@ def _require_bounded(state: Mapping[str, Any]) -> None:
 
 def _saved_lanes(lanes: Mapping[int, Any]) -> dict[str, Any]:
     """The cursors with a checksum: a stage finds a damaged cursor only later, too late to refuse the state."""
-    text = json.dumps({str(lane): cursor for lane, cursor in lanes.items()}, sort_keys=True)
+    text = json.dumps({str(lane): cursor for lane, cursor in lanes.items()}, sort_keys=True, default=dict)
     return {"cursors": json.loads(text), "check": f"{derive(text):016x}"}
 
 

@@ -15,13 +15,15 @@ from feedline._engine.program import Runtime
 from feedline._engine.workers import Workers
 from feedline._errors import StateError
 from feedline._log import warn
-from feedline._ops.context import Cursors, Result, Skip
+from feedline._ops.context import Cursors, Result, Share, Skip
 from feedline._plan.order import Picks
 from feedline._plan.schedule import Position, Schedule
 from feedline._records.refs import gather
-from feedline._streams.buffered import OnePerPart
+from feedline._streams.buffered import OnePerPart, TokenBatched
 from feedline._streams.stage import Cursor, Item, Lane, Stage, Working, nothing_passes
-from feedline._streams.work import FinishBatch, Shared, StreamWork
+from feedline._streams.work import SHARES, FinishBatch, Shared, StreamWork
+from feedline._text.roles import TOKENS
+from feedline._text.shares import by_source
 from feedline._workers.serialization import is_picklable
 from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
@@ -160,6 +162,7 @@ class StreamFeed(Feed):
             np.arange(len(records)) < real if is_marked else None,
             None if self._is_sent else self._batching,
         )
+        shares = self._shares(request, real)
         if not self._in_caller:
             wait: Wait = shared.workers.submit(Task(request), "batch", in_process=not self._is_sent)
         else:
@@ -169,7 +172,13 @@ class StreamFeed(Feed):
         seconds, skipped = dict(shared.seconds), shared.skipped[:]
         shared.seconds.clear()
         shared.skipped.clear()
-        return partial(_completed, wait, real, seconds, skipped, self._at_step_start)
+        return partial(_completed, wait, real, seconds, skipped, self._at_step_start, shares)
+
+    def _shares(self, request: FinishBatch, real: int) -> list[Share]:
+        if not (first := request.origins[0][SHARES]) or first[0].source is None:
+            return []
+        key = self._root.key if isinstance(self._root, TokenBatched) else TOKENS
+        return by_source(request.records, (origin[SHARES] for origin in request.origins[:real]), key)
 
     def _any_item(self, lap: int) -> Item:
         for number in range(self._lanes):
@@ -183,9 +192,11 @@ def furthest(cursors: Iterable[tuple[int, tuple[int, Cursor]]]) -> Cursors:
     return dict(sorted(cursors, key=lambda item: item[1][0]))
 
 
-def _completed(wait: Wait, real: int, seconds: dict[str, float], skipped: list[Skip], cursors: Cursors) -> Result:
+def _completed(
+    wait: Wait, real: int, seconds: dict[str, float], skipped: list[Skip], cursors: Cursors, shares: list[Share]
+) -> Result:
     result = wait()
-    return Result(result.value, real, result.nbytes, seconds | result.seconds, skipped, cursors)
+    return Result(result.value, real, result.nbytes, seconds | result.seconds, skipped, cursors, shares=shares)
 
 
 @dataclass

@@ -24,7 +24,7 @@ def stage_of(reader: Reader, order: Order, lanes: int) -> Stage:
         return stage.cycling() if order.times is None else Cycled(stage, order.times)
     if isinstance(source, Mix) and source.size is None and isinstance(order, AsStored):
         parts = {name: stage_of(*part, lanes).cycling() for name, part in source.parts.items()}
-        mixed = Mixed(parts, tuple(source.weights), source.may_change)
+        mixed = Mixed(parts, tuple(source.weights), source.may_change, source.later, source.tag)
         return Mapped(mixed, chain=chain) if chain.operations else mixed
     if isinstance(source, BlockSource) and isinstance(order.parent if isinstance(order, Windowed) else order, AsStored):
         window = order.window if isinstance(order, Windowed) else 1

@@ -138,7 +138,7 @@ class Generated(Working):
 
         def item(index: int, ref: Ref, saved: Saved) -> Item:
             queue.first, queue.saved, nth = index + 1, saved, index if self.by_lane else index // self.lanes
-            return ref, (nth + 1, saved), (stage, nth * self.lanes + lane.number, lane.lap)
+            return ref, (nth + 1, saved), (stage, nth * self.lanes + lane.number, lane.lap, ())
 
         while queue.records or queue.dealer.deal(queue):
             while queue.records:

@@ -14,7 +14,7 @@ from feedline._engine.workers import Pending
 from feedline._errors import DataError
 from feedline._log import report
 from feedline._ops.chain import Chain
-from feedline._ops.context import Result, Skip, TaskContext
+from feedline._ops.context import Result, Share, Skip, TaskContext
 from feedline._ops.maps import Filter
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
@@ -25,7 +25,7 @@ from feedline._records.needs import Needs
 from feedline._records.refs import gather, refs_to
 from feedline._records.values import size_of
 from feedline._streams.stage import Cursor, Derived, Item, Lane, Working
-from feedline._streams.work import Origin, StreamWork
+from feedline._streams.work import SHARES, Origin, StreamWork
 from feedline._workers.task import Task
 
 _LARGEST_CHUNK = 1024
@@ -46,10 +46,12 @@ class Chunk(NamedTuple):
         """The value is the records that are left, and their indexes."""
         stage: Chunked = work.stages[self.stage]
         reader = Reader(stage.input(self, work), stage.chain, derive(stage.own_seed, work.seed))
+        noted = context.shares = dict[int, Share]()
         records, _, indexes = reader.run(self.picks[np.array(context.indexes)], context, replace_from=None)
         refs = refs_to(records)
         nbytes = max(size_of(list({id(table): table for table, _ in refs}.values())), size_of(self.records))
-        return Result((refs, indexes), len(refs), nbytes, context.seconds, context.skipped)
+        shares = [noted.get(index, Share(None, 1, None)) for index in indexes] if noted else ()
+        return Result((refs, indexes), len(refs), nbytes, context.seconds, context.skipped, shares=shares)
 
     def locate(self, work: StreamWork, index: int) -> str:
         stage: Chunked = work.stages[self.stage]
@@ -181,6 +183,8 @@ class _LaneReader:
         if len(refs) < size:
             is_left = np.isin(np.arange(size), indexes).tolist()
             cursors, origins = compress(cursors, is_left), compress(origins, is_left)
+        if result.shares:
+            origins = [(*each[:SHARES], (share,)) for each, share in zip(origins, result.shares, strict=True)]
         return indexes, deque(zip(refs, cursors, origins, strict=True)), sorted(result.skipped)
 
     def _resize(self, records: int, seconds: float, nbytes: int) -> None:

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._ops.context import Share
 from feedline._plan.packing import whole_rows
 from feedline._records.refs import Builder, Ref, gather
 from feedline._streams.buffered import Buffer, OfTokens, Output, token_count
 from feedline._streams.stage import Cursor, Derived, Item, Lane
-from feedline._streams.work import Origin, StreamWork
+from feedline._streams.work import PASSES, SHARES, Origin, StreamWork
 from feedline._text.fields import field_names, token_columns
-from feedline._text.roles import packing_role
+from feedline._text.roles import TOKENS, packing_role
 from feedline._text.rows import packed_rows, with_kept
 
 _ROWS_IN_A_BUFFER = 32
@@ -82,6 +83,7 @@ class SplitPacking(Derived):
     def _items(self, lane: Lane, items: Iterator[Item], before: Cursor, used: int) -> Iterator[Item]:
         builder, row, room, empty = _RowBuilder.of(self, lane), list[Segment](), self.length, 0
         first: Origin = ()
+        is_usual = self.key == TOKENS  # Then a full row of unmixed documents needs no shares: its length tells all.
         for ref, after, origin in items:
             size, first = token_count(ref, origin, self.key, lane), first or origin
             if empty := 0 if size else empty + 1:
@@ -91,6 +93,7 @@ class SplitPacking(Derived):
             while size - start >= room:
                 row.append((ref, origin, start, room))
                 start += room
+                first = first if is_usual and not first[SHARES] else _origin_of(row, first)
                 yield (builder, row), (before, start) if start < size else (after, 0), first
                 row, room, first = [], self.length, origin if start < size else ()
             if start < size or not size:  # An empty document's fields are checked too.
@@ -98,7 +101,7 @@ class SplitPacking(Derived):
                 room -= size - start
             before = after
         if room < self.length:
-            yield (builder, row), (before, 0), first
+            yield (builder, row), (before, 0), _origin_of(row, first)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +118,17 @@ class WholePacking(OfTokens):
         for segments in whole_rows(np.array(buffer.sizes), self.length):
             for _, runs in groupby(np.stack(segments, axis=1).tolist(), lambda run: run[0]):
                 row = [(*buffer.records[document], start, length) for _, document, start, length in runs]
-                outputs.append(((builder, row), row[0][1]))
+                outputs.append(((builder, row), _origin_of(row, row[0][1])))
         return outputs
 
     def __str__(self) -> str:
         return f"{self.parent}.pack({self.length}, whole)"
+
+
+def _origin_of(row: list[Segment], first: Origin) -> Origin:
+    """That of its first document, with the row's tokens by source. A document counts in the row where it starts."""
+    if first[SHARES] and first[SHARES][0].source is not None:
+        shares = tuple(Share(origin[SHARES][0].source, int(not start), length) for _, origin, start, length in row)
+    else:
+        shares = (Share(None, 1, sum([segment[3] for segment in row])),)
+    return (*first[:SHARES], shares, *first[PASSES:])

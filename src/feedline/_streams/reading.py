@@ -46,7 +46,8 @@ class Reading(Chunked):
 
     def planned(self, picks: Picks, cursors: Iterable[Cursor], lane: Lane) -> Planned:
         stage = lane.shared.number(self)
-        return Planned(Chunk(stage, picks), cursors, zip(repeat(stage), picks.ids.tolist(), picks.epochs.tolist()))
+        origins = zip(repeat(stage), picks.ids.tolist(), picks.epochs.tolist(), repeat(()))
+        return Planned(Chunk(stage, picks), cursors, origins)
 
 
 @dataclass(frozen=True, eq=False)

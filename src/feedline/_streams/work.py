@@ -16,10 +16,12 @@ from feedline._records.values import size_of
 from feedline._workers.task import Task, Work
 from feedline._workers.workspace import Workspace
 
-Origin = tuple[int, ...]
-"""Where a record was read: (stage number, record id, epoch, then a pass counter for each `repeat` since a mix)."""
+Origin = tuple[Any, ...]
+"""Where a record was read: (stage number, record id, epoch, shares, then a counter for each `repeat` since a mix)."""
 
-PASSES = 3
+SHARES = 3
+"""The index in an origin of its tuple of `Share`s, which is empty until the record is mixed or packed."""
+PASSES = 4
 """The index of the first pass counter in an origin."""
 
 LARGEST_CHUNK_BYTES = 1 << 20
