@@ -41,7 +41,7 @@ def take(data, steps, **options):
 def test_every_prefix_is_near_the_weights_and_a_seek_lands_there(weights, start):
     whole, positions = whole_weights(weights), np.arange(start, start + 300)
     assert np.allclose(np.divide(whole, sum(whole)), np.divide(weights, sum(weights)), atol=1e-8)
-    before, after = counts(start, whole), counts(start + 300, whole)
+    before, after = (counts(position, whole)[:, 0].tolist() for position in (start, start + 300))
     assert all(
         abs(count * sum(whole) - (start + 300) * w) < 1.5 * sum(whole) for count, w in zip(after, whole, strict=True)
     )
