@@ -110,6 +110,12 @@ def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
 
+def annealed(size):
+    """All of one half, and then all of the other."""
+    weights = {n * size + start: each for n in range(9) for start, each in ((0, (1, 0)), (-(-size // 2), (0, 1)))}
+    return fl.mix(halves(size), {start: {"even": a, "odd": b} for start, (a, b) in weights.items()}, size, tag="half")
+
+
 AUGMENT = Decode(8, crop="random", flip=True, normalize=IMAGENET)
 
 # Each gives the records with "id" 0 to size - 1, once an epoch.
@@ -140,5 +146,6 @@ PIPELINES = {
     "zip": lambda folder, size: fl.zip(numbered(size).random_map(add_noise), one_token_each(size)).shuffle(),
     "pack keep": lambda folder, size: kept_in_rows(size).shuffle().pack(1, "whole", keep=["id"]).map(id_from_kept),
     "mix": lambda folder, size: fl.mix(halves(size), size=size).random_map(add_noise),
+    "mix schedule": lambda folder, size: annealed(size),
     **FILE_PIPELINES,
 }

@@ -72,9 +72,11 @@ def pairs(folder):
     return fl.megatron(root if root.exists() else write_shards(root, DOCUMENTS))
 
 
-def mixed(folder):
+def mixed(folder, weights=None, **options):
     tiny = fl.sequence([{"input_ids": [2, 3, 4]}, {"input_ids": [5]}]).shuffle()
-    return fl.mix({"web": tokenised(folder).select("input_ids"), "tiny": tiny}, {"web": 3, "tiny": 1})
+    return fl.mix(
+        {"web": tokenised(folder).select("input_ids"), "tiny": tiny}, weights or {"web": 3, "tiny": 1}, **options
+    )
 
 
 def single_tokens(record):
@@ -100,6 +102,9 @@ STREAMS = {
     "resumable": lambda folder: fl.stream(Resumable(300), LANES).batch(24, last="drop"),
     "tokens of a mix": lambda folder: mixed(folder).batch_by_tokens(12, per_step=24, collate=list),
     "repeated into a buffer": lambda folder: tokenised(folder).select("id").repeat(3).shuffle(2, buffer=200).batch(24),
+    "mix schedule": lambda folder: mixed(
+        folder, {0: {"web": 1, "tiny": 0}, 50: {"web": 1, "tiny": 2}}, tag="from"
+    ).batch(24, collate=list),
     "mix": lambda folder: mixed(folder).pack(8).batch(24),
 }
 
