@@ -26,6 +26,7 @@ pytestmark = [
 ]
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+GOLDEN = json.loads((FIXTURES / "golden-1/golden.json").read_text())
 FIRST_IDS = {"web": 0, "code": 1000, "v1.2": 2000}
 BEFORE = {"web": 1, "code": 1}
 CHANGES = {
@@ -180,13 +181,13 @@ def test_a_state_stays_plain(tmp_path, lanes):
     assert take(resumed(mix(BEFORE, lanes), states[1])) == take(resumed(mix(BEFORE, lanes), states[0]))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "mix" in name or name.endswith(("packed", "file_list"))])
+@pytest.mark.parametrize("name", [name for name in GOLDEN if "mix" in name or name.endswith(("packed", "file_list"))])
 @pytest.mark.filterwarnings("ignore:.*no cursor")
 def test_a_checkpoint_of_the_first_release_loads(tmp_path, monkeypatch, name):
     """That release gave DCP its plain states, so saving those again makes the same checkpoints."""
     (tmp_path / "data").symlink_to(FIXTURES / "golden-1/data")
     enter(tmp_path, monkeypatch)
-    golden = json.loads((FIXTURES / "golden-1/golden.json").read_text())[name]
+    golden = GOLDEN[name]
     for run, options in runs(name).items():
         dcp.save({"loader": golden[run]["state"]}, checkpoint_id=tmp_path / run)
         loader = fl.Loader(CASES[name](Path(DATA)), workers=0, **options)
