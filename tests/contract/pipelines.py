@@ -115,6 +115,12 @@ def halves(size):
     return {"even": numbered(size)[::2].shuffle(), "odd": numbered(size)[1::2].shuffle()}
 
 
+def annealed(size):
+    """All of one half, and then all of the other."""
+    weights = {n * size + start: each for n in range(9) for start, each in ((0, (1, 0)), (-(-size // 2), (0, 1)))}
+    return fl.mix(halves(size), {start: {"even": a, "odd": b} for start, (a, b) in weights.items()}, size, tag="half")
+
+
 AUGMENT = Decode(8, crop="random", flip=True, normalize=IMAGENET)
 
 # Each gives the records with "id" 0 to size - 1, once an epoch.
@@ -150,5 +156,6 @@ PIPELINES = {
     "split and concat": lambda folder, size: fl.concat(numbered(size).shuffle().split(0.3, 1, "id")),
     "balance": lambda folder, size: listed(folder, size).map(AUGMENT).balance().rename(label="id"),
     "sample": lambda folder, size: numbered_draws(size),
+    "mix schedule": lambda folder, size: annealed(size),
     **FILE_PIPELINES,
 }
