@@ -57,7 +57,7 @@ class Slices(Unindexed, Narrowable):
         return self._set.cache_bytes(blocks / max(len(self.sizes), 1))
 
     def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
-        return self._set.read(ids, self._by_block, self.locate, needs)
+        return self._set.read(ids, self._by_block_released, self.locate, needs)
 
     def locate(self, index: int) -> str:
         format, ((block, [row], spans),) = self._set.format, self._by_block(np.array([index]))
@@ -108,6 +108,11 @@ class Slices(Unindexed, Narrowable):
             offset = (self._rows(share).start if share.nth else 0) - (number << ROW_BITS)
             rows = [id + offset for id in group]
             yield share.block, rows, scanned(self._set.format, share.block, rows)[1]
+
+    def _by_block_released(self, ids: Ids) -> Iterator[BlockRows]:
+        for block, rows, spans in self._by_block(ids):
+            yield block, rows, spans
+            self._set.format.release(block, rows)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -10,6 +10,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64)
 _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+_libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 def map_to_read(path: Path) -> memoryview:
@@ -27,3 +28,11 @@ def map_whole(descriptor: int, protection: int, flags: int) -> memoryview:
     memory = (ctypes.c_ubyte * size).from_address(address)
     weakref.finalize(memory, _libc.munmap, address, size).atexit = False
     return memoryview(memory).cast("B")
+
+
+def release_pages(address: int, size: int) -> None:
+    """Takes a mapped file's pages out of this process's resident memory. They come back from the page cache if read.
+
+    It must be a read-only map of a file, from its start: any other memory would lose its contents.
+    """
+    _libc.madvise(address, size, mmap.MADV_DONTNEED)

@@ -9,6 +9,7 @@ import pyarrow as pa
 from feedline._errors import DataError
 from feedline._sources.formats.format import Block, Found
 from feedline._sources.formats.table import Batches, TableFormat, buffer_of
+from feedline._storage import block_cache
 from feedline._storage.compression import compression_of, refuse_bomb
 from feedline._storage.data_file import DataFile
 from feedline._storage.memory_cache import CacheEntry
@@ -53,9 +54,12 @@ class Arrow(TableFormat):
 
     def _decode(self, block: Block) -> CacheEntry:
         whole = buffer_of(block.file)
-        if (first := self._first(block, whole.value)) is None or not _lies_in(whole.value, first):
+        # Looking at a compressed batch unpacks all of it, so that is left to the process that stores it.
+        first = None if block_cache.holds(self._decoded_key(block)) else self._first(block, whole.value)
+        if first is None or not _lies_in(whole.value, first):
+            del first
             return self._stored(block, lambda: self._batches(block, whole.value))
-        batches = Batches(self._batches(block, whole.value))
+        batches = Batches(self._batches(block, whole.value), whole.value)
         return CacheEntry(batches, batches.overhead, whole.mapped)
 
     def _has_compressed_batches(self, file: DataFile) -> bool:

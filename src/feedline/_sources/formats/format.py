@@ -88,6 +88,9 @@ class Format(FileKind, ABC):
         """As `read`, but it may leave out the fields that are not needed."""
         return self.read(block, rows, spans)
 
+    def release(self, block: Block, rows: Sequence[int]) -> None:
+        """Lets go of the memory that reading these rows has made resident, for a stream, which reads each once."""
+
     def fetch(self, block: Block) -> None:
         """Starts fetching what `scan` and `read` will need of a remote block."""
         if not Unpacked(block.file).is_cached:

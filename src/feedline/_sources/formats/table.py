@@ -18,10 +18,12 @@ from feedline._sources.formats.format import SKIP, Block, Format, MalformedError
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of
 from feedline._storage.data_file import DataFile
+from feedline._storage.mapping import release_pages
 from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.unpacked import Unpacked
 
 _SINK_BYTES = 1 << 20
+_KEPT_RESIDENT = 256 << 20
 _COLUMN_BYTES = 512  # About what PyArrow's objects take for one column of one batch.
 
 
@@ -50,13 +52,19 @@ class TableFormat(Format):
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
-        with self._parsing(block.file, is_open=True):
-            batches: Batches = memory_cache.get((self, block), lambda: self._decode(block)).value
-        yield from batches.rows(rows)
+        yield from self._decoded(block).rows(rows)
         block.file.require_unchanged()
+
+    def release(self, block: Block, rows: Sequence[int]) -> None:
+        self._decoded(block).release(rows)
 
     def locate(self, file: DataFile, line: int, span: Span | None) -> str:
         return f"row {line}"
+
+    def _decoded(self, block: Block) -> "Batches":
+        with self._parsing(block.file, is_open=True):
+            batches: Batches = memory_cache.get((self, block), lambda: self._decode(block)).value
+        return batches
 
     def _decoded_key(self, block: Block) -> block_cache.Key:
         return "decoded", self.key, block.file.identity, block.start, block.stop
@@ -72,7 +80,7 @@ class TableFormat(Format):
                     writer.write_batch(batch)
 
         cached = _mapped(block_cache.entry(self._decoded_key(block), fill))
-        batches = Batches(pa.ipc.open_stream(cached.value))
+        batches = Batches(pa.ipc.open_stream(cached.value), cached.value)
         return CacheEntry(batches, batches.overhead, cached.mapped)
 
     def _require_columns(self, file: DataFile, names: list[str]) -> None:
@@ -101,8 +109,10 @@ class TableFormat(Format):
 
 
 class Batches:
-    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
-        self._batches = list(batches)
+    """Record batches that lie in a mapped file."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch], file: pa.Buffer) -> None:
+        self._batches, self._file = list(batches), file
         self._starts = [0, *accumulate(map(len, self._batches))]
         self.overhead = _COLUMN_BYTES * sum(batch.num_columns + 1 for batch in self._batches)
 
@@ -118,6 +128,11 @@ class Batches:
                 count += 1
             yield from _to_python(self._batches[batch].slice(numbers[first] - self._starts[batch], count))
             first += count
+
+    def release(self, numbers: Sequence[int]) -> None:
+        """Scattered rows share pages with rows to come. That costs each a page fault, so a small file keeps them."""
+        if self._file.size > _KEPT_RESIDENT or numbers[-1] - numbers[0] < len(numbers):
+            release_pages(self._file.address, self._file.size)
 
 
 def buffer_of(file: DataFile) -> CacheEntry:
