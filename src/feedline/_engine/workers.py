@@ -1,7 +1,7 @@
 """The supervised workers of one loader or stored pass, and the one budget for what they make ahead."""
 
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -58,11 +58,22 @@ class WorkerStats:
     restarts: int = 0
 
 
+@dataclass
+class _Results:
+    """The results of one kind of task."""
+
+    nbytes: int
+    """An estimate for each unit."""
+    is_guess: bool = True
+    untaken: int = 0
+    """The units of the tasks that were started, and whose results nobody has taken."""
+
+
 class Pending:
     """A submitted task. Call it for the result, or drop it to cancel the task and free its share of the budget."""
 
-    def __init__(self, workers: "Workers", task: Task, kind: Hashable, in_process: bool) -> None:
-        self.workers, self.task, self.kind, self.in_process = workers, task, kind, in_process
+    def __init__(self, workers: "Workers", task: Task, kind: Hashable, units: int, in_process: bool) -> None:
+        self.workers, self.task, self.kind, self.units, self.in_process = workers, task, kind, units, in_process
         self.job: Job | None = None
 
     def __call__(self) -> Any:
@@ -70,7 +81,7 @@ class Pending:
 
     def __del__(self) -> None:
         if self.job is not None:
-            self.workers.untaken[self.kind] -= 1
+            self.workers.count_untaken(self.kind, -self.units)
             self.job.cancel()
 
 
@@ -108,9 +119,10 @@ class Workers:
         self.depth = self.count and (config.prefetch or 2 * self.count + 1)
         """How many micro-batches to make ahead."""
         self._max_bytes = config.max_bytes
-        self.untaken: Counter[Hashable] = Counter()
-        """For each kind, the tasks that were started and whose results nobody has taken. None's count is unused."""
-        self._sizes: dict[Hashable, int] = {None: 0}
+        self.set_aside = 0
+        """The part of `max_bytes` that the caller needs for what it has taken already."""
+        self._kinds: dict[Hashable, _Results] = {None: _Results(0)}
+        self._untaken_bytes = 0
         self._waiting: deque[weakref.ref[Pending]] = deque()
         self._latest: deque[weakref.ref[Pending]] = deque(maxlen=2 * self.count)
 
@@ -119,14 +131,14 @@ class Workers:
         """Looked up only if work is made ahead, since that may wait for the other ranks."""
         return self._max_bytes or memory_per_rank() // _SHARE_OF_MEMORY
 
-    def submit(self, task: Task, kind: Hashable = None, in_process: bool = False) -> Pending:
-        """Tasks of one `kind` have results with about the same `nbytes`. Those of no kind are outside the budget.
+    def submit(self, task: Task, kind: Hashable = None, in_process: bool = False, units: int = 1) -> Pending:
+        """Results of one `kind` have about the same `nbytes` a unit. With no kind, none are counted.
 
         An `in_process` task runs on a supervised thread while the caller waits, so it needs no pickling and may seed
         the global generators. So does a task with an affinity that the pool cannot keep.
         """
         is_stray = task.affinity is not None and self._pool is not None and not self._pool.keeps_affinity
-        pending = Pending(self, task, kind, in_process or is_stray)
+        pending = Pending(self, task, kind, units, in_process or is_stray)
         if self._pool is not None and not pending.in_process:
             self._waiting.append(weakref.ref(pending))
             self._start_waiting()
@@ -138,9 +150,9 @@ class Workers:
         if pending.in_process:
             return self._thread.finish(pending.task, self._thread.pool.submit(pending.task))
         result = self._supervisor.finish(pending.task, pending.job or self._start(pending))
-        if pending.kind is not None:  # The estimate falls slowly, so that one small result does not open the gate.
-            self._sizes[pending.kind] = max(result.nbytes, self._sizes.get(pending.kind, 0) * 15 // 16)
-        self.untaken[pending.kind] -= 1
+        self.count_untaken(pending.kind, -pending.units)
+        if pending.kind is not None:
+            self._estimate(self._results(pending.kind), result.nbytes // pending.units)
         pending.kind = None  # Outside the budget from now on.
         self._start_waiting()
         return result
@@ -159,10 +171,16 @@ class Workers:
         """Workers import modules afresh, so they miss a value that the script has set in one, or has changed since."""
         return not self.count or self._their_code == self._work.user_code()
 
-    def has_room(self, kind: Hashable) -> bool:
+    def has_room(self, kind: Hashable, units: int = 1) -> bool:
         """Whether another task of this kind would start at once."""
-        held = sum(count * self._size(each) for each, count in self.untaken.items())
-        return not held or kind is None or held + self._size(kind) <= self.max_bytes
+        if not self._untaken_bytes or kind is None:
+            return True
+        return self._untaken_bytes + units * self._results(kind).nbytes <= self.max_bytes - self.set_aside
+
+    def count_untaken(self, kind: Hashable, change: int) -> None:
+        results = self._results(kind)
+        results.untaken += change
+        self._untaken_bytes += change * results.nbytes
 
     def has_idle(self) -> bool:
         """Whether fewer than two tasks a worker are unfinished."""
@@ -197,19 +215,27 @@ class Workers:
 
         return Supervisor(self._work, pool, self._timeout, count_restart)
 
-    def _size(self, kind: Hashable) -> int:
-        return self._sizes.get(kind, self.max_bytes // 2)  # So two run until a result has shown its size.
+    def _results(self, kind: Hashable) -> _Results:
+        if kind not in self._kinds:  # So two run until a result has shown its size.
+            self._kinds[kind] = _Results((self.max_bytes - self.set_aside) // 2)
+        return self._kinds[kind]
+
+    def _estimate(self, results: _Results, nbytes: int) -> None:
+        """The estimate falls slowly, so that one small result does not open the gate."""
+        nbytes = nbytes if results.is_guess else max(nbytes, results.nbytes * 15 // 16)
+        self._untaken_bytes += results.untaken * (nbytes - results.nbytes)
+        results.nbytes, results.is_guess = nbytes, False
 
     def _start_waiting(self) -> None:
         while self._waiting:
             if (pending := self._waiting[0]()) is not None and pending.job is None:
-                if not self.has_room(pending.kind):
+                if not self.has_room(pending.kind, pending.units):
                     return
                 self._start(pending)
             self._waiting.popleft()
 
     def _start(self, pending: Pending) -> Job:
         pending.job = self._supervisor.pool.submit(pending.task)
-        self.untaken[pending.kind] += 1
+        self.count_untaken(pending.kind, pending.units)
         self._latest.append(weakref.ref(pending))
         return pending.job

@@ -1,7 +1,6 @@
 """Stages that run operations on single records, a chunk at a time in the workers."""
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
@@ -21,15 +20,17 @@ from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Supplied
 from feedline._plan.keys import derive
 from feedline._plan.order import Picks
+from feedline._records.footprint import REF_BYTES, footprint
 from feedline._records.needs import Needs
 from feedline._records.refs import gather, refs_to
-from feedline._records.values import size_of
 from feedline._streams.stage import Cursor, Derived, Item, Lane, Working
 from feedline._streams.work import Origin, StreamWork
 from feedline._workers.task import Task
 
 _LARGEST_CHUNK = 1024
 _CHUNK_SECONDS = (0.01, 0.1)
+_DECAY = 0.75
+_MOST_AHEAD = 8  # Chunks of a stage for each worker, beyond which a lane reads only one ahead.
 _MOST_DROPPED = 1 << 19  # In a row, in one lane.
 
 
@@ -48,7 +49,8 @@ class Chunk(NamedTuple):
         reader = Reader(stage.input(self, work), stage.chain, derive(stage.own_seed, work.seed))
         records, _, indexes = reader.run(self.picks[np.array(context.indexes)], context, replace_from=None)
         refs = refs_to(records)
-        nbytes = max(size_of(list({id(table): table for table, _ in refs}.values())), size_of(self.records))
+        tables = [*{id(table): table for table, _ in refs}.values(), self.records]  # A task keeps its input.
+        nbytes = sum(map(footprint, tables)) + (len(self.picks) + len(self.records)) * REF_BYTES
         return Result((refs, indexes), len(refs), nbytes, context.seconds, context.skipped)
 
     def locate(self, work: StreamWork, index: int) -> str:
@@ -85,6 +87,7 @@ class Chunked(Working):
         return replace(self, chain=self.chain.then(operation))
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        lane.shared.budget.add_reader(self)
         return _LaneReader(self, lane, self.plan(lane, cursor)).items()
 
 
@@ -127,6 +130,9 @@ class _History:
     size: int = 1
     """Records in the next chunk."""
     seconds: float = 0.0
+    records: float = 0.0
+    nbytes: float = 0.0
+    """Of the latest few chunks. One small chunk would tell too little of the next."""
     has_passed: bool = False
 
 
@@ -136,7 +142,7 @@ class _LaneReader:
     def __init__(self, stage: Chunked, lane: Lane, plan: Plan) -> None:
         self._stage, self._lane, self._shared, self._plan = stage, lane, lane.shared, plan
         self._history: _History = lane.shared.notes.setdefault(stage, _History())
-        self._ahead: deque[tuple[Pending, Planned, float]] = deque()
+        self._ahead: list[tuple[Pending, Planned, float]] = []
         self._dropped = 0
 
     def items(self) -> Iterator[Item]:
@@ -148,32 +154,36 @@ class _LaneReader:
             indexes, items, skips = self._finish_next()
             for skip in skips:  # Each counts once the lane has come to it, so that it counts the same after a resume.
                 while items and indexes[-len(items)] < skip.record:
-                    yield items.popleft()
+                    yield items.pop()
                 self._shared.skipped.append(skip)
             while items:
-                yield items.popleft()
+                yield items.pop()
 
     def _wants_more(self) -> bool:
         workers, prefetch, ahead = self._shared.workers, self._shared.config.prefetch, len(self._ahead)
         if not ahead or not workers.count:
             return not ahead
-        if self._stage.parents and not workers.has_room(self._stage):  # Then even a waiting task holds records.
+        # After another stage, even a waiting task holds records.
+        if self._stage.parents and not workers.has_room(self._stage, self._history.size):
             return False
-        return ahead <= prefetch if prefetch else ahead < 2 or (ahead < 2 * workers.count and workers.has_idle())
+        if prefetch or ahead < 2:
+            return ahead <= (prefetch or 1)
+        is_short = ahead < 2 * workers.count and ahead * self._shared.lanes < _MOST_AHEAD * workers.count
+        return is_short and workers.has_idle()
 
     def _submit_next(self) -> bool:
         start = perf_counter()
         if (planned := self._plan(self._history.size)) is None:
             return False
         chunk, seconds = planned.chunk, perf_counter() - start if self._stage.parents else 0
-        pending = self._shared.workers.submit(
-            Task(chunk, len(chunk.picks), self._stage.chain.skip_limit or 0), self._stage
-        )
+        task = Task(chunk, len(chunk.picks), self._stage.chain.skip_limit or 0)
+        pending = self._shared.workers.submit(task, self._stage, units=task.size)
         self._ahead.append((pending, planned, seconds))
         return True
 
-    def _finish_next(self) -> tuple[Sequence[int], deque[Item], list[Skip]]:
-        pending, (chunk, cursors, origins), seconds = self._ahead.popleft()
+    def _finish_next(self) -> tuple[Sequence[int], list[Item], list[Skip]]:
+        """The next chunk's indexes, its items from the last to the first, and its skipped records."""
+        pending, (chunk, cursors, origins), seconds = self._ahead.pop(0)
         result, size = self._shared.result(pending), len(chunk.picks)
         refs, indexes = result.value
         self._resize(size, seconds + sum(result.seconds.values()), result.nbytes)
@@ -181,15 +191,17 @@ class _LaneReader:
         if len(refs) < size:
             is_left = np.isin(np.arange(size), indexes).tolist()
             cursors, origins = compress(cursors, is_left), compress(origins, is_left)
-        return indexes, deque(zip(refs, cursors, origins, strict=True)), sorted(result.skipped)
+        return indexes, list(zip(refs, cursors, origins, strict=True))[::-1], sorted(result.skipped)
 
     def _resize(self, records: int, seconds: float, nbytes: int) -> None:
         """Long chunks cost least, but the first batch waits for one of every lane. So they start short, and grow."""
         history = self._history
         history.seconds += seconds
         wanted = min(_CHUNK_SECONDS[0] + history.seconds / 256, _CHUNK_SECONDS[1])
-        fitting = records * min(wanted / max(seconds, 1e-6), self._shared.chunk_bytes / max(nbytes, 1))
-        history.size = max(1, int(min(fitting, 2 * history.size, _LARGEST_CHUNK)))
+        history.records, history.nbytes = _DECAY * history.records + records, _DECAY * history.nbytes + nbytes
+        in_time = records * wanted / max(seconds, 1e-6)
+        in_budget = history.records * self._shared.budget.chunk_bytes / history.nbytes
+        history.size = max(1, int(min(in_time, in_budget, 2 * history.size, _LARGEST_CHUNK)))
 
     def _count_dropped(self, passed: int, size: int) -> None:
         self._history.has_passed |= passed > 0

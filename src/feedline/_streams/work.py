@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from feedline._engine.workers import Pending, WorkerConfig, Workers
 from feedline._ops.context import Result, Skip, TaskContext
 from feedline._plan.order import Picks
 from feedline._records.values import size_of
+from feedline._streams.budget import MemoryBudget
 from feedline._workers.task import Task, Work
 from feedline._workers.workspace import Workspace
 
@@ -21,9 +23,6 @@ Origin = tuple[int, ...]
 
 PASSES = 3
 """The index of the first pass counter in an origin."""
-
-LARGEST_CHUNK_BYTES = 1 << 20
-_CHUNKS_A_LANE = 4  # One in use, one ahead, and room for the batches and for records that are larger than the last.
 
 
 @dataclass(frozen=True)
@@ -96,17 +95,18 @@ class Shared:
     notes: dict[Hashable, Any] = field(default_factory=dict)
     """What a stage keeps for all its lanes, under itself as the key."""
 
-    @property
-    def chunk_bytes(self) -> int:
-        """The size of a task's result at which every lane's read-ahead fits in the budget."""
-        share = self.workers.max_bytes // (_CHUNKS_A_LANE * self.lanes * len(self.work.stages))
-        return min(share, LARGEST_CHUNK_BYTES)
+    @cached_property
+    def budget(self) -> MemoryBudget:
+        """It refuses only a mix under the user's own `max_bytes`. Other programs must keep working, and are warned."""
+        sources = sum(not stage.parents for stage in self.work.stages)
+        return MemoryBudget(self.workers, self.lanes, is_strict=sources > 1 and self.config.max_bytes is not None)
 
     def number(self, stage: object) -> int:
         return self.work.stages.index(stage)
 
     def result(self, pending: Pending) -> Result:
         """Waits for a task, and notes what it cost."""
+        self.budget.check_readers()
         result: Result = pending()
         for name, seconds in result.seconds.items():
             self.seconds[name] = self.seconds.get(name, 0.0) + seconds
