@@ -15,6 +15,10 @@ class Builder:
     def build(self, recipes: list[Any]) -> Sequence[Any]:
         raise NotImplementedError
 
+    def inputs(self, recipe: Any) -> "list[Ref]":
+        """The records that a recipe keeps alive."""
+        raise NotImplementedError
+
 
 Ref = tuple[Any, Any]
 """A table of records and a row of it, or a `Builder` and a recipe."""

@@ -53,6 +53,9 @@ class Buffer:
 class Buffered(Derived):
     """The cursor is a buffer's number, its start, and how many outputs it has given. A resume fills it again."""
 
+    holder = "the buffers that sort by length"
+    """For messages about memory."""
+
     @abstractmethod
     def capacity(self, lane: Lane) -> int: ...
 
@@ -68,6 +71,7 @@ class Buffered(Derived):
         """What shuffles each buffer's outputs."""
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        lane.shared.budget.add_holder(self, self.holder)
         number, inner, taken = cursor or (0, None, 0)
         return self._items(lane, self.parent.open(lane, inner), number, Buffer(inner), taken)
 
@@ -85,6 +89,8 @@ class Buffered(Derived):
             fill(buffer, capacity)
             if not buffer.sizes:
                 return
+            # Twice, since the next one fills while this one is handed out.
+            lane.shared.budget.holds(self, (ref for ref, _ in buffer.records), copies=2)
             outputs, following = self.arrange(buffer, lane), Buffer(buffer.end)
             self._require_progress(unused := 0 if outputs else unused + len(buffer.sizes), lane)
             order = np.arange(len(outputs))
@@ -103,6 +109,7 @@ class Shuffling(Buffered):
     key: int
     buffer: int
 
+    holder = "shuffle buffers"
     only_reorders = True
 
     @property

@@ -21,16 +21,18 @@ from feedline._ops.context import Result, TaskContext
 from feedline._ops.global_generators import borrowed
 from feedline._plan.keys import record_keys
 from feedline._records import cells
+from feedline._records.footprint import REF_BYTES, footprint
 from feedline._records.refs import Ref, refs_to
-from feedline._records.values import copied, size_of
+from feedline._records.values import copied
+from feedline._streams.budget import LARGEST_CHUNK_BYTES
 from feedline._streams.stage import Cursor, Item, Lane, Working
-from feedline._streams.work import LARGEST_CHUNK_BYTES, StreamWork
+from feedline._streams.work import StreamWork
 from feedline._workers.task import Task
 from feedline._workers.workspace import Workspace
 
 _PULL_SECONDS, _LARGEST_PULL = 0.02, 1024
 _KEPT_LAPS = 3
-_FREELY_HELD, _MOST_HELD, _RECORD_OVERHEAD = 128 << 20, 2 << 30, 256  # Bytes in one dealer's queues.
+_FREELY_HELD, _MOST_HELD = 128 << 20, 2 << 30  # Bytes in one dealer's queues.
 _LONGEST_LAG = 1 << 14  # Records. Lanes fill their buffers one after another, so some lag is normal.
 _END = object()
 
@@ -48,7 +50,7 @@ class _Pull(NamedTuple):
     lap: int
     start: int
     saved: Saved
-    max_bytes: int
+    max_bytes: int = 0
     wanted: frozenset[int] = frozenset()
 
     def run(self, work: StreamWork, context: TaskContext) -> Result:
@@ -65,7 +67,7 @@ class _Pull(NamedTuple):
                 lane = index % stage.lanes if self.lane is None else self.lane
                 if index >= self.start and lane in self.wanted:
                     lanes[lane][index] = copied(record)  # A generator may yield one dict again and again.
-                    count, size = count + 1, size + size_of(record)
+                    count, size = count + 1, size + footprint(record) + REF_BYTES
                     if count >= _LARGEST_PULL or size >= self.max_bytes or perf_counter() - begun >= _PULL_SECONDS:
                         following = self._replace(start=iterator.count, saved=iterator.saved())
                         stage.iterators.put(self.token, iterator, most=4 * stage.lanes)
@@ -89,6 +91,7 @@ class Generated(Working):
     iterators: _OpenIterators = field(default_factory=lambda: _OpenIterators(), repr=False)
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        lane.shared.budget.add_reader(self)
         taken, saved = cursor or (0, None)
         first = taken if self.by_lane else taken * self.lanes + lane.number
         queue = _LaneQueue(lane.number, first, saved and tuple(saved))
@@ -189,9 +192,8 @@ class _Dealer:
         shared, queues = self._lane.shared, self.queues.values()
         lane, start = self._lane.number if self._stage.by_lane else None, min(queue.first for queue in queues)
         earliest = min((queue.saved for queue in queues), key=lambda saved: saved[0] if saved else 0)
-        size = min(shared.chunk_bytes * len(queues), LARGEST_CHUNK_BYTES)
         self.has_begun = True
-        self._submit(_Pull(shared.number(self._stage), os.urandom(8), lane, self._lane.lap, start, earliest, size))
+        self._submit(_Pull(shared.number(self._stage), os.urandom(8), lane, self._lane.lap, start, earliest))
 
     def deal(self, asking: _LaneQueue) -> bool:
         """Waits for the next records, and queues them for their lanes. False once there are no more."""
@@ -205,7 +207,7 @@ class _Dealer:
             queue = self.queues[lane]
             queue.records += [(index, ref, saved) for index, ref in records if index >= queue.first]
         if following is not None:
-            self._detach_lagging(asking, result.nbytes // result.records + _RECORD_OVERHEAD)
+            self._detach_lagging(asking, result.nbytes // result.records)
             self._submit(following)
         return True
 
@@ -225,7 +227,8 @@ class _Dealer:
                 self._successor.add(self.queues.pop(queue.lane))
 
     def _submit(self, pull: _Pull) -> None:
-        task = Task(pull._replace(wanted=frozenset(self.queues)), affinity=pull.lane or 0)
+        size = min(self._lane.shared.budget.chunk_bytes * len(self.queues), LARGEST_CHUNK_BYTES)
+        task = Task(pull._replace(max_bytes=size, wanted=frozenset(self.queues)), affinity=pull.lane or 0)
         self._pending = self._lane.shared.workers.submit(task, self._stage)
 
 

@@ -57,6 +57,9 @@ class _RowBuilder(Builder):
         packed = packed_rows(cut, self.key, rows, self.length, self.pad_id)
         return with_kept(packed, self.keep, documents, np.arange(len(rows)), rows, locate)
 
+    def inputs(self, recipe: list[Segment]) -> list[Ref]:
+        return [segment[0] for segment in recipe]
+
     def _takes(self, name: object) -> bool:
         return name == self.key or name in self.keep or packing_role(name, self.key) is not None
 
@@ -73,6 +76,7 @@ class SplitPacking(Derived):
     regroups = True
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        lane.shared.budget.add_holder(self, "the documents being packed")
         before, used = cursor or (None, 0)
         return self._items(lane, self.parent.open(lane, before), before, used)
 
@@ -91,6 +95,7 @@ class SplitPacking(Derived):
             while size - start >= room:
                 row.append((ref, origin, start, room))
                 start += room
+                lane.shared.budget.holds(self, [(builder, row)])
                 yield (builder, row), (before, start) if start < size else (after, 0), first
                 row, room, first = [], self.length, origin if start < size else ()
             if start < size or not size:  # An empty document's fields are checked too.
@@ -106,6 +111,8 @@ class WholePacking(OfTokens):
     length: int
     pad_id: int
     keep: tuple[str, ...] = ()
+
+    holder = 'the buffers of "whole" packing'
 
     def capacity(self, lane: Lane) -> int:
         return _ROWS_IN_A_BUFFER * self.length
