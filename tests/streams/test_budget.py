@@ -182,7 +182,7 @@ WRITERS = {
 def test_a_stream_leaves_none_of_a_large_block_resident(tmp_path, monkeypatch, name, is_shuffled):
     monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "cache"))
     if is_shuffled:
-        monkeypatch.setattr("feedline._sources.formats.table._KEPT_RESIDENT", 1000)
+        monkeypatch.setattr("feedline._sources.formats.table._LARGE_BLOCK", 1000)
     texts = [f"{n:04}" * 100 for n in range(200)]
     WRITERS[name](pa.table({"text": texts}), path := tmp_path / name)
     data = (fl.parquet if name.endswith("parquet") else fl.arrow)(path)

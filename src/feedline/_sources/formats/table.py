@@ -23,7 +23,7 @@ from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.unpacked import Unpacked
 
 _SINK_BYTES = 1 << 20
-_KEPT_RESIDENT = 256 << 20
+_LARGE_BLOCK = 256 << 20
 _COLUMN_BYTES = 512  # About what PyArrow's objects take for one column of one batch.
 
 
@@ -80,6 +80,8 @@ class TableFormat(Format):
                     writer.write_batch(batch)
 
         cached = _mapped(block_cache.entry(self._decoded_key(block), fill))
+        if cached.value.size > _LARGE_BLOCK:  # PyArrow's allocator would keep what decoding has freed.
+            pa.default_memory_pool().release_unused()
         batches = Batches(pa.ipc.open_stream(cached.value), cached.value)
         return CacheEntry(batches, batches.overhead, cached.mapped)
 
@@ -131,7 +133,7 @@ class Batches:
 
     def release(self, numbers: Sequence[int]) -> None:
         """Scattered rows share pages with rows to come. That costs each a page fault, so a small file keeps them."""
-        if self._file.size > _KEPT_RESIDENT or numbers[-1] - numbers[0] < len(numbers):
+        if self._file.size > _LARGE_BLOCK or numbers[-1] - numbers[0] < len(numbers):
             release_pages(self._file.address, self._file.size)
 
 
