@@ -54,6 +54,7 @@ def first_batch(data, **options):
         return next(iter(loader))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("buffer", [None, 64])
 def test_a_mix_that_would_read_far_ahead_stays_within_max_bytes(buffer):
     census = Census(50_000)
@@ -122,6 +123,7 @@ def test_records_that_grow_do_not_end_a_run_that_is_under_way():
         assert list(fl.Loader(data, steps=10, workers=0, max_bytes=20 * MB)) == [8] * 10
 
 
+@pytest.mark.slow
 def test_batches_and_states_are_the_same_under_any_max_bytes():
     def document(number):
         return {"input_ids": [number] * (number % 23)}
