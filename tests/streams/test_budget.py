@@ -64,6 +64,15 @@ def test_a_mix_that_would_read_far_ahead_stays_within_max_bytes(buffer):
     assert 9 * MB < peak <= 36 * MB
 
 
+@pytest.mark.parametrize(("max_bytes", "least", "most"), [(None, 0.2e9, 0.8e9), (10**10, 0.8e9, 1e10)])
+def test_chunks_fill_a_large_max_bytes_only_if_it_was_given(monkeypatch, max_bytes, least, most):
+    monkeypatch.setattr("feedline._engine.workers.memory_per_rank", lambda: 8 * 10**10)
+    monkeypatch.setattr("feedline._streams.budget.LARGEST_CHUNK_BYTES", 10**10)
+    monkeypatch.setattr("feedline._streams.mapped._CHUNK_SECONDS", (1000, 1000))
+    census = Census(20 * MB)
+    assert least < census.peak(numbers(1).map(census), 40, workers=0, max_bytes=max_bytes) < most
+
+
 def test_idle_workers_do_not_fill_max_bytes_when_every_lane_has_a_chunk_ahead(monkeypatch):
     monkeypatch.setattr("feedline._streams.mapped._LARGEST_CHUNK", 1)
     monkeypatch.setattr("feedline._engine.workers.Workers.has_idle", lambda self: True)

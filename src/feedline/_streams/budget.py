@@ -20,6 +20,7 @@ from feedline._storage.cache_quota import in_units
 LARGEST_CHUNK_BYTES = 1 << 20
 
 _FAST_CHUNK_BYTES = 32 << 10  # Below this, most of the work is the cost of each task.
+_USUAL_ROOM = 768 << 20  # For all chunks. The default `max_bytes` is a limit, and far more than is worth filling.
 _READER_BYTES = 8 << 10  # One lane of a stage that reads chunks: its plan, its cursors and two tasks.
 _CHUNKS_A_LANE = 3  # One in use, one ahead, and room for batches and for older chunks that references keep alive.
 _LEAST_FLEXIBLE = 1 / 8  # Of `max_bytes`. Chunks always keep this much, or a stream that is only warned would crawl.
@@ -58,8 +59,9 @@ class MemoryBudget:
 
     workers: Workers
     lanes: int
-    is_strict: bool
-    """Whether a stream that cannot fit is refused. Otherwise it warns, and goes on."""
+    is_chosen: bool
+    """Whether the user gave `max_bytes`."""
+    is_mix: bool
     chunk_bytes: int = field(default=LARGEST_CHUNK_BYTES, init=False)
     """The size of a task's result at which every lane's chunks fit in the budget."""
 
@@ -125,14 +127,15 @@ class MemoryBudget:
     def _divide(self) -> None:
         most = self.workers.max_bytes
         flexible = int(max(most - sum(self._expected().values()), most * _LEAST_FLEXIBLE))
-        self.chunk_bytes = min(flexible // self._chunks, LARGEST_CHUNK_BYTES)
+        useful = flexible if self.is_chosen else max(_USUAL_ROOM, self._chunks * _FAST_CHUNK_BYTES)
+        self.chunk_bytes = min(min(flexible, useful) // self._chunks, LARGEST_CHUNK_BYTES)
         self.workers.set_aside = most - flexible + self.chunk_bytes * self._chunks // 2
 
     def _require_room(self, may_raise: bool) -> None:
         allowed = max(self.workers.max_bytes * (1 - _LEAST_FLEXIBLE), _ALWAYS_ALLOWED)
         if self._has_warned or self._bookkeeping + self._known_buffers <= allowed:
             return
-        if may_raise and self.is_strict:
+        if may_raise and self.is_chosen and self.is_mix:  # Other programs must keep working, and are only warned.
             raise ValueError(self._excess())
         self._has_warned = True
         warn(self._excess(), RuntimeWarning)

@@ -97,9 +97,8 @@ class Shared:
 
     @cached_property
     def budget(self) -> MemoryBudget:
-        """It refuses only a mix under the user's own `max_bytes`. Other programs must keep working, and are warned."""
         sources = sum(not stage.parents for stage in self.work.stages)
-        return MemoryBudget(self.workers, self.lanes, is_strict=sources > 1 and self.config.max_bytes is not None)
+        return MemoryBudget(self.workers, self.lanes, is_chosen=self.config.max_bytes is not None, is_mix=sources > 1)
 
     def number(self, stage: object) -> int:
         return self.work.stages.index(stage)
