@@ -151,6 +151,8 @@ def run(case: Case, path: Path) -> None:
                     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
                     print(f"{sum(sum(process.cpu_times()[:2]) for process in family) - start:.1f}")
         except ValueError as error:
+            if "max_bytes" not in str(error):
+                raise
             print("Refused:", str(error).splitlines()[0])
 
 
