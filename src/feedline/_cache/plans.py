@@ -20,7 +20,7 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Plans:
-    """The plans of the lengths or values with this digest. Each is named by `what`: JSON of all else that it depends on.
+    """The plans of the numbers with this digest. Each is named by `what`: JSON of all else that it depends on.
 
     They lie in `root`, the `dir` of the records' cache. Without one, or if it is read-only, they lie in the cache
     folder, where release 0.1.0 put them all.

@@ -58,6 +58,9 @@ class _RowBuilder(Builder):
         packed = packed_rows(cut, self.key, rows, self.length, self.pad_id)
         return with_kept(packed, self.keep, documents, np.arange(len(rows)), rows, locate)
 
+    def inputs(self, recipe: list[Segment]) -> list[Ref]:
+        return [segment[0] for segment in recipe]
+
     def _takes(self, name: object) -> bool:
         return name == self.key or name in self.keep or packing_role(name, self.key) is not None
 
@@ -74,6 +77,7 @@ class SplitPacking(Derived):
     regroups = True
 
     def open(self, lane: Lane, cursor: Cursor) -> Iterator[Item]:
+        lane.shared.budget.add_holder(self, "the documents being packed")
         before, used = cursor or (None, 0)
         return self._items(lane, self.parent.open(lane, before), before, used)
 
@@ -94,6 +98,7 @@ class SplitPacking(Derived):
                 row.append((ref, origin, start, room))
                 start += room
                 first = first if is_usual and not first[SHARES] else _origin_of(row, first)
+                lane.shared.budget.holds(self, [(builder, row)])
                 yield (builder, row), (before, start) if start < size else (after, 0), first
                 row, room, first = [], self.length, origin if start < size else ()
             if start < size or not size:  # An empty document's fields are checked too.
@@ -109,6 +114,8 @@ class WholePacking(OfTokens):
     length: int
     pad_id: int
     keep: tuple[str, ...] = ()
+
+    holder = 'the buffers of "whole" packing'
 
     def capacity(self, lane: Lane) -> int:
         return _ROWS_IN_A_BUFFER * self.length

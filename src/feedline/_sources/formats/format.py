@@ -92,6 +92,9 @@ class Format(FileKind, ABC):
         """The format with options that leave the other fields unread, if it has such options."""
         return None
 
+    def release(self, block: Block, rows: Sequence[int]) -> None:
+        """Lets go of the memory that reading these rows has made resident, for a stream, which reads each once."""
+
     def fetch(self, block: Block) -> None:
         """Starts fetching what `scan` and `read` will need of a remote block."""
         if not Unpacked(block.file).is_cached:
