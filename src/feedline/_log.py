@@ -1,7 +1,9 @@
 """The `feedline` logger. What every rank would say, only the first says; what one rank alone knows, that one says."""
 
+import inspect
 import logging
 import warnings
+from traceback import walk_stack
 
 from feedline._ranks import global_rank
 
@@ -22,9 +24,11 @@ def report(message: str, level: int = logging.WARNING) -> None:
     _logger.log(level, "%s%s", f"Rank {rank}: " if (rank := global_rank()) else "", message)
 
 
-def warn(message: str, category: type[Warning] = UserWarning, stacklevel: int = 1) -> None:
-    """Warns of how the program uses feedline, which is the same on every rank."""
-    if is_first_rank():
-        warnings.warn(message, category, stacklevel + 1)
-    else:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns of how the program uses feedline, which is the same on every rank. It points at the line that called in."""
+    if not is_first_rank():
         report(message, logging.DEBUG)
+        return
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe())]
+    outermost = max(level for level, module in enumerate(modules, 1) if module.partition(".")[0] == "feedline")
+    warnings.warn(message, category, outermost + 1)

@@ -102,6 +102,5 @@ class EpochTracker:
             self._warned = True
             warn(
                 f"Epoch {self.epoch} keeps being left early and started again, so the same batches repeat. "
-                "Call loader.set_epoch(epoch) before each loop, or pass steps= for shorter epochs.",
-                stacklevel=5,
+                "Call loader.set_epoch(epoch) before each loop, or pass steps= for shorter epochs."
             )

@@ -149,7 +149,7 @@ class Runner:
             if self.steps is not None:
                 raise DataError(f"steps={self.steps} needs data to repeat, and {problem}")
             if schedule.order.length:
-                warn(f"Every epoch is empty: {problem}", stacklevel=4)
+                warn(f"Every epoch is empty: {problem}")
         return self._running.schedule if self._running and self._running.schedule == schedule else schedule
 
     def state(self, gather: bool = False) -> dict[str, Any]:
@@ -210,8 +210,7 @@ def _warn_if_lanes_move(schedule: Schedule) -> None:
     if steps is not None and schedule.shards > 1:
         warn(
             f"A step of {steps.size} records is no multiple of the {steps.lanes} lanes, so each rank reads more of "
-            "them than its share. The order is unharmed. To fetch less, choose lanes= to divide the step.",
-            stacklevel=5,
+            "them than its share. The order is unharmed. To fetch less, choose lanes= to divide the step."
         )
 
 

@@ -120,8 +120,7 @@ def concat(datasets: Sequence[Dataset]) -> Dataset:
     if clash := joined.clash_of_classes():
         warn(
             f"The datasets in concat() number their classes differently: {clash}.\n"
-            "Give them the same class folders, even if some are empty, or renumber the labels with map().",
-            stacklevel=3,
+            "Give them the same class folders, even if some are empty, or renumber the labels with map()."
         )
     return changed(Dataset(joined), _order=AsStored(joined, max(program.order.lanes for program in programs)))
 
@@ -147,8 +146,7 @@ def zip(*datasets: Dataset) -> Dataset:
     if len({program.order.seed for program in programs}) > 1:
         warn(
             "The datasets in zip() are not shuffled alike, so their records are paired at random.\n"
-            "To keep pairs together, call shuffle() after zip().",
-            stacklevel=3,
+            "To keep pairs together, call shuffle() after zip()."
         )
     return Dataset(Zipped([(program.reader, program.order) for program in programs]))
 

@@ -259,18 +259,17 @@ class Dataset(Pipeline):
     def _length(self) -> int | None:
         return self._order.length if self._batching is None else self._program().schedule().steps_per_epoch
 
-    def _warn_of_random_reads(self, what: str, remedy: str, level: int = 4) -> None:
+    def _warn_of_random_reads(self, what: str, remedy: str) -> None:
         if cost := self._reader.records.random_access_cost:
             warn(
                 f"{cost}, so {what} reads much of the data for each record.\n"
-                f"Add .cache() to store the records for random access, or {remedy}.",
-                stacklevel=level,
+                f"Add .cache() to store the records for random access, or {remedy}."
             )
 
     def _lengths(self, key: str, method: str) -> Lengths:
         self._require_records(method)
         if isinstance(self._order, Windowed) and method != "count_tokens":
-            self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first", level=6)
+            self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first")
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
     def _values(self, key: str, method: str) -> FieldValues:
@@ -289,7 +288,7 @@ class Dataset(Pipeline):
         if self._order.passes != 1:
             raise ValueError(f"{kind.verb}() draws from each record once.\nCall it before repeat(), or pass size=.")
         size, seed = size if size is None else whole_number("size", size), whole_number("seed", seed, least=None)
-        self._warn_of_random_reads(f"{kind.verb}()", "weigh whole sources with mix()", level=5)
+        self._warn_of_random_reads(f"{kind.verb}()", "weigh whole sources with mix()")
         order = kind(self._order.base, table, size, seed, self._order.seed)
         return changed(self, _order=order, _reader=replace(self._reader, seed=seed))
 
@@ -371,7 +370,7 @@ class Dataset(Pipeline):
             raise ValueError("batch_by_length() would part Mixup's records from their partners.\nUse batch().")
         base, seed = self._order.base, self._order.seed
         if isinstance(self._order, Windowed):
-            self._warn_of_random_reads("batch_by_length(), which plans over all records,", "call .stream() first", 5)
+            self._warn_of_random_reads("batch_by_length(), which plans over all records,", "call .stream() first")
         lengths = FieldLengths(FieldValues(self._reader, base, key, "batch_by_length()"), budget)
         grouping = ByTokens(lengths, budget, seed, last, per_step)
         batching = replace(Batching.of(grouping, collate), laps=self._order.passes)

@@ -111,8 +111,7 @@ def _templates_of(tokenizer: Any, date: dt.date | str | None) -> dict[str, "Chat
     if reads_date and not date:
         warn(
             "This chat template writes today's date, so a rank or a resume that starts on another day gets other "
-            f'tokens, and builds another cache.\nFix the date, as in Chat(tokenizer, date="{now:%Y-%m-%d}").',
-            stacklevel=3,
+            f'tokens, and builds another cache.\nFix the date, as in Chat(tokenizer, date="{now:%Y-%m-%d}").'
         )
     special = getattr(tokenizer, "special_tokens_map", {})
     tokens = tuple((name, token if isinstance(token, str) else tuple(token)) for name, token in special.items())

@@ -52,10 +52,7 @@ class Batches(ForeignBatches):
                 while True:
                     next(self._iterator)
         elif self._reader.shards == 1 < find_shard().count:
-            warn(
-                "The DALI reader is not sharded, so every rank gets every record.\nGive it shard_id and num_shards.",
-                stacklevel=3,
-            )
+            warn("The DALI reader is not sharded, so every rank gets every record.\nGive it shard_id and num_shards.")
         self._started = True
         iter(self._iterator)  # Resets it, unless `auto_reset` has.
 
