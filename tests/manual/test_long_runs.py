@@ -1,46 +1,71 @@
-"""The programs of the page on long runs, against a walk over the records."""
+"""The programs of the page on long runs, on real ranks, against a walk over the mix's records."""
 
+import contextlib
+import copy
 import itertools
+import os
+from unittest.mock import patch
 
 import pytest
 
 from tests.manual.pages import blocks_of
 from tests.manual.running import run
+from tests.ranks.launch import launch
 
 pytestmark = pytest.mark.slow
 
+SIZES = [16] * 20 + [32] * 40 + [64] * 40
 
-def test_the_program_trains_on_the_right_records_when_stopped_and_its_micro_batches_add_up(folder, monkeypatch):
-    import os
 
+def run_program(folder, last_step=None):
+    """Runs the page's program until it has saved `last_step`. Returns its variables, and the points of each step."""
     import torch
 
-    def train(steps):
-        for step in steps:
-            x = torch.stack([torch.as_tensor(record["x"]) for record in step])
-            (model(x)[:, 0] - x.sum(1)).square().mean().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        return pytest.approx(model.weight.tolist()[0], abs=1e-4)
+    names, points, linear = {}, [], torch.nn.functional.linear
 
-    def stop_at_step_40(*paths, saves=itertools.count(1), replace=os.replace):  # noqa: B008
-        replace(*paths)
-        if next(saves) == 4:
+    def noting(x, *parameters):
+        if names["step"] == last_step:
             raise InterruptedError
+        points.append(x.tolist())
+        return linear(x, *parameters)
 
-    program, cutting, *_ = blocks_of("long-runs")
-    with monkeypatch.context() as patch, pytest.raises(InterruptedError):  # noqa: PT012
-        patch.setattr(os, "replace", stop_at_step_40)
-        run("long-runs", {}, [program])
-    run("long-runs", names := {}, [program])
+    os.chdir(folder)
+    with patch("torch.nn.functional.linear", noting), contextlib.suppress(InterruptedError):
+        run("long-runs", names, blocks_of("long-runs")[:1])
+    return names, points
 
-    records = iter(names["records"].repeat())
-    sizes = [16] * 20 + [32] * 21 + [8] + [32] * 19 + [64] * 6 + [8] + [64] * 15 + [40] + [64] * 15 + [40]
-    steps = [list(itertools.islice(records, size)) for size in sizes]
-    torch.manual_seed(0)
-    torch.rand(1000, 4)
-    model = torch.nn.Linear(4, 1)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
-    assert (names["step"], names["model"].weight.tolist()[0]) == (95, train(steps[:40] + steps[45:]))
-    run("long-runs", names, [cutting])
-    assert names["model"].weight.tolist()[0] == train(steps)
+
+def on_a_rank(folder, last_step):
+    names, points = run_program(folder, last_step)
+    return points, names["model"].weight.tolist()[0]
+
+
+def test_a_run_stopped_on_two_ranks_and_resumed_on_three_equals_an_unbroken_run_on_one(folder):
+    import torch
+
+    import feedline as fl
+
+    (folder / "stopped").mkdir()
+    before, after = launch(on_a_rank, 2, folder / "stopped", 40), launch(on_a_rank, 3, folder / "stopped", None)
+    names, unbroken = run_program(folder)
+    joined = [
+        [*itertools.chain(*parts)] for ranks in (before, after) for parts in zip(*(p for p, _ in ranks), strict=True)
+    ]
+    assert joined == unbroken
+    assert all(weight == pytest.approx(names["model"].weight.tolist()[0], abs=1e-5) for _, weight in after)
+
+    records = iter(fl.mix({"web": names["web"], "books": names["books"]}, names["weights"], tag="source"))
+    steps = [list(itertools.islice(records, size)) for size in SIZES]
+    assert unbroken == [[record["x"].tolist() for record in step] for step in steps[:40] + steps[45:]]
+    sources = [record["source"] for step in steps for record in step]
+    assert [sources[start : start + 1000].count("books") for start in range(0, 4000, 1000)] == [100, 100, 500, 900]
+
+    # The page's second program cuts each batch into micro-batches, which must add up to the whole step.
+    model, optimizer = copy.deepcopy((names["model"], names["optimizer"]))
+    for step in steps:
+        x, y = (torch.stack([torch.as_tensor(record[name]) for record in step]) for name in "xy")
+        (model(x)[:, 0] - y).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    run("long-runs", names, blocks_of("long-runs")[1:2])
+    assert names["model"].weight.tolist()[0] == pytest.approx(model.weight.tolist()[0], abs=1e-4)
