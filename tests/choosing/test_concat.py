@@ -95,12 +95,15 @@ def test_a_cache_after_it_follows_each_parts_files(tmp_path):
         fl.concat([parts[0], A]).cache()
 
 
-def test_a_bad_record_is_named_or_replaced_from_its_own_part(tmp_path):
+def test_a_bad_record_is_named_and_never_replaced_across_a_split(tmp_path):
     damaged = jsonl(tmp_path, [{"id": 100, "label": "z"}, "{"])
     with pytest.raises(fl.DataError, match=r"a\.jsonl, line 2"):
         list(fl.concat([A, damaged]))
-    guarded = fl.concat([A, damaged.skip_errors()])
-    assert epochs_of(guarded, 1) == [[0, 1, 2, 3, 100, 100]]
+    with pytest.raises(ValueError, match=r"Move it after concat\(\)"):
+        fl.concat([A, damaged.skip_errors()])
+    assert ids_of(fl.concat([A, damaged.skip_errors().cache()])) == [0, 1, 2, 3, 100]
+    guarded = fl.concat([A, damaged]).skip_errors()
+    assert set(flat(epochs_of(guarded.take([0, 5]), 4))) == {0}
     assert ids_of(guarded.cache(version="guarded")) == [0, 1, 2, 3, 100]
 
 

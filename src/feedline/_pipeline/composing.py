@@ -116,6 +116,11 @@ def concat(datasets: Sequence[Dataset]) -> Dataset:
     programs = [cast(DatasetProgram, program_of(each)) for each in datasets]
     if any(program.is_endless for program in programs):
         raise ValueError("concat needs an end to each dataset.\nCall repeat() after it, and give a mix() a size.")
+    if any(program.reader.chain.skip_limit is not None for program in programs):
+        raise ValueError(
+            "skip_errors() before concat() would draw stand-ins from all of its dataset, even across a later split or "
+            "group.\nMove it after concat(), or cache() that dataset, which leaves its bad records out."
+        )
     joined = Concatenated([(program.reader, program.order) for program in programs])
     if clash := joined.clash_of_classes():
         warn(
