@@ -135,3 +135,9 @@ def test_a_state_fits_only_the_same_parts():
 def test_bad_parts_are_refused(parts, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fl.concat(parts)
+
+
+@pytest.mark.parametrize("repeated", [A.repeat(2), A.repeat_each(2), fl.concat([B, A.repeat(2)])])
+def test_a_split_that_would_part_the_copies_of_a_record_is_refused(repeated):
+    with pytest.raises(ValueError, match="Split each dataset first"):
+        fl.concat([repeated, B]).split(0.5)

@@ -105,6 +105,10 @@ class Concatenated(Records, InBlocks):
         return any(reader.pairs_records for reader, _ in self.parts)
 
     @property
+    def repeats_records(self) -> bool:
+        return any(order.passes != 1 or reader.records.repeats_records for reader, order in self.parts)
+
+    @property
     def reordering(self) -> str | None:
         for reader, order in self.parts:
             if found := order.base.variation or reader.records.reordering:

@@ -80,6 +80,11 @@ class Records(Source):
         return self.variation
 
     @property
+    def repeats_records(self) -> bool:
+        """Whether a `repeat` or a `repeat_each` inside it gives one record several numbers."""
+        return False
+
+    @property
     def random_access_cost(self) -> str | None:
         """As `BlockSource.random_access_cost`."""
         return None

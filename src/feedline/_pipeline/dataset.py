@@ -130,6 +130,11 @@ class Dataset(Pipeline):
         base, seed = self._steady_base("split"), whole_number("seed", seed, least=None)
         if not (isinstance(fraction, Real) and 0 < fraction < 1):
             raise ValueError(f"split takes the fraction to hold out, above 0 and below 1, not {fraction!r}.")
+        if self._reader.records.repeats_records:
+            raise ValueError(
+                "split() after a repeat inside concat() would put copies of one record in both parts.\n"
+                "Split each dataset first, and then repeat and join those to train on."
+            )
         values = None if stratify is None else self._values(stratify, "split")
         table = choosing.Deferred(partial(choosing.of_split, base, float(fraction), seed, values))
         made = call("split", [fraction], {"seed": seed} | ({} if stratify is None else {"stratify": stratify}))
