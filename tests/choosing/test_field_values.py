@@ -14,7 +14,7 @@ from feedline._cli.cache_verifying import verify
 from feedline._ops.operation import Operation
 from feedline._pipeline.pipeline import program_of
 from feedline.vision import Decode
-from tests.choosing.data import jsonl, labelled
+from tests.choosing.data import ids_of, jsonl, labelled
 from tests.tokens import word_tokenizer
 
 CROP = Decode(8, crop="random", flip=True)
@@ -167,3 +167,14 @@ def test_a_copy_needs_neither_the_function_nor_the_values(tmp_path):
     assert decoded(values) == [number % 7 for number in range(3000)]
     assert len(data := pickle.dumps(values)) < 1000  # Plain pickle refuses a lambda.
     assert decoded(pickle.loads(data)) == decoded(values)
+
+
+def test_the_tables_of_a_shared_cache_lie_beside_it_and_copies_map_them(tmp_path, monkeypatch):
+    monkeypatch.setattr("feedline._cache.plans._SMALL_TABLE", 1)
+    monkeypatch.setenv("FEEDLINE_CACHE", str(tmp_path / "local"))
+    cached = labelled("aaab").cache(tmp_path / "shared", "1", workers=0)
+    data = cached.split(0.25, stratify="label")[0].balance(size=4)
+    assert sorted(record["label"] for record in data) == list("aabb")
+    assert ids_of(pickle.loads(pickle.dumps(data))) == ids_of(data)
+    assert list(tmp_path.glob("shared/plans/*.arrays"))
+    assert not list(tmp_path.glob("local/plans/*"))

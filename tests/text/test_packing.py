@@ -73,7 +73,7 @@ def test_repeats_before_packing_hold(mode):
 def test_a_large_corpus_seeks_by_stored_counts(monkeypatch):
     data = fl.sequence(random_documents(300)).shuffle()
     expected = run(data.pack(16).batch(64), epochs=2)
-    monkeypatch.setattr("feedline._indexed.packing.STORED_FROM", 1)
+    monkeypatch.setattr("feedline._indexed.packing.LARGE_CORPUS", 1)
     assert run(data.pack(16).batch(64), epochs=2) == expected
 
 

@@ -36,7 +36,7 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def all_is_large(monkeypatch):
     for module in ("_indexed.packing", "_cache.lengths"):
-        monkeypatch.setattr(f"feedline.{module}.STORED_FROM", 1)
+        monkeypatch.setattr(f"feedline.{module}.LARGE_CORPUS", 1)
     monkeypatch.setattr(packing, "_SPARE_CHUNKS", 1)
 
 
@@ -297,7 +297,7 @@ def test_ranks_share_what_a_killed_planner_left_undone(tmp_path, cache):
 
 
 PLANS_FOR_EVER = """
-packing.STORED_FROM, has_begun = 1, threading.Event()
+packing.LARGE_CORPUS, has_begun = 1, threading.Event()
 
 def all_marks(*arguments):
     has_begun.set()
@@ -344,7 +344,7 @@ def test_a_fork_during_planning_plans_ahead_by_itself(tmp_path, cache):
 
 @pytest.mark.slow
 def test_worker_processes_plan_the_next_epoch_of_a_large_corpus(tmp_path, cache):
-    data = write_tokens(tmp_path, packing.STORED_FROM).shuffle()
+    data = write_tokens(tmp_path, packing.LARGE_CORPUS).shuffle()
     with fl.Loader(data.pack(LENGTH).batch(2, collate=list), workers=2, executor="process") as loader:
         assert tokens_of(next(iter(loader))) == tokens_of(data[:128])[:128]
         step = len(loader) - 100

@@ -76,6 +76,10 @@ class FieldValues:
         return str(self._stored.metadata["digest"])
 
     @property
+    def plans(self) -> Plans:
+        return Plans(self.digest, self._root)
+
+    @property
     def codes(self) -> NDArray[np.int32]:
         """For each position, the index of its value in `distinct`. A skipped record's is negative."""
         return self._classes.arrays["codes"]
@@ -92,7 +96,7 @@ class FieldValues:
 
     def derive(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
         """Arrays that follow from the values and the JSON in `what`, built once and mapped by all."""
-        return Plans(self.digest, self._root).build_once(["field", _VERSION, *what], build, task)
+        return self.plans.build_once(["field", _VERSION, *what], build, task)
 
     def locate(self, position: int) -> str:
         """The file and line of the record at this position, ready to print."""
@@ -117,8 +121,8 @@ class FieldValues:
             stored = StoredArrays(file, folder / SUMMARY)
         else:
             file = joined(over.in_memory(partial(encode, self.key, self.verb)), self.key, self.locate)
-            key = ["field", _VERSION, file.metadata["digest"]]
-            stored = StoredArrays.of(over.length, key, lambda: file, f"storing field {self.key!r}")
+            plans = Plans(file.metadata["digest"], self._root)
+            stored = plans.table(["field", _VERSION], over.length, lambda: file, f"storing field {self.key!r}")
         over.require_few_dropped(len(stored["skipped"]))
         return stored
 

@@ -20,7 +20,7 @@ from feedline._text.fields import sequences_of
 
 T = TypeVar("T", int, str)
 
-STORED_FROM = 1 << 20
+LARGE_CORPUS = 1 << 20
 """Records. Below this, each process goes through all lengths in a moment, and need not store what it finds."""
 
 _AT_ONCE = 1 << 18
@@ -100,7 +100,7 @@ class Lengths:
     def _summary(self, name: str, found: tuple[Ids, str], compute: Callable[[], T]) -> T:
         """One value that follows from all the lengths. If they are many it is stored, so that one rank reads them."""
         values, digest = found
-        if len(values) < STORED_FROM:
+        if len(values) < LARGE_CORPUS:
             return compute()
         plans = Plans(digest, root_of(self.reader))
         file = plans.build_once([name], lambda _: {name: compute()}, f"finding the lengths' {name}")

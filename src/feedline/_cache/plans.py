@@ -1,4 +1,4 @@
-"""Stored plans: arrays that follow from records' lengths or values, built once and mapped by all."""
+"""Stored plans: arrays that follow from records' lengths, values or ids, built once and mapped by all."""
 
 import os
 from collections.abc import Callable, Collection, Sequence
@@ -13,9 +13,11 @@ from feedline._storage.atomic import remove
 from feedline._storage.build_once import build_once, cached_path, open_cached
 from feedline._storage.build_together import Part, build_together
 from feedline._storage.cache_folder import is_shared
+from feedline._storage.stored_arrays import StoredArrays, write
 
 _KIND = "plans"
 _VERSION = 1
+_SMALL_TABLE = 1 << 14  # Records. For fewer, each process builds a table in a moment, and a pickle can hold it.
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ class Plans:
 
     def build_once(self, what: list[Any], build: Callable[[ArrayWriter], Metadata], task: str) -> ArrayFile:
         return self.find(what) or build_once(_KIND, self._key(what), build=build, task=task, root=self._writable_root)
+
+    def table(self, what: list[Any], records: int, build: Callable[[], ArrayFile], task: str) -> StoredArrays:
+        """Arrays that `build` makes in memory, and that workers get without it. They are stored if there are many."""
+        if records < _SMALL_TABLE:
+            return StoredArrays(build())
+        for path in self._paths(what):
+            if file := open_cached(path):
+                return StoredArrays(file, path)
+        key, root = self._key(what), self._writable_root
+        file = build_once(_KIND, key, build=lambda writer: write(build(), writer), task=task, root=root)
+        return StoredArrays(file, cached_path(_KIND, key, root))
 
     def build_together(
         self, what: list[Any], parts: Sequence[Part], task: str, cumulative: Collection[str]

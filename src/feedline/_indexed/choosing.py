@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._cache.field_values import FieldValues
+from feedline._cache.plans import Plans
 from feedline._errors import DataError
 from feedline._plan.choosing import Arrays, class_table, split_table, stratified, take_table, weight_table
 from feedline._plan.keys import ORDER_VERSION, derive
@@ -51,12 +52,12 @@ def of_ids(ids: Any, length: int | None) -> StoredArrays:
         arrays, facts = take_table(positions.copy())
         return ArrayFile(arrays, facts | {"name": f"<{len(positions)} ids, {digest[:8]}>"})
 
-    return StoredArrays.of(len(positions), ["take", _LAYOUT, digest], build, "storing the ids of take()")
+    return Plans(digest, None).table(["take", _LAYOUT], len(positions), build, "storing the ids of take()")
 
 
 def of_split(order: Order, fraction: float, seed: int, values: FieldValues | None) -> StoredArrays:
     length = order.length or 0
-    count, labels = round(fraction * length), None if values is None else values.digest
+    count, plans = round(fraction * length), Plans("", None) if values is None else values.plans
 
     def build() -> ArrayFile:
         if values is None:
@@ -66,7 +67,7 @@ def of_split(order: Order, fraction: float, seed: int, values: FieldValues | Non
             held = classes["members"][stratified(np.diff(classes["bounds"]), count, seed)]
         return ArrayFile(split_table(held), {"name": f"<{count} records>, seed={seed}{by}"})
 
-    return StoredArrays.of(length, ["split", _LAYOUT, length, count, seed, labels], build, "splitting the records")
+    return plans.table(["split", _LAYOUT, length, count, seed], length, build, "splitting the records")
 
 
 def of_weights(weights: Any, length: int) -> StoredArrays:
@@ -82,7 +83,7 @@ def of_weights(weights: Any, length: int) -> StoredArrays:
             raise ValueError("sample has nothing to draw.\nAt least one weight must be above 0.")
         return numbers
 
-    return _drawing("sample", length, _digest(numbers), lambda: weight_table(checked()))
+    return _drawing("sample", length, Plans(_digest(numbers), None), lambda: weight_table(checked()))
 
 
 def of_field_weights(values: FieldValues) -> StoredArrays:
@@ -97,7 +98,7 @@ def of_field_weights(values: FieldValues) -> StoredArrays:
             raise DataError(f"Field {values.key!r} is 0 in every record.\nAt least one weight must be above 0.")
         return numbers
 
-    return _drawing("sample", len(values), values.digest, lambda: weight_table(checked()))
+    return _drawing("sample", len(values), values.plans, lambda: weight_table(checked()))
 
 
 def of_classes(values: FieldValues) -> StoredArrays:
@@ -108,13 +109,12 @@ def of_classes(values: FieldValues) -> StoredArrays:
 
 
 def _classes(values: FieldValues) -> StoredArrays:
-    return _drawing("balance", len(values), values.digest, lambda: class_table(values.codes, len(values.distinct)))
+    return _drawing("balance", len(values), values.plans, lambda: class_table(values.codes, len(values.distinct)))
 
 
-def _drawing(verb: str, records: int, digest: str, arrays: Callable[[], Arrays]) -> StoredArrays:
-    facts = {"name": f"<{digest[:8]}>", "records": records}
-    task = f"making the table for {verb}()"
-    return StoredArrays.of(records, [verb, _LAYOUT, digest], lambda: ArrayFile(arrays(), facts), task)
+def _drawing(verb: str, records: int, plans: Plans, arrays: Callable[[], Arrays]) -> StoredArrays:
+    facts = {"name": f"<{plans.digest[:8]}>", "records": records}
+    return plans.table([verb, _LAYOUT], records, lambda: ArrayFile(arrays(), facts), f"making the table for {verb}()")
 
 
 def _flat(values: Any, kinds: str, wanted: str, remedy: str) -> NDArray[Any]:

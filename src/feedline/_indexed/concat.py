@@ -85,7 +85,8 @@ class Concatenated(Records, InBlocks):
         if field not in self._lengths:
             parts = [(Lengths(reader, order.base, field, "concat()"), order) for reader, order in self.parts]
             key = ["concat", _VERSION, [[lengths.digest, str(order)] for lengths, order in parts]]
-            self._lengths[field] = StoredArrays.of(len(self), key, partial(_joined, parts), "joining the lengths")
+            plans = parts[0][0].plans
+            self._lengths[field] = plans.table(key, len(self), partial(_joined, parts), "joining the lengths")
         return self._lengths[field]["lengths"], self._lengths[field].metadata["digest"]
 
     @cached_property

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._cache.lengths import STORED_FROM, Lengths
+from feedline._cache.lengths import LARGE_CORPUS, Lengths
 from feedline._errors import DataError
 from feedline._indexed.planning_ahead import plan_ahead
 from feedline._ops.context import Share, TaskContext
@@ -140,7 +140,7 @@ class SplitPacked(Packed):
 
     @property
     def _is_large(self) -> bool:
-        return (self._arrangement.length or 0) >= STORED_FROM
+        return (self._arrangement.length or 0) >= LARGE_CORPUS
 
     def _marks_up_to(self, epoch: int, tokens: int) -> Ids:
         """The epoch's marks, at least as far as this many tokens."""

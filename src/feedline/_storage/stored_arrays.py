@@ -1,20 +1,13 @@
 """Arrays that a plan looks things up in, which workers map instead of getting a copy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
 
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.build_once import build_once, cached_path
 from feedline._storage.cache_errors import removed
-
-STORED_FROM = 1 << 14
-"""Records. For fewer, each process builds the arrays in a moment, and a pickle can hold them."""
-
-Build = Callable[[], ArrayFile]
-"""Makes the arrays in memory."""
 
 
 class StoredArrays:
@@ -23,14 +16,6 @@ class StoredArrays:
     def __init__(self, file: ArrayFile, path: Path | None = None) -> None:
         self._mapped: ArrayFile | None = file
         self._path = path
-
-    @classmethod
-    def of(cls, records: int, key: list[Any], build: Build, task: str) -> Self:
-        """For many records, one process builds the arrays and all map them. `key` holds all that they depend on."""
-        if records < STORED_FROM:
-            return cls(build())
-        file = build_once("plans", key, build=lambda writer: write(build(), writer), task=task)
-        return cls(file, cached_path("plans", key))
 
     @property
     def file(self) -> ArrayFile:
