@@ -19,6 +19,11 @@ def whole_number(name: str, value: Any, least: int | None = 1) -> int:
 
 def schedule_of(name: str, mapping: Mapping[Any, Any], check_value: Callable[[Any], _T]) -> tuple[tuple[int, _T], ...]:
     """A schedule's entries in order: a number of records drawn so far, and the checked value from then on."""
+    if text := [key for key in mapping if isinstance(key, str)]:
+        raise TypeError(
+            f"The keys of the schedule for {name} must be whole numbers, not text such as {text[0]!r}.\n"
+            "If they come from JSON, convert them with int()."
+        )
     entries = [(whole_number(f"A key of {name}", key, least=0), check_value(value)) for key, value in mapping.items()]
     entries.sort(key=lambda entry: entry[0])
     if not entries or entries[0][0] != 0:

@@ -200,3 +200,20 @@ def test_under_a_data_loader_a_ramp_resumes_and_a_larger_steps_is_refused(worker
     longer.load_state_dict(first.state_dict())
     with pytest.raises(fl.StateError, match="Keep steps=5 and loop over more epochs"):
         listed(longer)
+
+
+def test_under_trainer_explain_allows_for_a_skip(train):
+    def explained(data):
+        return [data.explain(step % 4, step // 4).records for step in range(9)]
+
+    def at_the_end(self, args, state, control, train_dataloader, **_):
+        seen.append((explained(train_dataloader), train_dataloader.stats().batches))
+
+    unbroken, seen = loader(RAMPED, 14, accumulate=2), []
+    right = [unbroken.explain(step).records for step in [0, 1, 2, *range(8, 14)]]
+    train(ours := loader(RAMPED, 4, accumulate=2), 9, on_step_end=skip_after(3, 5), on_train_end=at_the_end)
+    assert seen == [(right, 18)]
+    assert explained(ours) == right
+    with pytest.warns(UserWarning, match="may not be the records"):
+        train(loader(RAMPED, 4), 9, resume=5, on_train_end=at_the_end)
+    assert seen[1][0][5:] == right[5:]

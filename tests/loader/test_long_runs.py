@@ -156,3 +156,22 @@ def test_a_stream_of_64_lanes_on_4096_ranks_is_told_of_lanes():
         next(iter(fl.Loader(data, shard=(7, 4096), steps=1, workers=0)))
     with warnings.catch_warnings(action="error"):
         next(iter(fl.Loader(data, shard=(7, 64), steps=1, workers=0)))
+
+
+@pytest.mark.filterwarnings("error")
+def test_explain_warns_of_steps_before_a_change_of_the_mix():
+    def mixed(weight):
+        return fl.Loader(fl.mix({"a": NUMBERS, "b": NUMBERS}, {"a": 1, "b": weight}, may_change=True).batch(4), steps=9)
+
+    (first := mixed(1)).skip(3)
+    (same := mixed(1)).load_state_dict(first.state_dict())
+    assert same.explain(1) == first.explain(1)
+    (other := mixed(3)).load_state_dict(first.state_dict())
+    assert sum("'b'" in record.where for record in other.explain(3).records) == 3
+    with pytest.warns(UserWarning, match="may not be the records"):
+        other.explain(1)
+
+
+def test_a_schedule_from_json_is_told_to_convert_its_keys():
+    with pytest.raises(TypeError, match=r"convert them with int\(\)"):
+        fl.mix({"a": NUMBERS}, json.loads('{"0": {"a": 1}}'))

@@ -74,6 +74,11 @@ class Program(ABC):
     def mix_state(self) -> Any:
         """The "mix" entry of a state, or None."""
 
+    @property
+    def mix_has_changed(self) -> bool:
+        """Whether a resume has changed its mix, so that the plan of earlier steps is lost."""
+        return False
+
     @abstractmethod
     def restored(self, mix_state: Any, position: Position, cursors: Cursors) -> Self:
         """The program that goes on from a state. Raises `StateError` if a mix has changed and may not."""

@@ -67,6 +67,10 @@ class DatasetProgram(Program):
     def mix_state(self) -> Any:
         return self.reader.records.mix_state()
 
+    @property
+    def mix_has_changed(self) -> bool:
+        return isinstance(self.reader.source, Mix) and self.reader.source.phase.start > 0
+
     def restored(self, mix_state: Any, position: Position, cursors: Cursors) -> Self:
         records = self.reader.records.restored(mix_state, position, self.order)
         return self if records is None else replace(self, reader=replace(self.reader, source=records))

@@ -1,5 +1,6 @@
 """The loader's position: which epoch is next, and how far the caller has come in it."""
 
+from feedline._loader.route import Route
 from feedline._loader.state import Progress, resume_position
 from feedline._log import warn
 from feedline._ops.context import Cursors
@@ -11,7 +12,8 @@ _RESTARTS_BEFORE_WARNING = 2  # One restart is a peek, or a framework's sanity c
 class EpochTracker:
     """Counts delivered batches, since frameworks stop at `len` and never see `StopIteration`."""
 
-    def __init__(self) -> None:
+    def __init__(self, route: Route) -> None:
+        self.route = route
         self.epoch = 0
         self.progress: Progress | None = None
         """What was last delivered or loaded; None at the start of `epoch`."""
@@ -47,18 +49,21 @@ class EpochTracker:
             self._loaded = self._start = None
             self.has_skipped = False
             self.moves += 1
+            self.route.restart(epoch)
         self.progress = self._loaded or self._start
         self.epoch = epoch
         self._restarts = 0
 
     def load(self, progress: Progress) -> None:
         self._place(progress)
+        self.route.resume(progress.position)
         self.has_skipped = False
         self.moves += 1
 
     def skip_to(self, progress: Progress, offsets: int = 0) -> None:
         """`offsets` is how far that leaves a stream's cursors behind."""
         self._place(progress)
+        self.route.place(progress.position)
         self._skipped_offsets, self.has_skipped = self.unread() + offsets, True
         self.jumps += 1
 
@@ -70,6 +75,7 @@ class EpochTracker:
             start = Progress(schedule.at(self.epoch))
         if self.progress not in (None, self._loaded, self._start) and not (self.progress and self.progress.finished):
             self._note_restart(schedule)
+        self.route.place(start.position)
         return start
 
     def record(self, progress: Progress, delivered: int = 0) -> None:

@@ -1,10 +1,9 @@
 """What `Loader.explain` returns."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from feedline._plan.order import Picks
-from feedline._plan.schedule import Position, Schedule
+from feedline._loader.runner import Runner
+from feedline._log import warn
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,17 @@ class Explanation:
         return "\n".join([title, "shard  micro-batch        record  where", *rows])
 
 
-def explain(schedule: Schedule, locate: Callable[[Picks, int], str], position: Position) -> Explanation:
+def explain(runner: Runner, epoch: int, step: int) -> Explanation:
+    locate, schedule, route = runner.program.locator(), runner.checked_schedule(), runner.epochs.route
+    position = route.position(schedule, epoch, step)
+    if (resumed := route.resumed_after(epoch, step)) and (
+        runner.program.mix_has_changed or schedule.settled(resumed)._replace(micro=0) != schedule.at(*resumed[:2])
+    ):
+        warn(
+            f"Step {step} lies before the loaded state, whose run has skipped under a trainer, changed its mix or had "
+            "steps of another size. So these may not be the records that it trained on.\n"
+            "Load a state from before that step, with the data and the ranks of that time."
+        )
     if schedule.is_end(position):
         raise IndexError(f"Step {position.step} is out of range for an epoch of {schedule.steps_per_epoch} steps.")
     records = tuple(

@@ -136,13 +136,8 @@ class Loader:
 
     def explain(self, step: int, epoch: int | None = None) -> Explanation:
         """Which records, from which files, make a step of this epoch or of `epoch`. Reads no record."""
-        locate, progress = self._runner.program.locator(), self._runner.epochs.progress
         epoch = self.epoch if epoch is None else whole_number("epoch", epoch, least=0)
-        schedule, step = self._runner.checked_schedule(), whole_number("step", step, least=0)
-        # After a change of split, steps that grow with the shards no longer lie where an unbroken run's would.
-        if progress and (known := progress.position).epoch == epoch and known.step <= step:
-            return explain(schedule, locate, schedule.ahead(schedule.settled(known), step - known.step))
-        return explain(schedule, locate, schedule.at(epoch, step))
+        return explain(self._runner, epoch, whole_number("step", step, least=0))
 
     def stats(self) -> Stats:
         """Waiting, throughput and the time in each operation so far. Print it for the bottleneck and what to try."""

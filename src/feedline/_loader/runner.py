@@ -15,6 +15,7 @@ from feedline._engine.workers import WorkerConfig
 from feedline._errors import DataError
 from feedline._loader import distributed_checkpoint, state
 from feedline._loader.epochs import EpochTracker
+from feedline._loader.route import Route
 from feedline._loader.shard import Shard, find_shard
 from feedline._loader.stats import Tally
 from feedline._log import warn
@@ -57,16 +58,16 @@ class Runner:
         self.loss_divisor = 1
         self.refusal_to_skip: str | None = None
         """The error for `skip`, while a trainer runs a copy of this loader."""
-        self.tally, self.epochs = Tally(), EpochTracker()
+        self.tally, self.epochs = Tally(), EpochTracker(Route())
         self._running: _Running | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None, "chosen_ranks": None}  # A process group does not pickle.
 
     def fresh(self) -> Self:
-        """A runner of the same data and options at its start. The two share their statistics."""
+        """A runner of the same data and options at its start. The two share their statistics and their route."""
         twin = copy.copy(self)
-        twin.chosen_ranks, twin.epochs, twin.refusal_to_skip = self.chosen_ranks, EpochTracker(), None
+        twin.chosen_ranks, twin.epochs, twin.refusal_to_skip = self.chosen_ranks, EpochTracker(self.epochs.route), None
         return twin
 
     def bind(

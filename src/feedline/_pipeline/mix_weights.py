@@ -15,7 +15,9 @@ Weights = Mapping[str, float] | Mapping[int, Mapping[str, float]]
 
 def checked_weights(names: Collection[str], weights: Weights) -> tuple[dict[str, float], Entries]:
     """The first weights, and the entries of a schedule that change them, with the sources in order of name."""
-    if not (isinstance(weights, Mapping) and weights) or any(isinstance(key, str) for key in weights):
+    if not isinstance(weights, Mapping) or all(
+        isinstance(n, str) and not isinstance(w, Mapping) for n, w in weights.items()
+    ):
         return _checked(names, "weights", weights), ()
     schedule = schedule_of("weights", weights, lambda entry: entry)
     if not is_count(schedule[-1][0]):

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import StateError
+from feedline._loader.explanation import Explanation
 from feedline._loader.loader import runner_of
 from feedline._loader.skipping import skip_under_trainer
+from feedline._loader.stats import Stats
 from feedline._log import warn
 from feedline._plan.keys import Ids
 from feedline._text.model_inputs import Fields
@@ -67,11 +69,13 @@ class Batches:
 
     def skip(self, steps: int) -> None:
         """For callbacks, which get this object as `train_dataloader`: moves the data on, but not Trainer's count."""
-        if self.planned is None:
-            raise TypeError(
-                "skip() needs batches that feedline plans, and these are DALI's.\nUse feedline.dali.Loader."
-            )
-        skip_under_trainer(runner_of(self.planned), steps)
+        skip_under_trainer(runner_of(self._ours("skip")), steps)
+
+    def explain(self, step: int, epoch: int | None = None) -> Explanation:
+        return self._ours("explain").explain(step, epoch)
+
+    def stats(self) -> Stats:
+        return self._ours("stats").stats()
 
     def close(self) -> None:
         if self.planned is not None:
@@ -116,6 +120,13 @@ class Batches:
                 f"Trainer's step {global_step} lies: an epoch was cut short or begun again. Trainer's count decides "
                 "where this one ends."
             )
+
+    def _ours(self, method: str) -> Loader:
+        if self.planned is None:
+            raise TypeError(
+                f"{method}() needs batches that feedline plans, and these are DALI's.\nUse feedline.dali.Loader."
+            )
+        return self.planned
 
     def _start_workers_if_worth(self, batches_left: int) -> None:
         assert self.planned is not None

@@ -6,9 +6,11 @@ from typing import Any, TypedDict
 
 from feedline._arguments import whole_number
 from feedline._errors import StateError
+from feedline._loader.explanation import Explanation
 from feedline._loader.loader import runner_of
 from feedline._loader.runner import Accumulation
 from feedline._loader.skipping import skip_under_trainer
+from feedline._loader.stats import Stats
 from feedline._log import warn
 from feedline.torch._lightning import private
 from feedline.torch._loader import Loader
@@ -75,6 +77,12 @@ class Training:
             skip_under_trainer(runner_of(self.loader), steps)
         else:  # Only the next loop's first batch settles where it starts.
             self._skip_first += whole_number("steps", steps, least=0)
+
+    def explain(self, step: int, epoch: int | None = None) -> Explanation:
+        return self.loader.explain(step, epoch)
+
+    def stats(self) -> Stats:
+        return self.loader.stats()
 
     def save(self) -> Saved | None:
         if self._epoch is None:
