@@ -184,7 +184,7 @@ def test_mixup_finds_its_partners_in_the_bucket(photos):
 
 
 def test_a_function_after_a_random_decode_is_told_where_to_go(photos):
-    with pytest.raises(ValueError, match=r"may depend on Decode.*\nMove your own functions before Decode"):
+    with pytest.raises(ValueError, match=r"may depend on Decode.*\nPass writes= to map\(dict\)"):
         fl.image_folder(photos).map(AUGMENT).map(dict).skip_errors().batch(6, group_by="bucket")
 
 
@@ -233,3 +233,41 @@ def test_normalising_on_the_device_gives_the_same_pixels(photos):
     host, split = data._program().split("tensors")
     assert split.blocker is None
     assert host.reader.chain.operations[0].settings.views[0].format.name == "uint8"
+
+
+def named(folder):
+    for number in range(8):
+        Image.new("RGB", (32, 16) if number % 2 else (16, 32)).save(folder / f"{number}.jpg")
+    (folder / "all.jsonl").write_text("".join(f'{{"id": {n}, "image": "{n}.jpg", "caption": "a"}}\n' for n in range(8)))
+    return fl.jsonl(folder / "all.jsonl")
+
+
+@pytest.mark.filterwarnings("error")
+def test_random_functions_that_declare_their_fields_are_left_out_of_the_plan(tmp_path):
+    calls = []
+
+    def drop(record, rng):
+        calls.append(record["id"])
+        return {**record, "caption": str(rng.integers(1 << 30))}
+
+    records, decode = named(tmp_path).shuffle(), Decode(SIZES, crop="random", root=tmp_path)
+    with pytest.raises(ValueError, match=r"Pass writes= to random_map\(drop\)"):
+        records.random_map(drop).map(decode).batch(2, group_by="bucket")
+    data = records.random_map(drop, writes="caption").map(decode).map(lambda r: {"n": r["id"]}, writes=["n"])
+    steps = data.batch(2, group_by="bucket", version="1")
+    assert (len(steps), calls) == (4, [])
+    found = {n: caption for step in steps for n, caption in zip(step["n"].tolist(), step["caption"], strict=True)}
+    assert found == {record["id"]: record["caption"] for record in records.random_map(drop)}
+
+
+def test_a_named_image_that_has_changed_its_aspect_is_refused_until_the_version_changes(tmp_path):
+    def buckets(version):
+        data = records.map(Decode(SIZES, root=tmp_path)).skip_errors().batch(1, group_by="bucket", version=version)
+        return {int(step["id"][0]): int(step["bucket"][0]) for step in data}
+
+    records = named(tmp_path)
+    before = buckets("1")
+    Image.new("RGB", (32, 16)).save(tmp_path / "0.jpg")
+    with pytest.raises(fl.DataError, match=r"line 1: field 'bucket' is 0, and was 2 .*\n.*new version="):
+        buckets("1")
+    assert buckets("2") == before | {0: 0}

@@ -47,6 +47,7 @@ def _annotate(folder, names):
         {"image": name, "boxes": [[10, 5, 40, 30]] * (n % 3), "classes": [1] * (n % 3)} for n, name in enumerate(names)
     ]
     (folder / "objects.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in objects))
+    (folder / "captions.jsonl").write_text("".join(f'{{"image": "{name}", "caption": "a"}}\n' for name in names))
     Image.new("L", (60, 40), 1).save(folder / "mask.png")
     (folder / "pairs.csv").write_text("image,mask\n" + "".join(f"photos/{name},mask.png\n" for name in names))
     members = {}

@@ -166,3 +166,22 @@ def test_a_batched_map_that_draws_does_not_depend_on_its_batch():
     data = fl.sequence(range(12)).map(lambda numbers: np.random.rand(len(numbers)), batched=True).batch(12)
     assert run(data, shards=3) == run(data)
     assert len(set(data[0])) == 12
+
+
+@pytest.mark.parametrize("kind", [lambda data: data, lambda data: data.stream(1)])
+def test_a_function_is_held_to_the_fields_that_it_declares(kind):
+    data = kind(fl.sequence([{"a": 1, "b": [2]}]))
+    assert list(data.map(lambda r: {"c": r["a"]}, writes=["c", "d"])) == [{"a": 1, "b": [2], "c": 1}]
+    assert list(data.map(lambda rs: [{**r, "a": 5} for r in rs], batched=True, writes="a")) == [{"a": 5, "b": [2]}]
+    for function in (lambda r: {"a": 0, "b": [3]}, lambda r: r.update(b=0) or r):
+        with pytest.raises(fl.DataError, match="sets field 'b', which is not in its writes="):
+            list(data.map(function, writes="a"))
+    with pytest.raises(fl.DataError, match="returns a dict, not a int"):
+        list(data.map(len, writes="a"))
+    with pytest.raises(TypeError, match="names of fields"):
+        data.map(len, writes=[])
+
+
+def test_an_array_as_an_index_is_told_of_take():
+    with pytest.raises(TypeError, match=r"take\(ids\)"):
+        fl.sequence(range(3))[np.array([0, 1])]

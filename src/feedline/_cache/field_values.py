@@ -50,14 +50,14 @@ class FieldValues:
     source than those need. So a label costs no image. `verb` is the method that asked, for messages.
     """
 
-    def __init__(self, reader: Reader, order: Order, key: str, verb: str) -> None:
+    def __init__(self, reader: Reader, order: Order, key: str, verb: str, version: str = "") -> None:
         self.key, self.verb, self._root = key, verb, root_of(reader)
         reader = reader.only(Needs(frozenset([key])))
         for operation in [each for each in reader.chain.operations if each.is_random][:1]:
             later = reader.chain.operations[reader.chain.operations.index(operation) :]
             remedy = f"Move the random part after {verb}."
-            if not operation.runs_user_code and any(each.runs_user_code for each in later):
-                remedy = f"Move your own functions before {operation.name}, since they may change any field."
+            if own := [each.name for each in later if each.runs_user_code and each.writes is None]:
+                remedy = f"Pass writes= to {', '.join(own)}, with the fields that it sets. Or move it after {verb}."
             raise ValueError(
                 f"{verb} needs field {key!r} to be the same in every epoch, and it may depend on {operation.name}, "
                 f"which draws random numbers.\n{remedy}"
@@ -65,7 +65,7 @@ class FieldValues:
         changes_nothing = all(isinstance(each, FieldOperation | SkipErrors) for each in reader.chain.operations)
         is_quick = changes_nothing and reader.records.only_copies
         reader = replace(reader, chain=reader.chain.then(_Field((key,), verb=verb)))
-        self._pass: Pass | None = Pass(reader, order, verb, workers=0 if is_quick else None)
+        self._pass: Pass | None = Pass(reader, order, verb, version, workers=0 if is_quick else None)
 
     def __len__(self) -> int:
         return len(self._stored["values"])

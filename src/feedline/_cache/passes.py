@@ -39,7 +39,8 @@ _FEWEST_CHUNKS, _MOST_CHUNKS, _FEWEST_RECORDS = 64, 16384, 16
 _WORTH_WORKERS = 1.0  # Seconds.
 _TIMEOUT = 600.0  # Nothing waits at a collective, and a slow function is what caches are for.
 _REMEDIES = dict.fromkeys(
-    ("cache()", "filter()", "flat_map()"), 'Pass it version="1", and change that whenever they do.'
+    ("cache()", "filter()", "flat_map()", "batch(group_by=)", "batch_by_length()"),
+    'Pass it version="1", and change that whenever they do.',
 )
 _CACHE_FIRST = 'Put cache(version="1") before it, and change that whenever they do.'
 _STAYS_HERE = (
@@ -199,7 +200,8 @@ class _Run:
             data, skipped = result()
         except DataError as error:
             advice = filter(None, (operation.skip_advice for operation in self._pass.reader.chain.operations))
-            error.add_note(next(advice, f"skip_errors() must come before {self._pass.verb} to guard its pass."))
+            if not self._pass.reader.skip_limit:
+                error.add_note(next(advice, f"skip_errors() must come before {self._pass.verb} to guard its pass."))
             raise
         self._skips.add(skipped)
         return [data]

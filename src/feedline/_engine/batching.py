@@ -41,6 +41,10 @@ class Grouping(ABC):
     def pads(self) -> bool:
         return self.last in ("pad", "fill")
 
+    def verify(self, records: Sequence[Any], picks: Picks, order: Order, locate: Callable[[int], str]) -> None:
+        """Raises `DataError` if the records are no longer what the step was planned from."""
+        return
+
     def accumulate(self, shards: int, asked: int | None, default: int = 1) -> int:
         """Micro-batches in a shard's part of a step."""
         return asked or default

@@ -1,18 +1,21 @@
 """A dataset's `batch(group_by=)`: from a field's values to the plan's groups."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from feedline._cache.field_values import FieldValues
 from feedline._engine.batching import ByCount
-from feedline._errors import shortened
+from feedline._errors import DataError, shortened
 from feedline._pickling import without_cached
 from feedline._plan.groups import Grouped, GroupedSteps
 from feedline._plan.keys import ORDER_VERSION, Ids
-from feedline._plan.order import Order
+from feedline._plan.order import Order, Picks
 from feedline._plan.steps import Steps
+from feedline._records.columns import Columns
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 
 
@@ -20,11 +23,28 @@ from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 class ByGroup(ByCount):
     """It goes with a `Grouped` order, whose text tells a state which groups there are."""
 
+    computed: FieldValues | None
+    """The field's values, if an operation writes them. It may read files that have changed since they were stored."""
     sorts_records = True
 
     def steps(self, order: Order, parts: int) -> Steps:
         assert isinstance(order, Grouped)
         return GroupedSteps(order, self.size * parts if self.per_shard else self.size, self.last, parts)
+
+    def verify(self, records: Sequence[Any], picks: Picks, order: Order, locate: Callable[[int], str]) -> None:
+        if (values := self.computed) is None:
+            return
+        assert isinstance(order, Grouped)
+        assert picks.places is not None
+        planned = values.distinct[order.starts.searchsorted(picks.places[0, 0], "right") - 1]
+        column = records.columns[values.key] if isinstance(records, Columns) else [each[values.key] for each in records]
+        for index, value in enumerate(column):
+            if not np.array_equal(value, planned):
+                raise DataError(
+                    f"{locate(index)}: field {values.key!r} is {shortened(str(value))}, and was "
+                    f"{shortened(str(planned))} when the groups were stored.\n"
+                    "If a file has changed, pass batch() a new version= to read the values again."
+                )
 
     @property
     def signature(self) -> str:

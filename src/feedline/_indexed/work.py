@@ -88,4 +88,5 @@ class BatchWork(Work):
         if valid is not None and grouping.last == "pad":
             valid[[skip.record for skip in context.skipped]] = False
         locate = partial(self.reader.locate, planned.picks)
+        grouping.verify(records, planned.picks, self.order, locate)
         return self.batching.finish(records, self.reader.seed, planned.picks, locate, valid, context)

@@ -135,7 +135,7 @@ class Dataset(Pipeline):
                 "split() after a repeat inside concat() would put copies of one record in both parts.\n"
                 "Split each dataset first, and then repeat and join those to train on."
             )
-        values = None if stratify is None else self._values(stratify, "split")
+        values = None if stratify is None else self._values(stratify, "split", "stratify=")
         table = choosing.Deferred(partial(choosing.of_split, base, float(fraction), seed, values))
         made = call("split", [fraction], {"seed": seed} | ({} if stratify is None else {"stratify": stratify}))
 
@@ -153,7 +153,7 @@ class Dataset(Pipeline):
         """
         base = self._steady_base("sample")
         if isinstance(weights, str):
-            table = choosing.Deferred(partial(choosing.of_field_weights, self._values(weights, "sample")))
+            table = choosing.Deferred(partial(choosing.of_field_weights, self._values(weights, "sample", "sample")))
             return self._drawn(Sampled, table, size, seed)
         if self._order is not base and not isinstance(self._order, Reshuffled):
             raise ValueError(
@@ -170,7 +170,7 @@ class Dataset(Pipeline):
         default an epoch has as many records as this dataset.
         """
         self._steady_base("balance")
-        table = choosing.Deferred(partial(choosing.of_classes, self._values(key, "balance")))
+        table = choosing.Deferred(partial(choosing.of_classes, self._values(key, "balance", "balance")))
         return self._drawn(Balanced, table, size, seed)
 
     @described
@@ -229,6 +229,8 @@ class Dataset(Pipeline):
     def __getitem__(self, index: SupportsIndex) -> Any: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         """A record, or a step. A slice holds the same records in every epoch, so two slices make a safe split."""
+        if isinstance(index, list) or getattr(index, "ndim", 0):
+            raise TypeError("A dataset takes one index or a slice.\nFor several records, use take(ids).")
         if not isinstance(index, slice):
             return self.__getitems__([index])[0]
         bounds = ":".join("" if bound is None else str(bound) for bound in (index.start, index.stop, index.step))
@@ -277,9 +279,9 @@ class Dataset(Pipeline):
             self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first")
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
-    def _values(self, key: str, method: str) -> FieldValues:
+    def _values(self, key: str, method: str, argument: str) -> FieldValues:
         if not isinstance(key, str):
-            raise TypeError(f"{method} takes the name of a field, not a {type(key).__name__}.")
+            raise TypeError(f"{argument} takes the name of a field, such as 'label', not a {type(key).__name__}.")
         return FieldValues(self._reader, self._order.base, key, f"{method}()")
 
     def _steady_base(self, method: str) -> Order:
@@ -369,31 +371,35 @@ class Dataset(Pipeline):
         return changed(fitting, _order=base if seed is None else Seeded(base, seed), _batching=batching)
 
     def _by_length(
-        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None, version: str
     ) -> Self:
         if self._reader.has_partners:
             raise ValueError("batch_by_length() would part Mixup's records from their partners.\nUse batch().")
         base, seed = self._order.base, self._order.seed
         if isinstance(self._order, Windowed):
             self._warn_of_random_reads("batch_by_length(), which plans over all records,", "call .stream() first")
-        lengths = FieldLengths(FieldValues(self._reader, base, key, "batch_by_length()"), budget)
+        lengths = FieldLengths(FieldValues(self._reader, base, key, "batch_by_length()", version), budget)
         grouping = ByTokens(lengths, budget, seed, last, per_step)
         batching = replace(Batching.of(grouping, collate), laps=self._order.passes)
         order = WithinBudget(base if seed is None else Seeded(base, seed), grouping)
         return changed(self, _order=order, _batching=batching)
 
-    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None, version: str) -> Self:
         if isinstance(self.source, Mix) or self._order.base.variation:
             raise ValueError(
                 "group_by= cannot follow mix(), sample() or balance(), whose records differ from epoch to epoch.\n"
                 "Join datasets with concat(), and repeat() those that should come more often. "
                 "Or keep one epoch's draws with a slice, as in balance()[:]."
             )
-        order, batching = self._order, Batching.of(ByGroup(count.size, count.per_shard, count.last), collate)
+        order, laps = self._order, None if self._order.passes is None else 1
         if isinstance(order, Repeated) and order.times is None:
-            order, batching = order.parent, replace(batching, laps=None)
-        groups = FieldGroups(FieldValues(self._reader, order.base, key, "batch(group_by=)"))
-        return changed(self, _order=Grouped(order, groups), _batching=batching)
+            order = order.parent
+        values = FieldValues(self._reader, order.base, key, "batch(group_by=)", version)
+        grouping = ByGroup(
+            count.size, count.per_shard, count.last, None if self._reader.chain.source_of(key) else values
+        )
+        batching = replace(Batching.of(grouping, collate), laps=laps)
+        return changed(self, _order=Grouped(order, FieldGroups(values)), _batching=batching)
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
         lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes

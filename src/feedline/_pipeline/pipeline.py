@@ -16,6 +16,7 @@ from feedline._ops.flat_map import FlatMap
 from feedline._ops.maps import BatchedMap, Map, RandomMap
 from feedline._ops.operation import BuiltIn, Operation, operation_of
 from feedline._ops.skipping import SkipErrors
+from feedline._ops.writing import declared
 from feedline._plan.steps import Last
 from feedline._text.budget import Budget, TooLong, keys_of
 from feedline._text.length_budget import LengthBudget, TooLongToCut
@@ -28,24 +29,35 @@ class Pipeline(Described, ABC):
     _batching: Batching | None = None
 
     @described
-    def map(self, fn: Callable[[Any], Any] | BuiltIn | Operation, batched: bool = False) -> Self:
+    def map(
+        self,
+        fn: Callable[[Any], Any] | BuiltIn | Operation,
+        batched: bool = False,
+        *,
+        writes: str | Sequence[str] | None = None,
+    ) -> Self:
         """Replaces each record with `fn(record)`; after `batch`, each micro-batch.
 
         If `batched`, `fn` takes a list of records and returns as many. Each result must depend on its record alone.
+        With `writes`, `fn` sets those fields and the others stay, so planning by another field need not call it.
         """
         if isinstance(fn, BuiltIn | Operation):
             self._require_records(f"map({type(fn).__name__}(...))")
+            if writes is not None:
+                raise TypeError(f"{type(fn).__name__} knows which fields it writes.\nLeave writes= out.")
             return self._then(operation_of(fn) if isinstance(fn, BuiltIn) else fn)
         require_callable("map", fn)
         if batched:
             self._require_records("map(batched=True)")
-        return self._then(BatchedMap(fn) if batched else Map(fn))
+        return self._then(declared(BatchedMap(fn) if batched else Map(fn), writes))
 
     @described
-    def random_map(self, fn: Callable[[Any, np.random.Generator], Any]) -> Self:
+    def random_map(
+        self, fn: Callable[[Any, np.random.Generator], Any], *, writes: str | Sequence[str] | None = None
+    ) -> Self:
         """Like `map`, with a generator keyed by the seed, the epoch, the record and the operation."""
         require_callable("random_map", fn)
-        return self._then(RandomMap(fn))
+        return self._then(declared(RandomMap(fn), writes))
 
     @described
     def flat_map(self, fn: Callable[[Any], Iterable[Any]], *, version: str = "") -> Self:
@@ -107,6 +119,7 @@ class Pipeline(Described, ABC):
         *,
         per_shard: int | None = None,
         group_by: str | None = None,
+        version: str = "",
     ) -> Self:
         """Steps of `size` records over all ranks, or micro-batches of `per_shard` records on each.
 
@@ -117,6 +130,7 @@ class Pipeline(Described, ABC):
         from then on. Its loader needs `steps=`.
 
         With `group_by`, every step of a dataset holds one value of that field, and each value has its own remainder.
+        The values are stored at first use. Change `version` to read them again, as for `cache`.
         """
         self._require_records("batch")
         if (size is None) == (per_shard is None):
@@ -127,7 +141,7 @@ class Pipeline(Described, ABC):
             return changed(self, _batching=Batching.of(grouping, collate))
         if not isinstance(grouping, ByCount):
             raise ValueError("batch takes a schedule of sizes or group_by=, not both.\nGive the groups one size.")
-        return self._by_group(_field("group_by", group_by), grouping, collate)
+        return self._by_group(_field("group_by", group_by), grouping, collate, str(version))
 
     @described
     def batch_by_tokens(
@@ -167,18 +181,20 @@ class Pipeline(Described, ABC):
         collate: Collate | None = None,
         too_long: TooLongToCut = "raise",
         last: Last = "keep",
+        version: str = "",
     ) -> Self:
         """`batch_by_tokens` for a field that holds a number, such as seconds.
 
         A micro-batch's count of records times its longest is at most `most`. A dataset plans from that field alone, so
         it runs no built-in decoder to do so. Sequences of different lengths need a `collate`, such as `Pad`.
+        The numbers are stored at first use. Change `version` to read them again, as for `cache`.
         """
         self._require_records("batch_by_length")
         budget = LengthBudget.of(most, max_records, too_long)
         one_of("last", last, Last)
         per_step = per_step if per_step is None else whole_number("per_step", per_step)
         data: Self = self._for_tokens()
-        return data._by_length(_field("key", key), budget, last, per_step, collate)
+        return data._by_length(_field("key", key), budget, last, per_step, collate, str(version))
 
     @described
     def pack(
@@ -225,11 +241,11 @@ class Pipeline(Described, ABC):
 
     @abstractmethod
     def _by_length(
-        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None, version: str
     ) -> Self: ...
 
     @abstractmethod
-    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self: ...
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None, version: str) -> Self: ...
 
     @abstractmethod
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self: ...

@@ -98,12 +98,12 @@ class Stream(Pipeline):
         return changed(self, _stage=TokenBatched(self._stage, key, budget), _batching=batching)
 
     def _by_length(
-        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None
+        self, key: str, budget: LengthBudget, last: Last, per_step: int | None, collate: Collate | None, version: str
     ) -> Self:
         batching = Batching.of(OnePerPart(last, per_step), collate)
         return changed(self, _stage=LengthBatched(self._stage, key, budget), _batching=batching)
 
-    def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
+    def _by_group(self, key: str, count: ByCount, collate: Collate | None, version: str) -> Self:
         raise ValueError(
             "group_by= needs a dataset: a stream's ranks read on their own, so they cannot agree on a step's value.\n"
             "Leave out stream(). For data that is slow to read at random, use shuffle(window=...)."

@@ -30,5 +30,6 @@ def oversized(width: int, height: int, limit: int) -> BadImage:
 def unreadable(code: int, path: str) -> BadImage | OSError:
     """The error for a file that does not open. Only a missing file may be skipped: other failures can be transient."""
     if code in NO_SUCH_FILE:
-        return BadImage(f"cannot open {path} ({os.strerror(code)})", "Restore the file, correct its name")
+        remedy = "Restore the file, correct its name" if os.path.isabs(path) else "Give Decode the folder as root="
+        return BadImage(f"cannot open {path} ({os.strerror(code)})", remedy)
     return OSError(code, os.strerror(code), path)
