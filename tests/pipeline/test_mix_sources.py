@@ -148,3 +148,10 @@ def test_printed_statistics_shorten_many_sources():
     text = " ".join(str(take(fl.mix(sources).batch(100, collate=list), 2)[1][0].stats()).split())
     assert r"By source: s99\x1b 2 records 1.0% 200 tokens 2.0% s98" in text
     assert "89 others 178 records 89.0% 8,010 tokens 79.3% Workers" in text
+
+
+@pytest.mark.parametrize("then", [same, two_lanes, lambda data: two_lanes(data).pack(16)])
+def test_a_mix_inside_concat_is_not_counted_by_source(then):
+    rows, [loader] = take(then(fl.concat([mixed("sized"), documents(3)])).batch(8, collate=fl.Pad(0)), 6)
+    assert any(30 in row["input_ids"] for row in rows)
+    assert loader.stats().records_by_source == {}

@@ -11,6 +11,7 @@ import numpy as np
 
 from feedline._engine.workers import Pending
 from feedline._errors import DataError
+from feedline._indexed.mix import Mix
 from feedline._log import report
 from feedline._ops.chain import Chain
 from feedline._ops.context import Result, Share, Skip, TaskContext
@@ -53,6 +54,8 @@ class Chunk(NamedTuple):
         tables = [*{id(table): table for table, _ in refs}.values(), self.records]  # A task keeps its input.
         nbytes = sum(map(footprint, tables)) + (len(self.picks) + len(self.records)) * REF_BYTES
         shares = [noted.get(index, Share(None, 1, None)) for index in indexes] if noted else ()
+        if type(reader.source) is not Mix:  # A mix inside `concat` or `zip` does not name all of the records.
+            shares = [Share(None, 1, share.tokens) for share in shares]
         return Result((refs, indexes), len(refs), nbytes, context.seconds, context.skipped, shares=shares)
 
     def locate(self, work: StreamWork, index: int) -> str:
