@@ -155,3 +155,8 @@ def test_a_mix_inside_concat_is_not_counted_by_source(then):
     rows, [loader] = take(then(fl.concat([mixed("sized"), documents(3)])).batch(8, collate=fl.Pad(0)), 6)
     assert any(30 in row["input_ids"] for row in rows)
     assert loader.stats().records_by_source == {}
+
+
+def test_a_mask_for_each_of_several_choices_does_not_stop_a_mix():
+    choices = fl.sequence([{"input_ids": [np.arange(3)] * 2, "attention_mask": [np.ones(3)] * 2}])
+    assert take(fl.mix({"a": choices}).batch(4, collate=list), 1)[1][0].stats().records_by_source == {"a": 4}

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from feedline._ops.context import Share
 from feedline._records.columns import DICTS, Columns
 from feedline._records.ragged import Ragged
@@ -37,5 +35,5 @@ def _length(tokens: Any, mask: Any) -> int:
     if not is_row(tokens):
         return 0
     if isinstance(mask, list | tuple):
-        return len(tokens) - mask.count(0)
-    return int(np.count_nonzero(mask)) if is_row(mask) else len(tokens)
+        return len(tokens) if mask and is_row(mask[0]) else len(tokens) - mask.count(0)
+    return int((mask != 0).sum()) if is_row(mask) else len(tokens)  # NumPy cannot take every tensor.
