@@ -107,7 +107,8 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_what_cannot_shrink_is_named_before_the_first_batch_with_a_max_bytes_that_works(holder):
+def test_what_cannot_shrink_is_named_before_the_first_batch_with_a_max_bytes_that_works(monkeypatch, holder):
+    monkeypatch.setattr("feedline._streams.budget._LARGE_MIX", 8)
     data = mix_of(2, HOLDERS[holder]).batch(8, collate=len)
     with pytest.raises(ValueError, match=f"reads ahead: [\\d.]+MB in {holder}") as refusal:
         first_batch(data, max_bytes=10 * MB)
@@ -116,8 +117,9 @@ def test_what_cannot_shrink_is_named_before_the_first_batch_with_a_max_bytes_tha
         assert list(loader) == [8] * 3
 
 
-@pytest.mark.parametrize(("sources", "max_bytes"), [(2, None), (1, 10 * MB)])
-def test_the_default_max_bytes_and_a_single_source_only_warn(monkeypatch, sources, max_bytes):
+@pytest.mark.parametrize(("sources", "max_bytes"), [(3, None), (2, 10 * MB), (1, 10 * MB)])
+def test_the_default_max_bytes_and_a_small_mix_only_warn(monkeypatch, sources, max_bytes):
+    monkeypatch.setattr("feedline._streams.budget._LARGE_MIX", 16)
     monkeypatch.setattr("feedline._engine.workers.memory_per_rank", lambda: 80 * MB)
     data = mix_of(sources, HOLDERS["shuffle buffers"]).batch(8, collate=len)
     with pytest.warns(RuntimeWarning, match="max_bytes is 10MB.*in shuffle buffers") as warned:
@@ -125,7 +127,8 @@ def test_the_default_max_bytes_and_a_single_source_only_warn(monkeypatch, source
     assert len(warned) == 1
 
 
-def test_records_that_grow_do_not_end_a_run_that_is_under_way():
+def test_records_that_grow_do_not_end_a_run_that_is_under_way(monkeypatch):
+    monkeypatch.setattr("feedline._streams.budget._LARGE_MIX", 1)
     census = Census(lambda number: 1 if number < 8 else 1000 * MB)
     data = mix_of(2, lambda: numbers(1).map(census).shuffle(buffer=1)).batch(8, collate=len)
     with pytest.warns(RuntimeWarning, match="in shuffle buffers"):

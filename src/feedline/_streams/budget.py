@@ -25,6 +25,7 @@ _READER_BYTES = 8 << 10  # One lane of a stage that reads chunks: its plan, its 
 _CHUNKS_A_LANE = 3  # One in use, one ahead, and room for batches and for older chunks that references keep alive.
 _LEAST_FLEXIBLE = 1 / 8  # Of `max_bytes`. Chunks always keep this much, or a stream that is only warned would crawl.
 _ALWAYS_ALLOWED = 16 << 20
+_LARGE_MIX = 2048  # Readers times lanes. A smaller mix exceeds `max_bytes` by its buffers, whose size the user chose.
 _MEASURE_EVERY = 32
 _ENOUGH_MEASURED = 1 / 8  # Of all lanes' buffers, to judge the others by.
 
@@ -135,7 +136,8 @@ class MemoryBudget:
         allowed = max(self.workers.max_bytes * (1 - _LEAST_FLEXIBLE), _ALWAYS_ALLOWED)
         if self._has_warned or self._bookkeeping + self._known_buffers <= allowed:
             return
-        if may_raise and self.is_chosen and self.is_mix:  # Other programs must keep working, and are only warned.
+        is_large_mix = self.is_mix and self.lanes * len(self._readers) > _LARGE_MIX
+        if may_raise and self.is_chosen and is_large_mix:  # Other programs must keep working, and are only warned.
             raise ValueError(self._excess())
         self._has_warned = True
         warn(self._excess(), RuntimeWarning)
