@@ -16,6 +16,7 @@ from pyarrow import feather
 import feedline as fl
 from feedline._records.footprint import REF_BYTES, footprint, held_by
 from feedline._records.refs import refs_to
+from feedline._streams.tagging import Tagger
 
 MB = 10**6
 
@@ -175,6 +176,12 @@ def test_a_chunk_is_counted_as_no_less_than_python_allocates(name, count):
         tracemalloc.stop()
     for counted in (footprint(chunks[0][0][0]) + count * REF_BYTES, held_by(chunks[0])):
         assert 0.9 * allocated < counted < 2 * allocated + count * REF_BYTES + 1000
+
+
+def test_tagged_rows_are_not_counted_as_if_each_had_its_own_columns():
+    refs = refs_to([dict.fromkeys("abcdefgh", n) for n in range(100)])
+    tagged = [Tagger("source", None).tagged(ref, "web", ()) for ref in refs]
+    assert held_by(refs) < held_by(tagged) < held_by(refs) + 100 * 1500
 
 
 def resident_kilobytes(folder):

@@ -22,7 +22,7 @@ def footprint(value: Any) -> int:
     if kind is str:  # One character beyond Latin-1 makes all take two or four bytes.
         return int(value.__sizeof__())
     if kind is Columns:
-        return _table_bytes(value) + sum(map(footprint, value.columns.values()))
+        return _TABLE_BYTES + sum(_COLUMN_BYTES + footprint(column) for column in value.columns.values())
     if kind is dict:
         return int(value.__sizeof__()) + sum(map(footprint, value.values()))
     if kind is list and value and not isinstance(value[0], int | float):
@@ -41,11 +41,9 @@ def held_by(refs: Iterable[Ref]) -> int:
             waiting += table.inputs(row)
         else:
             tables[id(table)], rows[id(table), row] = table, _row_bytes(table, row)
-    return count * REF_BYTES + sum(rows.values()) + sum(map(_table_bytes, tables.values()))
-
-
-def _table_bytes(table: Any) -> int:
-    return _TABLE_BYTES + (_COLUMN_BYTES * len(table.columns) if type(table) is Columns else 0)
+    # Each tagged row has a table of its own, which shares all columns but one with its neighbours.
+    columns = {id(column) for table in tables.values() if type(table) is Columns for column in table.columns.values()}
+    return count * REF_BYTES + sum(rows.values()) + len(tables) * _TABLE_BYTES + len(columns) * _COLUMN_BYTES
 
 
 def _row_bytes(table: Any, row: int) -> int:
