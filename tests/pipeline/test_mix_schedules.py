@@ -223,3 +223,22 @@ def test_a_source_that_starts_again_is_named(kind):
         take(data(128, 1), 1, state=state)
     with warnings.catch_warnings(action="error"):
         take(data(128, 0), 1, state=later)
+
+
+def test_one_ranks_state_of_a_packed_mix_warns_of_an_edit_that_another_rank_may_have_passed():
+    documents = fl.stream(lambda lane, _: itertools.repeat({"input_ids": [1] * (4 if lane else 8)}), 2)
+
+    def loader(start, shard=(0, 1)):
+        data = fl.mix({"a": documents, "b": documents}, {0: {"a": 1, "b": 1}, start: {"a": 0, "b": 1}})
+        return fl.Loader(data.pack(8).batch(2), steps=99, workers=0, shard=shard)
+
+    def state_of(saver):
+        assert len(list(itertools.islice(saver, 5))) == 5
+        return saver.state_dict()
+
+    with pytest.raises(fl.StateError, match="from record 16 on"):
+        loader(16).load_state_dict(state_of(loader(1000)))
+    with pytest.warns(UserWarning, match="lanes of other ranks"):
+        loader(16).load_state_dict(state_of(loader(1000, (0, 2))))
+    with warnings.catch_warnings(action="error"):
+        loader(500).load_state_dict(state_of(loader(1000, (0, 2))))

@@ -15,6 +15,8 @@ from feedline._streams.mapped import Mapped
 from feedline._streams.mixed import Mixed
 from feedline._streams.stage import Cursor, Lane, Stage
 
+_UNEVEN = 4  # How many times as many records one lane may be expected to need as another, for as many rows.
+
 
 class _Found(NamedTuple):
     """A mix, the stages after it, and its own cursor in each lane that the state has one for."""
@@ -23,9 +25,14 @@ class _Found(NamedTuple):
     after: tuple[Stage, ...]
     cursors: dict[int, Cursor]
 
+    @property
+    def keeps_count(self) -> bool:
+        """Whether a lane has drawn at least as many records as it has delivered."""
+        return all(isinstance(stage, Mapped | Shuffling) for stage in self.after)
+
     def drawn(self, position: Position, lanes: int, has_cursors: bool) -> float:
         """The position of the mix from which on nothing was delivered. Infinite if the state cannot tell."""
-        keeps_count = all(isinstance(stage, Mapped | Shuffling) for stage in self.after)
+        keeps_count = self.keeps_count
         if position.micro or (position.offset and not (has_cursors or keeps_count)):
             return math.inf
         begun = 0 if keeps_count else 1  # Other stages keep the cursor before the record that they are in.
@@ -49,6 +56,7 @@ def has_changed(root: Stage, lanes: int, saved: Sequence[Any], position: Positio
     """Whether a mix differs from the saved one in what it has drawn. Raises if it may not, and warns of restarts."""
     mixes = list(_mixes(root, (), {lane: cursor for lane, (_, cursor) in cursors.items()}))
     may_change, is_changed = False, len(saved) != len(mixes)
+    is_partial = sum(given * lanes + lane >= position.offset for lane, (given, _) in cursors.items()) < lanes
     for found, described in zip(mixes, saved, strict=False):
         may_change |= found.mix.may_change  # Then the mixes inside it may have come and gone too.
         was, now, drawn = _rows(described), found.mix.describe(), found.drawn(position, lanes, bool(cursors))
@@ -61,6 +69,12 @@ def has_changed(root: Stage, lanes: int, saved: Sequence[Any], position: Positio
                 f"The mix's weights now differ from record {edit:,} on, and a buffer after the mix may have read that "
                 "far. If it had, some of the records that it held are repeated or skipped.\n"
                 "To rule that out, shuffle and pack each source before mixing, or make the change later."
+            )
+        elif edit is not None and not found.keeps_count and is_partial and edit < _UNEVEN * drawn:
+            warn(
+                f"The mix's weights now differ from record {edit:,} on, and this state does not tell how far the lanes "
+                "of other ranks had drawn. If one was past that, some of its records are repeated or skipped.\n"
+                "To rule that out, save loader.gather_state(), called on every rank, or make the change later."
             )
     if is_changed and position.micro:
         raise StateError("The mix has changed, and this state lies inside a step.\nUse a state from the end of one.")
