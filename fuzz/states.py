@@ -17,6 +17,8 @@ WORDS = [b"\xff"]
 VALUES = [None, True, False, 0, 1, 2, 3, 7, -1, 1.0, float("nan"), float("inf"), "", "a", "1", "\ud800", [], {}, [1, 2]]
 VALUES += [[0, 0], [1, "a", 1], {"a": 1}, {"0": [0, None]}, *(2**n - 1 for n in (20, 31, 32, 33, 53, 61, 62, 63, 64))]
 VALUES += [10**5000, "x" * 10**5, "{}", "[" * 10**4, '{"sources": {"a": 1}}', '{"cursors": {"0": 1}, "check": ""}']
+VALUES += ["0:1 5:1", "0:0 5:0", "0:2 0:1", "0:2 6:9999999999", "0:2 9999999999999999999:1", "0:2 6:", "0:\u0663 6:1"]
+VALUES += ["batch({0: 2})", "batch(2)", "{", [2**62 - 1, 0], [1, 2, 3], [[1], 2]]
 _DEEP, _DELETE, _ADD, _NEXT = range(len(VALUES), len(VALUES) + 4)
 _BATCHES = 3
 _POSITION = ("epoch", "step", "lap", "offset", "micro")
@@ -34,6 +36,11 @@ def _mix(**options):
     return fl.mix({"a": _numbers(9), "b": _numbers(5, 100)}, {"a": 2, "b": 1}, **options)
 
 
+def _annealed(first=2, **options):
+    sources = {"a": _numbers(9), "b": fl.sequence(range(100, 108)).shuffle(window=1, lanes=2)}
+    return fl.mix(sources, {0: {"a": first, "b": 1}, 6: {"a": 1, "b": 3}, 30: {"a": 1, "b": 0}}, **options)
+
+
 PIPELINES = [
     (_numbers(23).batch(4), {}),
     (_numbers(23).batch(per_shard=4, last="pad"), {"accumulate": 2}),
@@ -46,6 +53,11 @@ PIPELINES = [
     (fl.stream(_documents, 2).shuffle(0, 8).pack(4).batch(2), {"steps": 4}),
     (_mix(may_change=True).stream(2).batch(4), {}),
     (_mix().stream(2).batch(4), {"steps": 3}),
+    (_numbers(23).batch({0: 2, 5: 4, 30: 6}), {"steps": 3}),
+    (_annealed().batch({0: 2, 5: 4}), {"steps": 5, "accumulate": 2}),
+    (_annealed(size=14, may_change=True).batch(4), {}),
+    (_annealed(may_change=True).stream(2).shuffle(0, 4).batch({0: 2, 5: 4}), {"steps": 4}),
+    (_CHANGED := _annealed(may_change=True).batch(3), {"steps": 5}),
 ]
 
 
@@ -72,8 +84,12 @@ def check(data, folder):
         return
     sound = json.loads(saved)
     assert all(_is_count(state[key]) for key in _POSITION), "a malformed position has passed"
-    assert all(state["data"][key] == value for key, value in sound["data"].items()), "other data has passed"
-    if all(state.get(key) == sound.get(key) for key in (*_POSITION, "finished", "mix")):
+    is_in_place = all(state.get(key) == sound.get(key) for key in _POSITION)
+    free = {"steps"} if is_in_place else {"steps", "batching"}  # A run may grow, and a ramp's text goes by its place.
+    assert all(state["data"][key] == sound["data"][key] for key in sound["data"].keys() - free), "other data has passed"
+    if (steps := state["data"]["steps"]) != sound["data"]["steps"]:
+        assert _is_count(steps) and 0 < steps < options["steps"], "other steps have passed"
+    elif is_in_place and all(state.get(key) == sound.get(key) for key in ("finished", "mix")):
         assert found == expected, "a damaged state gives other batches"
 
 
@@ -94,6 +110,10 @@ def _unbroken(number, stop):
     """The state after `stop` batches, and the batches that follow it."""
     pipeline, options = PIPELINES[number]
     with fl.Loader(pipeline, shard=(0, 1), workers=0, **options) as loader:
+        if pipeline is _CHANGED:  # Its state then has a count for each lane.
+            with fl.Loader(_annealed(1).batch(3), shard=(0, 1), **options) as before:
+                before.skip(3)
+                loader.load_state_dict(before.state_dict())
         list(islice((batch for _ in range(9) for batch in loader), stop))
         saved = json.dumps(loader.state_dict())
     return saved, _resumed(pipeline, options, json.loads(saved))
