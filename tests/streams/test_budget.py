@@ -16,6 +16,7 @@ from pyarrow import feather
 import feedline as fl
 from feedline._records.footprint import REF_BYTES, footprint, held_by
 from feedline._records.refs import refs_to
+from feedline._streams.budget import MemoryBudget
 from feedline._streams.tagging import Tagger
 
 MB = 10**6
@@ -72,6 +73,15 @@ def test_chunks_fill_a_large_max_bytes_only_if_it_was_given(monkeypatch, max_byt
     monkeypatch.setattr("feedline._streams.mapped._CHUNK_SECONDS", (1000, 1000))
     census = Census(20 * MB)
     assert least < census.peak(numbers(1).map(census), 40, workers=0, max_bytes=max_bytes) < most
+
+
+@pytest.mark.filterwarnings("ignore:max_bytes is")
+@pytest.mark.parametrize(("buffer", "max_bytes", "least"), [(1, 1000, 32 << 10), (8192, 10 * MB, 400_000)])
+def test_chunks_stay_large_where_small_ones_would_save_little(monkeypatch, buffer, max_bytes, least):
+    budgets, divide = [], MemoryBudget._divide
+    monkeypatch.setattr(MemoryBudget, "_divide", lambda self: (budgets.append(self), divide(self)))
+    first_batch(numbers(8).map(Census(2000)).shuffle(buffer=buffer).batch(8, collate=len), max_bytes=max_bytes)
+    assert budgets[-1].chunk_bytes >= least
 
 
 def test_idle_workers_do_not_fill_max_bytes_when_every_lane_has_a_chunk_ahead(monkeypatch):

@@ -4,7 +4,8 @@
               + chunks in use, and those that references keep alive: at most half of the rest
               + chunks and batches made ahead, which `Workers` holds to what is left
 
-Chunks shrink to fit, down to one record. The fixed part cannot, since the sizes of buffers are part of the order.
+Chunks shrink to fit, if there are many of them down to one record.
+The fixed part cannot, since the sizes of buffers are part of the order.
 """
 
 from collections import defaultdict
@@ -23,7 +24,7 @@ _FAST_CHUNK_BYTES = 32 << 10  # Below this, most of the work is the cost of each
 _USUAL_ROOM = 768 << 20  # For all chunks. The default `max_bytes` is a limit, and far more than is worth filling.
 _READER_BYTES = 8 << 10  # One lane of a stage that reads chunks: its plan, its cursors and two tasks.
 _CHUNKS_A_LANE = 3  # One in use, one ahead, and room for batches and for older chunks that references keep alive.
-_LEAST_FLEXIBLE = 1 / 8  # Of `max_bytes`. Chunks always keep this much, or a stream that is only warned would crawl.
+_LEAST_FLEXIBLE = 1 / 8  # Of `max_bytes`. Chunks always keep this much.
 _ALWAYS_ALLOWED = 16 << 20
 _LARGE_MIX = 2048  # Readers times lanes. A smaller mix exceeds `max_bytes` by its buffers, whose size the user chose.
 _MEASURE_EVERY = 32
@@ -127,10 +128,12 @@ class MemoryBudget:
 
     def _divide(self) -> None:
         most = self.workers.max_bytes
-        flexible = int(max(most - sum(self._expected().values()), most * _LEAST_FLEXIBLE))
+        fixed = 0 if self._has_warned else sum(self._expected().values())  # Then slow chunks would not keep the limit.
+        flexible = int(max(most - fixed, most * _LEAST_FLEXIBLE))
         useful = flexible if self.is_chosen else max(_USUAL_ROOM, self._chunks * _FAST_CHUNK_BYTES)
-        self.chunk_bytes = min(min(flexible, useful) // self._chunks, LARGEST_CHUNK_BYTES)
-        self.workers.set_aside = most - flexible + self.chunk_bytes * self._chunks // 2
+        fitting = min(min(flexible, useful) // self._chunks, LARGEST_CHUNK_BYTES)
+        self.chunk_bytes = max(fitting, min(_ALWAYS_ALLOWED // self._chunks, _FAST_CHUNK_BYTES))
+        self.workers.set_aside = most - flexible + fitting * self._chunks // 2
 
     def _require_room(self, may_raise: bool) -> None:
         allowed = max(self.workers.max_bytes * (1 - _LEAST_FLEXIBLE), _ALWAYS_ALLOWED)
@@ -141,6 +144,7 @@ class MemoryBudget:
             raise ValueError(self._excess())
         self._has_warned = True
         warn(self._excess(), RuntimeWarning)
+        self._divide()
 
     def _excess(self) -> str:
         sizes = sorted(self._expected().items(), key=lambda item: -item[1])
