@@ -88,7 +88,7 @@ def check(data, folder):
     free = {"steps"} if is_in_place else {"steps", "batching"}  # A run may grow, and a ramp's text goes by its place.
     assert all(state["data"][key] == sound["data"][key] for key in sound["data"].keys() - free), "other data has passed"
     if (steps := state["data"]["steps"]) != sound["data"]["steps"]:
-        assert _is_count(steps) and 0 < steps < options["steps"], "other steps have passed"
+        assert steps in range(1, options["steps"]), "other steps have passed"
     elif is_in_place and all(state.get(key) == sound.get(key) for key in ("finished", "mix")):
         assert found == expected, "a damaged state gives other batches"
 
