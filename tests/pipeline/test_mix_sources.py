@@ -152,7 +152,7 @@ def test_printed_statistics_shorten_many_sources():
 
 @pytest.mark.parametrize("then", [same, two_lanes, lambda data: two_lanes(data).pack(16)])
 def test_a_mix_inside_concat_is_not_counted_by_source(then):
-    rows, [loader] = take(then(fl.concat([mixed("sized"), documents(3)])).batch(8, collate=list), 6)
+    rows, [loader] = take(then(fl.concat([mixed("sized"), documents(3)])).batch(8, collate=fl.Pad(0)), 6)
     assert any(30 in row["input_ids"] for row in rows)
     assert loader.stats().records_by_source == {}
 
