@@ -1,19 +1,34 @@
 """A dataset's `batch(group_by=)`: from a field's values to the plan's groups."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from feedline._cache.field_values import FieldValues
-from feedline._engine.batching import ByCount
+from feedline._engine.batching import Batching, ByCount, Collate
 from feedline._errors import shortened
+from feedline._indexed.mix import Mix
+from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.groups import Grouped, GroupedSteps
 from feedline._plan.keys import ORDER_VERSION, Ids
-from feedline._plan.order import Order
+from feedline._plan.order import Order, Repeated
 from feedline._plan.steps import Steps
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+
+
+def grouped(reader: Reader, order: Order, key: str, count: ByCount, collate: Collate | None) -> tuple[Order, Batching]:
+    if isinstance(reader.source, Mix) or order.base.variation:
+        raise ValueError(
+            "group_by= cannot follow mix(), sample() or balance(), whose records differ from epoch to epoch.\n"
+            "Join datasets with concat(), and repeat() those that should come more often. "
+            "Or keep one epoch's draws with a slice, as in balance()[:]."
+        )
+    batching = Batching.of(ByGroup(count.size, count.per_shard, count.last), collate)
+    if isinstance(order, Repeated) and order.times is None:
+        order, batching = order.parent, replace(batching, laps=None)
+    return Grouped(order, FieldGroups(FieldValues(reader, order.base, key, "batch(group_by=)"))), batching
 
 
 @dataclass(frozen=True)

@@ -15,18 +15,35 @@ from feedline._ops.records import Records
 from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
 from feedline._plan.marks import all_marks, first_marks, lengths_at
-from feedline._plan.order import AsStored, Order, Picks, by_value
+from feedline._plan.order import AsStored, Order, Picks, Repeated, Seeded, Shuffled, by_value
 from feedline._plan.packing import CHUNK, WINDOW, Segments, ranges, split_rows, whole_rows
 from feedline._storage import heartbeat
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.build_together import Append
 from feedline._text.fields import token_columns
-from feedline._text.rows import packed_rows, with_kept
+from feedline._text.rows import PackMode, packed_rows, with_kept
 
 _KEPT_EPOCHS = 4
 _EARLY = 64  # Rows in the first part in this many of an epoch do not wait for all of its marks.
 _SPARE_CHUNKS = 64
 _PART = 16 * WINDOW  # The documents in a piece of a whole packing's plan, which one rank makes and a kill may lose.
+
+
+def packed(
+    lengths: Lengths, documents: Order, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]
+) -> tuple[Records, Order]:
+    """The rows and their order. The documents' shuffle and repeats go to the rows, unless the rows follow from them."""
+    seed, passes = documents.seed, documents.passes
+    rows: Records
+    if mode == "whole":
+        rows = WholePacked(lengths, length, pad_id, keep)
+    else:
+        one_epoch = documents.parent if isinstance(documents, Repeated) and not passes else documents
+        rows, passes = SplitPacked(lengths, length, pad_id, one_epoch), passes and 1
+    order: Order = AsStored(rows)
+    if seed is not None:
+        order = Shuffled(order, seed) if mode == "whole" else Seeded(order, seed)
+    return rows, order if passes == 1 else Repeated(order, passes)
 
 
 class Packed(Records):
@@ -86,8 +103,8 @@ class Packed(Records):
             filled = np.bincount(segments.rows, segments.lengths).astype(np.int64).tolist()
             context.shares.update({n: Share(None, 1, size) for n, size in zip(context.indexes, filled, strict=True)})
         cut = {name: column.cut(which, segments.starts, segments.lengths) for name, column in columns.items()}
-        packed = packed_rows(cut, key, segments.rows, self._length, self._pad_id)
-        return with_kept(packed, self._keep, records, which, segments.rows, locate)
+        rows = packed_rows(cut, key, segments.rows, self._length, self._pad_id)
+        return with_kept(rows, self._keep, records, which, segments.rows, locate)
 
 
 class SplitPacked(Packed):

@@ -5,8 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import Any, Self, SupportsIndex, overload
 
@@ -21,13 +19,12 @@ from feedline._cache.measured import IsTrue, Measured
 from feedline._cache.passes import Pass
 from feedline._describing import call, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate
-from feedline._indexed import choosing
 from feedline._indexed.buckets import BySides, ByTokens
 from feedline._indexed.by_length import FieldLengths, WithinBudget
 from feedline._indexed.flattened import Flattened
-from feedline._indexed.groups import ByGroup, FieldGroups
+from feedline._indexed.groups import grouped
 from feedline._indexed.mix import Mix
-from feedline._indexed.packing import SplitPacked, WholePacked
+from feedline._indexed.packing import packed
 from feedline._indexed.program import DatasetProgram
 from feedline._log import warn
 from feedline._ops.context import TaskContext
@@ -36,10 +33,10 @@ from feedline._ops.maps import Predicate
 from feedline._ops.operation import Operation
 from feedline._ops.reader import Reader
 from feedline._ops.skipping import SkipCount, SkipErrors
+from feedline._pipeline import choosing
 from feedline._pipeline.pipeline import Pipeline
 from feedline._pipeline.stream import Stream
-from feedline._plan.choosing import Balanced, Drawn, Sampled, SplitOff, Table, Taken
-from feedline._plan.groups import Grouped
+from feedline._plan.choosing import Drawn
 from feedline._plan.lanes import DEFAULT_LANES, Windowed
 from feedline._plan.order import (
     AsStored,
@@ -48,10 +45,8 @@ from feedline._plan.order import (
     Picks,
     Repeated,
     RepeatedEach,
-    Reshuffled,
     Seeded,
     Shuffled,
-    Sliced,
 )
 from feedline._plan.steps import Last
 from feedline._sources.source import Source
@@ -119,7 +114,7 @@ class Dataset(Pipeline):
     def take(self, ids: Sequence[int] | NDArray[Any]) -> Dataset:
         """The records `self[i]` for each of `ids`, in that order. As with a slice, they are the same in every epoch."""
         self._require_records("take")
-        return self._part(Taken(self._order, choosing.of_ids(ids, self._order.length)))
+        return changed(self, _order=choosing.taken(self._order, ids))
 
     def split(self, fraction: float, seed: int = 0, stratify: str | None = None) -> tuple[Dataset, Dataset]:
         """The rest and a random held-out part of `round(fraction * length)` records. No record is ever in both.
@@ -127,23 +122,14 @@ class Dataset(Pipeline):
         Both keep this dataset's order, shuffles and repeats. With `stratify`, each value of that field is held out in
         proportion, to within one record.
         """
-        base, seed = self._steady_base("split"), whole_number("seed", seed, least=None)
-        if not (isinstance(fraction, Real) and 0 < fraction < 1):
-            raise ValueError(f"split takes the fraction to hold out, above 0 and below 1, not {fraction!r}.")
-        if self._reader.records.repeats_records:
-            raise ValueError(
-                "split() after a repeat inside concat() would put copies of one record in both parts.\n"
-                "Split each dataset first, and then repeat and join those to train on."
-            )
-        values = None if stratify is None else self._values(stratify, "split")
-        table = choosing.Deferred(partial(choosing.of_split, base, float(fraction), seed, values))
+        self._require_records("split")
+        seed = whole_number("seed", seed, least=None)
+        rest, held_out = choosing.split(self._reader, self._order, fraction, seed, stratify)
         made = call("split", [fraction], {"seed": seed} | ({} if stratify is None else {"stratify": stratify}))
-
-        def side(is_held_out: bool) -> Dataset:
-            order = self._order.over(SplitOff(base, table, is_held_out))
-            return changed(self, _order=order, _calls=(*self._calls, f"{made}[{is_held_out:d}]"))
-
-        return side(False), side(True)
+        return (
+            changed(self, _order=rest, _calls=(*self._calls, f"{made}[0]")),
+            changed(self, _order=held_out, _calls=(*self._calls, f"{made}[1]")),
+        )
 
     @described
     def sample(self, weights: str | Sequence[float] | NDArray[Any], size: int | None = None, seed: int = 0) -> Dataset:
@@ -151,16 +137,8 @@ class Dataset(Pipeline):
 
         By default an epoch has as many records as this dataset. They come in a random order, so they need no shuffle.
         """
-        base = self._steady_base("sample")
-        if isinstance(weights, str):
-            table = choosing.Deferred(partial(choosing.of_field_weights, self._values(weights, "sample")))
-            return self._drawn(Sampled, table, size, seed)
-        if self._order is not base and not isinstance(self._order, Reshuffled):
-            raise ValueError(
-                "After shuffle() or repeat(), it is not clear which record each weight is for.\n"
-                "Call sample() before them. It draws in a random order, so it needs no shuffle."
-            )
-        return self._drawn(Sampled, choosing.of_weights(weights, base.length or 0), size, seed)
+        self._require_records("sample")
+        return self._drawn(choosing.sampled(self._reader, self._order, weights, size, seed))
 
     @described
     def balance(self, key: str = "label", size: int | None = None, seed: int = 0) -> Dataset:
@@ -169,9 +147,8 @@ class Dataset(Pipeline):
         Each value gives all its records before it repeats any, and goes on in the next epoch where it stopped. By
         default an epoch has as many records as this dataset.
         """
-        self._steady_base("balance")
-        table = choosing.Deferred(partial(choosing.of_classes, self._values(key, "balance")))
-        return self._drawn(Balanced, table, size, seed)
+        self._require_records("balance")
+        return self._drawn(choosing.balanced(self._reader, self._order, key, size, seed))
 
     @described
     def stream(self, lanes: int | None = None) -> Stream:
@@ -277,29 +254,9 @@ class Dataset(Pipeline):
             self._warn_of_random_reads(f"{method}(), which plans over all records,", "call .stream() first")
         return Lengths(self._reader, self._order.base, key, f"{method}()")
 
-    def _values(self, key: str, method: str) -> FieldValues:
-        if not isinstance(key, str):
-            raise TypeError(f"{method} takes the name of a field, not a {type(key).__name__}.")
-        return FieldValues(self._reader, self._order.base, key, f"{method}()")
-
-    def _steady_base(self, method: str) -> Order:
-        """The order to choose from, in which a position is the same record in every epoch."""
-        self._require_records(method)
-        if variation := self._order.base.variation or self._reader.records.reordering:
-            raise ValueError(f"{method}() cannot come after {variation}.\nMove it before.")
-        return self._order.base
-
-    def _drawn(self, kind: type[Drawn], table: Table, size: int | None, seed: int) -> Self:
-        if self._order.passes != 1:
-            raise ValueError(f"{kind.verb}() draws from each record once.\nCall it before repeat(), or pass size=.")
-        size, seed = size if size is None else whole_number("size", size), whole_number("seed", seed, least=None)
-        self._warn_of_random_reads(f"{kind.verb}()", "weigh whole sources with mix()")
-        order = kind(self._order.base, table, size, seed, self._order.seed)
-        return changed(self, _order=order, _reader=replace(self._reader, seed=seed))
-
-    def _part(self, part: Order) -> Self:
-        """Some positions of epoch 0. If this dataset is shuffled, they get a new order in each later epoch."""
-        return changed(self, _order=part if (seed := self._order.seed) is None else Reshuffled(part, seed))
+    def _drawn(self, order: Drawn) -> Self:
+        self._warn_of_random_reads(f"{order.verb}()", "weigh whole sources with mix()")
+        return changed(self, _order=order, _reader=replace(self._reader, seed=order.seed))
 
     def _over(self, source: Source, order: Order) -> Self:
         return changed(self, _reader=Reader(source, seed=self._reader.seed), _order=order)
@@ -325,7 +282,7 @@ class Dataset(Pipeline):
                 raise ValueError("These batches cannot be sliced.\nSlice the records before batching them.")
             records = changed(self, _batching=None)[positions.start * grouping.size : positions.stop * grouping.size]
             return changed(records, _batching=self._batching)
-        return self._part(Sliced(self._order, positions))
+        return changed(self, _order=choosing.sliced(self._order, positions))
 
     def _on_records(self, operation: Operation) -> Self:
         return changed(self, _reader=replace(self._reader, chain=self._reader.chain.then(operation)))
@@ -383,27 +340,8 @@ class Dataset(Pipeline):
         return changed(self, _order=order, _batching=batching)
 
     def _by_group(self, key: str, count: ByCount, collate: Collate | None) -> Self:
-        if isinstance(self.source, Mix) or self._order.base.variation:
-            raise ValueError(
-                "group_by= cannot follow mix(), sample() or balance(), whose records differ from epoch to epoch.\n"
-                "Join datasets with concat(), and repeat() those that should come more often. "
-                "Or keep one epoch's draws with a slice, as in balance()[:]."
-            )
-        order, batching = self._order, Batching.of(ByGroup(count.size, count.per_shard, count.last), collate)
-        if isinstance(order, Repeated) and order.times is None:
-            order, batching = order.parent, replace(batching, laps=None)
-        groups = FieldGroups(FieldValues(self._reader, order.base, key, "batch(group_by=)"))
-        return changed(self, _order=Grouped(order, groups), _batching=batching)
+        order, batching = grouped(self._reader, self._order, key, count, collate)
+        return changed(self, _order=order, _batching=batching)
 
     def _packed(self, key: str, length: int, mode: PackMode, pad_id: int, keep: tuple[str, ...]) -> Self:
-        lengths, seed, passes = self._lengths(key, "pack"), self._order.seed, self._order.passes
-        source: Source
-        if mode == "whole":
-            source = WholePacked(lengths, length, pad_id, keep)
-        else:
-            one_epoch = self._order.parent if isinstance(self._order, Repeated) and not passes else self._order
-            source, passes = SplitPacked(lengths, length, pad_id, one_epoch), passes and 1
-        order: Order = AsStored(source)
-        if seed is not None:
-            order = Shuffled(order, seed) if mode == "whole" else Seeded(order, seed)
-        return self._over(source, order if passes == 1 else Repeated(order, passes))
+        return self._over(*packed(self._lengths(key, "pack"), self._order, length, mode, pad_id, keep))
