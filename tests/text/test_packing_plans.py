@@ -18,7 +18,10 @@ import pytest
 import feedline as fl
 from feedline._cli import cache_verifying, caches
 from feedline._indexed import packing, planning_ahead
+from feedline._storage import heartbeat
 from feedline._storage.array_file import ArrayFile
+from feedline._storage.build_once import open_or_build
+from feedline._storage.lock import claim
 from tests.jobs import flat, run
 from tests.tokens import random_documents, records_of, word_tokenizer
 
@@ -358,3 +361,15 @@ def test_worker_processes_plan_the_next_epoch_of_a_large_corpus(tmp_path, cache)
         following = tokens_of(flat(islice(loader, 2)))
     assert last == tokens_of(data[-len(last) :])[-len(last) :]
     assert following == tokens_of(data.repeat(2)[len(data) : len(data) + 256])[:256]
+
+
+def test_a_wait_for_the_plan_of_another_process_has_a_heartbeat(cache, monkeypatch):
+    """Or a worker would time out there, and an exit could not end the background's wait."""
+
+    def cancel():
+        raise InterruptedError
+
+    monkeypatch.setattr("feedline._storage.lock._LONGEST_WAIT", 1)
+    (cache / "plans").mkdir(parents=True)
+    with claim(lock := cache / "plans" / "a.lock"), heartbeat.listening(cancel), pytest.raises(InterruptedError):
+        open_or_build(lambda: None, lambda: None, lock, "counting tokens")

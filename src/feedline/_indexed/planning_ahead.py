@@ -16,7 +16,8 @@ _is_exiting = threading.Event()
 def plan_ahead(build: Callable[[], object]) -> None:
     """Never blocks. `build` may fail or never run, so whoever needs its plan must be able to build it too.
 
-    When the process exits, the build ends at its next heartbeat, and leaves neither a lock nor a partial file.
+    When the process exits, the build ends at its next heartbeat, and leaves neither a lock nor a partial file. A
+    process that skips `atexit`, as a killed one does, leaves a lock that the next builder takes over.
     """
 
     def run() -> None:

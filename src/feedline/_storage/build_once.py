@@ -8,6 +8,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from pathlib import Path
 
+from feedline._storage import heartbeat
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
 from feedline._storage.atomic import remove, remove_partials
 from feedline._storage.cache_errors import removed, with_retries
@@ -34,7 +35,7 @@ def open_or_build(find: Find, build: Find, lock: Path, task: str, patience: floa
                 if (file := find() or build()) is None:
                     raise removed(lock.parent)
                 return file
-        wait_until_free(lock, task, patience)
+        wait_until_free(lock, task, patience, heartbeat.beat)  # A worker may wait here for a long build.
     return file
 
 

@@ -10,7 +10,7 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -76,8 +76,8 @@ def is_free(path: str | Path, *, patience: float = PATIENCE, is_local: bool = Fa
     return True
 
 
-def wait_until_free(path: Path, task: str, patience: float = PATIENCE) -> None:
-    """Logs the wait once a minute as one for `task`, and raises `TimeoutError` after six hours."""
+def wait_until_free(path: Path, task: str, patience: float = PATIENCE, beat: Callable[[], object] = bool) -> None:
+    """Logs the wait once a minute as one for `task`, calls `beat` often, and raises `TimeoutError` after six hours."""
     start, pause, reports = time.monotonic(), 0.001, 0
     while not is_free(path, patience=patience):
         if (waited := time.monotonic() - start) > min((reports + 1) * _REPORT_EVERY, _LONGEST_WAIT):
@@ -85,6 +85,7 @@ def wait_until_free(path: Path, task: str, patience: float = PATIENCE) -> None:
             if waited > _LONGEST_WAIT:
                 raise TimeoutError(f"{waiting}.\nIf it is stuck, end it, or remove {printable(str(path))}.")
             (announce if waited < _USUAL_WAIT else report)(f"{waiting} (it holds {printable(str(path))}).")
+        beat()
         time.sleep(pause := min(1.5 * pause, 0.25))
 
 
