@@ -1,22 +1,41 @@
 """A dataset's `batch(group_by=)`: from a field's values to the plan's groups."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline._cache.field_values import FieldValues
-from feedline._engine.batching import ByCount
+from feedline._engine.batching import Batching, ByCount, Collate
 from feedline._errors import DataError, shortened
+from feedline._indexed.mix import Mix
+from feedline._ops.reader import Reader
 from feedline._pickling import without_cached
 from feedline._plan.groups import Grouped, GroupedSteps
 from feedline._plan.keys import ORDER_VERSION, Ids
-from feedline._plan.order import Order, Picks
+from feedline._plan.order import Order, Picks, Repeated
 from feedline._plan.steps import Steps
 from feedline._records.columns import Columns
 from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
+
+
+def grouped(
+    reader: Reader, order: Order, key: str, count: ByCount, collate: Collate | None, version: str
+) -> tuple[Order, Batching]:
+    if isinstance(reader.source, Mix) or order.base.variation:
+        raise ValueError(
+            "group_by= cannot follow mix(), sample() or balance(), whose records differ from epoch to epoch.\n"
+            "Join datasets with concat(), and repeat() those that should come more often. "
+            "Or keep one epoch's draws with a slice, as in balance()[:]."
+        )
+    laps: int | None = 1
+    if isinstance(order, Repeated) and order.times is None:
+        order, laps = order.parent, None
+    values = FieldValues(reader, order.base, key, "batch(group_by=)", version)
+    grouping = ByGroup(count.size, count.per_shard, count.last, None if reader.chain.source_of(key) else values)
+    return Grouped(order, FieldGroups(values)), replace(Batching.of(grouping, collate), laps=laps)
 
 
 @dataclass(frozen=True)
