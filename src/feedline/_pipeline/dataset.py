@@ -206,7 +206,7 @@ class Dataset(Pipeline):
     def __getitem__(self, index: SupportsIndex) -> Any: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         """A record, or a step. A slice holds the same records in every epoch, so two slices make a safe split."""
-        if isinstance(index, list) or getattr(index, "ndim", 0):
+        if isinstance(index, list) or getattr(index, "shape", None):
             raise TypeError("A dataset takes one index or a slice.\nFor several records, use take(ids).")
         if not isinstance(index, slice):
             return self.__getitems__([index])[0]
