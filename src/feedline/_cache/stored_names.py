@@ -22,6 +22,7 @@ _MODULES = {
     "feedline._indexed.buckets": "feedline._pipeline.tokens.budget",
     "feedline._indexed.mix": "feedline._pipeline.mixing",
     "feedline._ops.chain": "feedline._pipeline.reader",
+    "feedline._ops.root": "feedline.vision._root",
     "feedline._streams.buffered": "feedline._pipeline.streams.pooled",
     "feedline._streams.mapped": "feedline._pipeline.streams.chunked",
 }
@@ -46,6 +47,7 @@ _ADDED = {
     **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
     **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
     **dict.fromkeys(("Mix", "Mixed"), ("later", "tag")),
+    "ImageFolder": ("_classes",),
     "Pad": ("fields",),
     "WholePacking": ("keep",),
 }

@@ -15,6 +15,7 @@ from feedline._arguments import whole_number
 from feedline._describing import changed, described, shown
 from feedline._ops.maps import GetItem
 from feedline._pipeline.dataset import Dataset
+from feedline._sources.classes import Classes
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
 from feedline._sources.formats.csv import Csv
@@ -49,9 +50,9 @@ def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
 
 
 @described
-def image_folder(root: Path, *, storage_options: Options = None) -> Dataset:
-    """`{"image", "label", "path"}` for each image in `root/<class>/`. Classes are numbered in sorted order."""
-    return Dataset(ImageFolder(root, storage_options))
+def image_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
+    """`{"image", "label", "path"}` for each image in `root/<class>/`. Labels follow `classes`, or sorted order."""
+    return Dataset(ImageFolder(root, storage_options, classes=classes))
 
 
 @described

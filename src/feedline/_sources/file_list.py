@@ -21,6 +21,7 @@ class FileList(ListedSource):
     """
 
     tag = "FileList"
+    field = "image"
 
     def __init__(
         self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None, options: Options = None

@@ -18,6 +18,7 @@ class Files(ListedSource):
     """`{"path", "data"}` for each file that `paths` names, once each, sorted by relative path."""
 
     tag = "Files"
+    field = "data"
 
     def __init__(self, paths: Paths, options: Options = None) -> None:
         self._patterns, walk, stores = explore(paths, options)

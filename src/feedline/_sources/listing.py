@@ -6,6 +6,7 @@ import posixpath
 import time
 import zlib
 from abc import abstractmethod
+from collections.abc import Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -32,13 +33,19 @@ _USUAL_BYTES = 128 << 10  # Of an image whose size is not known.
 
 
 class ListedSource(VersionedSource):
-    """Files named in a listing, which holds the strings "names" and may hold the array "labels".
+    """Files named in a listing, which holds the strings "names" and may hold `arrays`.
 
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.
     """
 
     tag: ClassVar[str]
     """The source's name in the keys of listings. It must never change."""
+
+    field: ClassVar[str]
+    """The field that holds a file's contents."""
+
+    arrays: ClassVar[Mapping[str, str]] = {"label": "labels"}
+    """Other fields, each with the listing's array of its values. Records lack those whose array the listing lacks."""
 
     def __init__(self, root: str, *, origin: str, key: object, stores: Stores | None) -> None:
         """Names are relative to `root`. `origin` is what messages call the data, and `key` identifies it."""
@@ -70,21 +77,25 @@ class ListedSource(VersionedSource):
 
     def read(self, ids: Ids) -> Columns:
         names = read_strings(self._listing, "names", ids)
-        contents = read_objects(self._refs(ids, names)) if self._stores else FileBytes(self._paths(names))
-        if (labels := self._listing.arrays.get("labels")) is None:
-            return Columns({"path": names, "data": contents}, len(names))
-        return Columns({"image": contents, "label": labels[ids], "path": names}, len(names))
+        contents = {self.field: read_objects(self._refs(ids, names)) if self._stores else FileBytes(self._paths(names))}
+        if not (values := self._values(ids)):
+            return Columns({"path": names, **contents}, len(names))
+        return Columns({**contents, **values, "path": names}, len(names))
+
+    def _values(self, ids: Ids) -> dict[str, Column]:
+        """The fields besides the contents and the path."""
+        stored = self._listing.arrays
+        return {field: stored[array][ids] for field, array in self.arrays.items() if array in stored}
 
     def only(self, needs: Needs) -> VersionedSource | None:
         """What the listing holds needs no file to be opened, or even stamped."""
-        if needs.has("image") or needs.has("data"):
+        if needs.has(self.field):
             return None
         return MappedFields(self, partial(self._listed, needs=needs), self.fingerprint)
 
     def _listed(self, ids: Ids, needs: Needs) -> Columns:
-        """The fields that are in the listing. If the label is all that is needed, no name is read."""
-        labels = self._listing.arrays.get("labels")
-        columns: dict[str, Column] = {} if labels is None else {"label": labels[ids]}
+        """The fields that are in the listing. No name is read unless it is needed."""
+        columns = self._values(ids)
         if needs.also or not needs.names.issubset(columns):
             columns["path"] = read_strings(self._listing, "names", ids)
         return Columns(columns, len(ids))

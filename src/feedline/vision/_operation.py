@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline._errors import DataError
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
+from feedline._ops.root import Root
 from feedline._records.columns import Column, Columns, Tuples, View, column_of
 from feedline._sources.file_bytes import FileBytes
 from feedline.vision._annotations import Annotations, named_mask_input
@@ -14,7 +15,6 @@ from feedline.vision._faults import BadImage
 from feedline.vision._format import UINT8
 from feedline.vision._inputs import Input, as_input
 from feedline.vision._pixels import Decoded, decode_images
-from feedline.vision._root import Root
 from feedline.vision._settings import Settings
 
 

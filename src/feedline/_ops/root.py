@@ -1,10 +1,10 @@
-"""`Decode(root=)`: where the relative names in records lie."""
+"""`root=` of the operations that decode: where the relative names in records lie."""
 
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
 from feedline._ops.operation import Context
@@ -14,8 +14,8 @@ from feedline._storage.paths import PathLike, absolute
 from feedline._storage.remote.tree import Stores
 from feedline._storage.resolve import stores_of
 from feedline._storage.urls import split
-from feedline.vision._faults import BadImage
-from feedline.vision._inputs import Input
+
+_T = TypeVar("_T")
 
 
 class Root:
@@ -49,10 +49,10 @@ class Root:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def find(self, images: Sequence[Input], context: Context) -> list[Input]:
-        """The images, with each relative name made a whole path, or replaced by its object's bytes."""
-        found = list(images)
-        names = {index: name for index, name in enumerate(images) if isinstance(name, str) and name[:1] not in "/"}
+    def find(self, values: Sequence[_T], context: Context) -> list[_T | str | bytes]:
+        """The values, with each relative name made a whole path, or replaced by its object's bytes."""
+        found: list[_T | str | bytes] = list(values)
+        names = {index: name for index, name in enumerate(values) if isinstance(name, str) and name[:1] not in "/"}
         if self._remote is None:
             for index, name in names.items():
                 found[index] = os.path.join(self.name, name)
@@ -67,6 +67,8 @@ class Root:
             except DataError as error:
                 if isinstance(error, OSError):  # The storage is at fault, not the record.
                     raise
-                fault = BadImage(f"there is no {urls[index]}", "Restore the object, correct its name or root=")
-                raise fault.at(context.locate(index)) from None
+                raise DataError(
+                    f"{context.locate(index)}: there is no {printable(urls[index])}.\n"
+                    "Restore the object, correct its name or root=, or add .skip_errors() to train past it."
+                ) from None
         return found
