@@ -47,6 +47,7 @@ _ADDED = {
     **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
     **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
     **dict.fromkeys(("Mix", "Mixed"), ("later", "tag")),
+    "FileList": ("_classes", "_columns", "_suffix"),
     "ImageFolder": ("_classes",),
     "Pad": ("fields",),
     "WholePacking": ("keep",),

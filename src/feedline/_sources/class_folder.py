@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import compress, islice
 from typing import ClassVar
 
 import numpy as np
 
 from feedline._errors import DataError, printable
-from feedline._sources.classes import Classes, class_names
+from feedline._log import warn
+from feedline._sources.classes import SORTED, Classes, class_names
+from feedline._sources.folder_levels import doubt_about
 from feedline._sources.folder_listing import FolderListingWriter
 from feedline._sources.listing import ListedSource, fingerprint_of
 from feedline._storage.array_file import ArrayWriter, Metadata
@@ -32,7 +34,7 @@ class ClassFolder(ListedSource):
     """Whether it reads the files directly in `root`, with no labels, if no class folder holds any."""
 
     def __init__(self, root: PathLike, options: Options = None, *, classes: Classes = None) -> None:
-        self._classes = class_names(classes)
+        self._classes = None if (names := class_names(classes)) == SORTED else names
         stores = stores_of([root], options)
         self._root = stores.urls[0] if stores else absolute(root)
         if not stores and not os.path.isdir(self._root):
@@ -42,6 +44,8 @@ class ClassFolder(ListedSource):
             )
         key = [self._root, self._classes] if self._classes else self._root
         super().__init__(self._root, origin=self._root, key=key, stores=stores)
+        if classes is None and (doubt := doubt_about(self._folders_with_files(), self.noun)):
+            warn(f"{self._origin}: {doubt}")
 
     @property
     def classes(self) -> list[str]:
@@ -97,6 +101,12 @@ class ClassFolder(ListedSource):
                     "Restore or remove it: leaving a class out changes the labels of those after it."
                 )
         return folders
+
+    def _folders_with_files(self) -> list[str]:
+        """Without `classes=` the labels are sorted, so this reads only a few of them."""
+        classes, labels = self.classes, self._listing.arrays.get("labels", np.empty(0, np.int64))
+        counts = np.diff(np.searchsorted(labels, np.arange(len(classes) + 1)))
+        return list(compress(classes, counts))
 
     def _why_nothing(self, folders: list[str]) -> str:
         needs_classes = bool(self._classes) or not self.may_be_flat

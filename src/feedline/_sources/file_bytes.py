@@ -32,4 +32,5 @@ class FileBytes(View[bytes]):
         except OSError as error:
             if error.errno not in NO_SUCH_FILE:
                 raise
-            raise DataError(f"{printable(path)}: {error.strerror}.\nRestore the file, or correct its name.") from None
+            remedy = "Restore the file, or correct its name, or any root= or suffix= that completes it."
+            raise DataError(f"{printable(path)}: {error.strerror}.\n{remedy}") from None

@@ -1,59 +1,57 @@
 """Images named in a text file of `name label` lines."""
 
-import os
-
-from feedline._errors import DataError, printable
-from feedline._sources.listing import ListedSource, fingerprint_of
-from feedline._storage.array_file import ArrayFile, ArrayWriter, Metadata
-from feedline._storage.data_file import DataFile
-from feedline._storage.paths import PathLike, absolute
+from feedline._sources.classes import SORTED, Classes, class_names
+from feedline._sources.listing import fingerprint_of
+from feedline._sources.manifest import Manifest
+from feedline._storage.array_file import ArrayWriter, Metadata
+from feedline._storage.paths import PathLike
 from feedline._storage.remote.tree import Options
-from feedline._storage.resolve import one_file, stores_of
 from feedline._storage.strings import StringWriter
 from feedline._storage.text import require_encoding
 
 
-class FileList(ListedSource):
-    """`{"image", "label", "path"}` for each line, in the list's order. No image is touched until it is read.
-
-    Names are absolute, or relative to `root`, which is the list's folder by default. `encoding` is needed only for a
-    list that is not UTF-8 or UTF-16.
-    """
+class FileList(Manifest):
+    """`{"image", "label", "path"}` for each line, in the list's order."""
 
     tag = "FileList"
     field = "image"
+    wanted = "Name a text file of `name label` lines, or use image_folder() for a folder of classes."
 
     def __init__(
-        self, path: PathLike, root: PathLike | None = None, *, encoding: str | None = None, options: Options = None
+        self,
+        path: PathLike,
+        root: PathLike | None = None,
+        *,
+        classes: Classes = None,
+        suffix: str = "",
+        columns: tuple[str, ...] | None = None,
+        encoding: str | None = None,
+        options: Options = None,
     ) -> None:
         require_encoding(encoding)
-        name, file = one_file(path, options)
-        if file is None:
-            raise DataError(
-                f"{printable(name)}: {'not a regular' if os.path.exists(name) else 'no such'} file.\n"
-                "Name a text file of `name label` lines, or use image_folder() for a folder of classes."
-            )
-        self._file, self._encoding = file, encoding
-        stores = stores_of([path if root is None else root], options)
-        folder = os.path.dirname(name) if root is None else stores.urls[0] if stores else absolute(root)
-        if not stores and not os.path.isdir(folder):
-            raise DataError(f"{printable(folder)}: no such folder.\nSet root= to the folder that the names start from.")
-        super().__init__(folder, origin=name, key=[name, encoding], stores=stores)
-
-    def _build(self, writer: ArrayWriter) -> Metadata:
-        from feedline._sources.list_parser import parse_list  # Imports PyArrow, which only the builder needs.
-
-        file = self._file if self._file.is_remote else DataFile.at(self._file.path)
-        names = StringWriter(writer, "names")
-        for chunk in parse_list(file, self._encoding):
-            names.append_encoded(chunk.names, chunk.name_ends)
-            writer.append("labels", chunk.labels)
-        return {"fingerprint": fingerprint_of(writer, "labels"), "stamp": file.stamp}
+        if not isinstance(suffix, str) or not suffix.isprintable():
+            raise TypeError(f'suffix takes the end of every name, such as ".jpg", not {suffix!r}.')
+        if columns and len(columns) > 2:
+            raise ValueError(f"columns takes the column of names, then any column of labels, not {list(columns)}.")
+        self._encoding, self._classes, self._suffix, self._columns = encoding, class_names(classes), suffix, columns
+        if self._classes and not self._has_labels:
+            raise ValueError("classes is for labels, and columns names none.\nAdd their column, or leave classes out.")
+        later = [self._classes, suffix, columns]
+        super().__init__(path, root, options, key=[encoding, *(later if any(later) else ())])
 
     @property
-    def _commits(self) -> list[str]:
-        """None, or every push would make all the cached images stale."""
-        return []
+    def _has_labels(self) -> bool:
+        return self._columns is None or len(self._columns) == 2
 
-    def _is_fresh(self, listing: ArrayFile) -> bool:
-        return tuple(listing.metadata["stamp"]) == self._file.current_stamp()
+    def _build(self, writer: ArrayWriter) -> Metadata:
+        from feedline._sources.list_parser import parse_list, sorted_classes  # Only the builder needs PyArrow.
+
+        file, encoding, columns = self._current_file, self._encoding, self._columns
+        classes = sorted_classes(file, encoding, columns) if self._classes == SORTED else self._classes
+        names = StringWriter(writer, "names")
+        for chunk in parse_list(file, encoding, columns, classes, self._suffix):
+            names.append_encoded(chunk.names, chunk.name_ends)
+            if self._has_labels:
+                writer.append("labels", chunk.labels)
+        fingerprint = fingerprint_of(writer, "labels") if self._has_labels else fingerprint_of(writer)
+        return {"fingerprint": fingerprint, "stamp": file.stamp, **({"classes": classes} if classes else {})}

@@ -3,19 +3,23 @@
 The patterns in capitals run in PyArrow, over many lines at a time, so they keep to what RE2 knows.
 """
 
+import csv
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from feedline._errors import printable
 
 MAX_LINE_BYTES = 8192
 SEPARATORS = " \t,;|"
+NAME_THE_COLUMNS = 'If the list has a header, name its columns, as in columns=["id", "label"].'
 
 _GAP = f"[{SEPARATORS}]+"
-_INTEGER = r"[+-]?[0-9]{1,18}(\.00?)?"  # pandas writes 3.0, but 3.000 may mean three thousand.
-_LABEL = rf'({_INTEGER}|"{_INTEGER}")'
+INTEGER = r"[+-]?[0-9]{1,18}(\.00?)?"  # pandas writes 3.0, but 3.000 may mean three thousand.
+_LABEL = rf'({INTEGER}|"{INTEGER}")'
 _NUMBER = "[-+.0-9]+"
-_QUOTED_NAME = r'"([^"\x00]|"")+"'
+_QUOTED_NAME = r'"(?:[^"\x00]|"")+"'
+NATURAL = r"^\+?(?P<digits>[0-9]{1,9})(?:\.00?)?$"
 
 
 def _bare_name(without: str = "") -> str:
@@ -51,6 +55,23 @@ _LABEL_COLUMN = re.compile(r"(label|class|target|category)(id|idx|index)?")
 _COLUMN_WORD = re.compile(r"file|path|name|image|img|label|class|target|categor|(\b|_)id(\b|_)|^x\W+y$", re.IGNORECASE)
 
 
+def mark_of(line: str) -> str:
+    """The separator of a line's cells. It is a space if the line has no other."""
+    bare = re.sub(_QUOTED_NAME, "", line)
+    return next((mark for mark in "\t,;|" if mark in bare), " ")
+
+
+def name_and_class(mark: str) -> str:
+    """The pattern of a line whose label is a word. Only with another separator may that hold spaces without quotes."""
+    head = ".*? +" if mark == " " else f"(?:{_QUOTED_NAME} *|[^{mark}]+)[{mark}] *"
+    return f'^(?P<head>{head})(?P<cell>{_QUOTED_NAME}|[^" {mark}][^"{mark}]*)$'
+
+
+def is_only_words(line: str) -> bool:
+    """Whether a line may be a header that `is_header` does not know."""
+    return not re.search(r"[./\\0-9]", line)
+
+
 def is_header(line: str) -> bool:
     """Whether a line is several words with a usual column name. `a.jpg cat` is a bad record, and must not vanish."""
     cells = [cell.strip('"') for cell in re.split(_GAP, line)]
@@ -68,16 +89,35 @@ class Table(NamedTuple):
     @staticmethod
     def from_header(header: str) -> "Table | None":
         mark = next((mark for mark in "\t,;|" if mark in header), " ")
-        gap = " +" if mark == " " else f"[{mark}]"  # Spaces may align the columns.
-        titles = [re.sub("[^a-z]", "", title.lower()) for title in re.split(gap, header.rstrip(SEPARATORS))]
+        titles = [re.sub("[^a-z]", "", title.lower()) for title in re.split(_gap(mark), header.rstrip(SEPARATORS))]
         names = [i for i, title in enumerate(titles) if _NAME_COLUMN.fullmatch(title)]
         labels = [i for i, title in enumerate(titles) if _LABEL_COLUMN.fullmatch(title)]
         if len(names) != 1 or len(labels) != 1 or (names, labels, len(titles)) == ([0], [1], 2):
             return None
+        return Table._of(mark, len(titles), names + labels)
+
+    @staticmethod
+    def from_columns(header: str, columns: Sequence[str]) -> "Table | None":
+        """None unless the header has each of `columns` once."""
+        header = header.rstrip(SEPARATORS)
+        mark = "\t" if header.strip(' "') in columns else mark_of(header)  # A lone column may hold spaces.
+        rows = csv.reader([header], delimiter=mark, skipinitialspace=True)
+        titles = [title.strip() for title in next(rows)]
+        if any(titles.count(column) != 1 for column in columns):
+            return None
+        return Table._of(mark, len(titles), [titles.index(column) for column in columns])
+
+    @staticmethod
+    def _of(mark: str, width: int, places: list[int]) -> "Table":
+        """`places` are those of the name and of any label. Without one, every line gets the label 0."""
         cell = f'(?: *"(?:[^"]|"")*" *|[^"{mark}]*)'
-        cells = [f"({cell})" if i in names + labels else cell for i in range(len(titles))]
-        record = f"\\1{mark}\\2" if names < labels else f"\\2{mark}\\1"
-        return Table(f"^{gap.join(cells)}[{SEPARATORS}]*$", record)
+        cells = [f"({cell})" if i in places else cell for i in range(width)]
+        name, label, *_ = *(f"\\{sorted(places).index(place) + 1}" for place in places), "0"
+        return Table(f"^{_gap(mark).join(cells)}[{SEPARATORS}]*$", f"{name}{mark}{label}")
+
+
+def _gap(mark: str) -> str:
+    return " +" if mark == " " else f"[{mark}]"  # Spaces may align the columns.
 
 
 def is_caption(line: str, neighbour: str) -> bool:
@@ -89,22 +129,32 @@ def quote(line: str) -> str:
     return f"`{printable(line if len(line) <= 120 else f'{line[:60]}...{line[-57:]}')}`"
 
 
-def explain(line: str) -> str:
-    """What is wrong with a line, and the remedy."""
+def explain(line: str, written: str) -> str:
+    """What is wrong with a line, and the remedy. `written` is the line before any class became a label."""
     *before, last = re.split(_GAP, line)
     if re.match(ON_A_DRIVE, line):
-        return f"{quote(line)} names a Windows drive.\nWrite names relative to one folder, and pass that as root=."
+        return f"{quote(written)} names a Windows drive.\nWrite names relative to one folder, and pass that as root=."
     if line.count('"') % 2 and line.startswith('"'):
-        return f'{quote(line)} has an unclosed quote.\nClose it on the same line, and write "" for a quote in a name.'
+        return (
+            f'{quote(written)} has an unclosed quote.\nClose it on the same line, and write "" for a quote in a name.'
+        )
     if not before:
-        return f"{quote(line)} is not a name and a label.\nAdd what is missing, or read unlabelled files with files()."
+        return (
+            f"{quote(written)} is not a name and a label.\n"
+            'Add what is missing. For a list with no labels, name its header\'s column, as in columns=["id"].'
+        )
     if not re.fullmatch(_LABEL, last):
         return (
-            f"{quote(line)} does not end in a label.\n"
-            'Write the name, then an integer of at most 18 digits. Start a line that is no record with "# ".'
+            f"{quote(written)} does not end in a label.\n"
+            'Write the name, then an integer of at most 18 digits, or pass classes="sorted" for labels that are words. '
+            'Start a line that is no record with "# ".'
         )
+    return explain_cells(written)
+
+
+def explain_cells(line: str) -> str:
     return (
         f"{quote(line)} is not just one name and one label.\n"
         "Put a name that holds the separator in double quotes. "
-        "If there are other columns, remove them or add a header that names `path` and `label`."
+        'If there are other columns, name two from the header, as in columns=["id", "label"].'
     )

@@ -4,7 +4,8 @@ Each line is first matched whole against the grammar. Once that holds, trimming 
 which is several times faster than a regular expression with groups.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import DataError, printable
 from feedline._sources import list_grammar as grammar
+from feedline._sources.list_classes import Numbering, class_of, cut_off_classes, unquoted
 from feedline._storage.data_file import DataFile
 from feedline._storage.text import line_chunks
 
@@ -26,29 +28,71 @@ class ListChunk(NamedTuple):
     labels: NDArray[np.int64]
 
 
-def parse_list(file: DataFile, encoding: str | None) -> Iterator[ListChunk]:
+class _Lines(NamedTuple):
+    numbers: NDArray[np.intp]
+    lines: pa.StringArray
+    have_header: bool
+
+
+class _Line(NamedTuple):
+    number: int
+    written: str
+    numbered: str
+    """With a label in place of a class's name."""
+
+
+def parse_list(
+    file: DataFile,
+    encoding: str | None,
+    columns: Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    suffix: str = "",
+) -> Iterator[ListChunk]:
     """The records of a list, at least one, a few MB at a time. Raises at a line that is malformed or in doubt."""
-    path = file.path
-    first: list[tuple[int, str]] = []
-    last: list[tuple[int, str]] = []
-    for numbers, lines in _record_lines(file, encoding):
-        bad = _malformed(lines)
-        if bad.any():
-            raise _error(path, numbers[bad.argmax()], grammar.explain(lines[bad.argmax()].as_py()))
-        first = [*first, *zip(numbers[:2], lines[:2].to_pylist(), strict=True)][:2]
-        last = [*last, *zip(numbers[-2:], lines[-2:].to_pylist(), strict=True)][-2:]
-        yield _split(lines)
+    path, mark, numbering = file.path, "", None if classes is None else Numbering(classes)
+    first: list[_Line] = []
+    last: list[_Line] = []
+    for numbers, written, _ in _record_lines(file, encoding, columns, classes or ()):
+        lines = written
+        if numbering:
+            mark = mark or grammar.mark_of(written[0].as_py())
+            lines, bad = numbering.numbered(written, mark)
+            if bad.any():
+                raise _error(path, numbers[bad.argmax()], numbering.explain(written[bad.argmax()].as_py(), mark))
+        if (bad := _malformed(lines)).any():
+            line, numbered = written[bad.argmax()].as_py(), lines[bad.argmax()].as_py()
+            raise _error(path, numbers[bad.argmax()], grammar.explain(numbered, line))
+        first = [*first, *map(_Line, numbers[:2].tolist(), written[:2].to_pylist(), lines[:2].to_pylist())][:2]
+        last = [*last, *map(_Line, numbers[-2:].tolist(), written[-2:].to_pylist(), lines[-2:].to_pylist())][-2:]
+        yield _split(lines, suffix)
     if not first:
         raise DataError(f"{printable(path)}: the list names no files.\nWrite one `name label` line for each file.")
-    for (number, line), (_, neighbour) in ((first[0], first[-1]), (last[-1], last[0])):
-        if grammar.is_caption(line, neighbour):
+    for edge, neighbour in ((first[0], first[-1]), (last[-1], last[0])):
+        if grammar.is_caption(edge.numbered, neighbour.numbered):
             remedy = 'Start the line with "# " to leave it out, or put the name in double quotes to keep it.'
-            raise _error(path, number, f"{grammar.quote(line)} looks like a title or a total.\n{remedy}")
+            raise _error(path, edge.number, f"{grammar.quote(edge.written)} looks like a title or a total.\n{remedy}")
 
 
-def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArray[np.intp], pa.StringArray]]:
+def sorted_classes(file: DataFile, encoding: str | None, columns: Sequence[str] | None) -> tuple[str, ...]:
+    """The classes that a list names. It costs a pass of its own, and leaves malformed lines to `parse_list`."""
+    counts, number, top, may_be_header = Counter[str | None](), 0, "", False
+    for numbers, lines, have_header in _record_lines(file, encoding, columns, ()):
+        if not top:
+            number, top = numbers[0], lines[0].as_py()
+            may_be_header = not have_header and grammar.is_only_words(top)
+        names, found = pc.value_counts(cut_off_classes(lines, grammar.mark_of(top))[1]).flatten()
+        counts.update(dict(zip(names.to_pylist(), found.to_pylist(), strict=True)))
+    if may_be_header and (name := class_of(top)) and counts[name] == 1:
+        remedy = f"{grammar.NAME_THE_COLUMNS} Otherwise pass the list of classes."
+        raise _error(file.path, number, f"{grammar.quote(top)} may be a header or a record.\n{remedy}")
+    return tuple(sorted(filter(None, counts)))
+
+
+def _record_lines(
+    file: DataFile, encoding: str | None, columns: Sequence[str] | None, classes: Sequence[str]
+) -> Iterator[_Lines]:
     """Line numbers and trimmed lines, less blank lines, comments, the header, and the columns that it sets aside."""
-    path, started, table = file.path, False, None
+    path, started, has_header, table = file.path, False, False, None
     for start, chunk in line_chunks(file, encoding, grammar.MAX_LINE_BYTES):
         rows = pc.split_pattern(pa.array([chunk], pa.string()), "\n").flatten()
         if (too_long := _lengths(rows) > grammar.MAX_LINE_BYTES).any():
@@ -58,9 +102,14 @@ def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArra
         wanted = (_lengths(lines) > 0) & ~_comments(lines)
         if not started and wanted.any():
             started, top = True, wanted.argmax()
-            if grammar.is_header(lines[top].as_py()):
+            line, row = lines[top].as_py(), rows[top].as_py()
+            has_header = bool(columns) or (grammar.is_header(line) and not (classes and class_of(line) in classes))
+            if has_header:
                 wanted[top] = False
-                table = grammar.Table.from_header(rows[top].as_py())
+                table = grammar.Table.from_columns(row, columns) if columns else grammar.Table.from_header(row)
+            if columns and not table:
+                problem = f"is no header with each of {list(columns)} once.\nCorrect columns=, or add a header."
+                raise _error(path, start + top, f"{grammar.quote(line)} {problem}")
         if table:
             rows = pc.ascii_rtrim(rows, "\x1a")
             if (ragged := wanted & ~_matches(rows, table.row)).any():
@@ -72,7 +121,7 @@ def _record_lines(file: DataFile, encoding: str | None) -> Iterator[tuple[NDArra
             problem = "the name is a URL.\nPass the part that the names share as root=, and list the rest of each."
             raise _error(path, start + urls.argmax(), problem)
         if wanted.any():
-            yield start + np.flatnonzero(wanted), lines.filter(wanted)
+            yield _Lines(start + np.flatnonzero(wanted), lines.filter(wanted), has_header)
 
 
 def _comments(lines: pa.StringArray) -> NDArray[np.bool_]:
@@ -99,7 +148,7 @@ def _trim(lines: pa.StringArray) -> pa.StringArray:
     return pc.ascii_ltrim(pc.ascii_rtrim(lines, grammar.SEPARATORS + "\x1a"), " \t")
 
 
-def _split(records: pa.StringArray) -> ListChunk:
+def _split(records: pa.StringArray, suffix: str) -> ListChunk:
     starts, data = _layout(records)
     heads = pc.ascii_rtrim(records, '0123456789+-."')
 
@@ -113,8 +162,9 @@ def _split(records: pa.StringArray) -> ListChunk:
 
     names = pc.ascii_rtrim(heads, grammar.SEPARATORS)
     if _holds(names, '"'):
-        unquoted = pc.replace_substring(pc.utf8_slice_codeunits(names, 1, -1), '""', '"')
-        names = pc.if_else(pc.starts_with(names, '"'), unquoted, names)
+        names = unquoted(names)
+    if suffix:
+        names = pc.binary_join_element_wise(names, suffix, "")
     offsets, text = _layout(names)
     if _holds(names, "\\"):
         text = np.where(text == ord("\\"), np.uint8(ord("/")), text)
