@@ -66,6 +66,33 @@ class Rename(FieldOperation):
 
 
 @dataclass(frozen=True)
+class RenameEither(Rename):
+    """Several fields get one name, and a record has just one of them, as in a tar of .jpg and .png files."""
+
+    def source_of(self, field: str) -> str | None:
+        return None if len(self._olds(field)) > 1 else super().source_of(field)
+
+    def only(self, after: Needs) -> Operation | None:
+        return self if super().only(after) else None
+
+    def _olds(self, new_name: str) -> list[str]:
+        return [old for old, new in self.new_names.items() if new == new_name]
+
+    def sources(self, names: Sequence[str]) -> dict[str, str]:
+        return Rename({old: new for old, new in self.new_names.items() if old in names}).sources(names)
+
+    def _fields(self, record: Any, context: Context, index: int) -> dict[str, Any]:
+        fields = super()._fields(record, context, index)
+        for olds in map(self._olds, self.new_names.values()):
+            if sum(old in record for old in olds) != 1:
+                raise DataError(
+                    f"{context.locate(index)}: {self} needs just one of {olds}, and the record has {list(record)}.\n"
+                    "Correct the names, or add .skip_errors() to train past it."
+                )
+        return fields
+
+
+@dataclass(frozen=True)
 class Select(FieldOperation):
     keys: tuple[str, ...]
     tag = "Select"

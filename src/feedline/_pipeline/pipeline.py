@@ -11,7 +11,7 @@ from feedline._arguments import one_of, require_callable, whole_number
 from feedline._describing import Described, changed, described
 from feedline._engine.batching import UNBATCHED, Batching, ByCount, Collate, by_count
 from feedline._engine.program import Program
-from feedline._ops.fields import Rename, Select
+from feedline._ops.fields import Rename, RenameEither, Select
 from feedline._ops.flat_map import FlatMap
 from feedline._ops.maps import BatchedMap, Map, RandomMap
 from feedline._ops.operation import BuiltIn, Operation, operation_of
@@ -98,10 +98,9 @@ class Pipeline(Described, ABC):
 
     @described
     def rename(self, /, **new_names: str) -> Self:
-        """Renames fields: `rename(old="new")`."""
-        if len(set(new_names.values())) < len(new_names):
-            raise ValueError(f"rename gives two fields one name: {new_names}.")
-        return self._then(Rename(new_names))
+        """Renames fields: `rename(old="new")`. If several get one name, each record must have just one of them."""
+        is_one_to_one = len(set(new_names.values())) == len(new_names)
+        return self._then(Rename(new_names) if is_one_to_one else RenameEither(new_names))
 
     @described
     def select(self, *keys: str) -> Self:

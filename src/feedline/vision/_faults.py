@@ -30,6 +30,9 @@ def oversized(width: int, height: int, limit: int) -> BadImage:
 def unreadable(code: int, path: str) -> BadImage | OSError:
     """The error for a file that does not open. Only a missing file may be skipped: other failures can be transient."""
     if code in NO_SUCH_FILE:
-        remedy = "Restore the file, correct its name" if os.path.isabs(path) else "Give Decode the folder as root="
+        is_placed = os.path.isabs(path)
+        remedy = "Restore the file, correct its name or root=" if is_placed else "Give Decode the folder as root="
+        if "." not in os.path.basename(path):
+            remedy += ", add its extension (file_list has suffix=)"
         return BadImage(f"cannot open {path} ({os.strerror(code)})", remedy)
     return OSError(code, os.strerror(code), path)

@@ -17,6 +17,11 @@ from feedline.vision._inputs import Input, as_input
 from feedline.vision._pixels import Decoded, decode_images
 from feedline.vision._settings import Settings
 
+_NAME_THE_FIELD = (
+    "Name the image's field with Decode(key=...). If it differs between records, as in a tar of .jpg and .png files, "
+    'put rename(jpg="image", png="image") before a Decode with no key'
+)
+
 
 @dataclass(frozen=True)
 class DecodeOperation(BuiltInOperation):
@@ -88,10 +93,9 @@ class DecodeOperation(BuiltInOperation):
     def _column(self, records: Sequence[Any], context: Context, name: str) -> Column:
         def refusal(index: int) -> DataError:
             found = f"only {list(record)}" if isinstance(record := records[index], Mapping) else "being no dict"
-            remedy = "Name the image's field with Decode(key=...)"
             return DataError(
                 f"{context.locate(index)}: the record has no {name!r}, {found}.\n"
-                f"{remedy if name == self.key else 'Correct the name in masks=, boxes= or per_box='}."
+                f"{_NAME_THE_FIELD if name == self.key else 'Correct the name in masks=, boxes= or per_box='}."
             )
 
         return column_of(records, name, refusal, may_be_bare=name == self.key)
