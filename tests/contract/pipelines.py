@@ -8,6 +8,7 @@ from PIL import Image
 import feedline as fl
 from feedline.vision import IMAGENET, Decode
 from tests.contract.file_pipelines import FILE_PIPELINES
+from tests.contract.labelled import WITH_BOXES, coco, words
 from tests.tokens import as_text, word_tokenizer
 
 
@@ -136,6 +137,8 @@ PIPELINES = {
     "files": lambda folder, size: fl.files(photos(folder, size)).shuffle().map(id_from_path),
     "image_folder": lambda folder, size: fl.image_folder(photos(folder, size)).map(AUGMENT).rename(label="id"),
     "file_list": lambda folder, size: listed(folder, size).shuffle(seed=2).map(AUGMENT).rename(label="id"),
+    "list of words": lambda folder, size: words(folder, size).shuffle().select("label").rename(label="id", cls="id"),
+    "coco": lambda folder, size: coco(photos(folder, size)).shuffle().map(WITH_BOXES).rename(image_id="id"),
     "list of sizes": lambda folder, size: listed(folder, size).map(Decode([(2, 16), (8, 8)])).rename(label="id"),
     "repeat_each": lambda folder, size: numbered(size).shuffle().repeat_each(2).random_map(add_noise)[::2],
     "window": lambda folder, size: numbered(size).shuffle(1, window=2, lanes=16).random_map(add_noise),

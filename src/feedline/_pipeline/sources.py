@@ -16,6 +16,7 @@ from feedline._describing import changed, described, shown
 from feedline._ops.maps import GetItem
 from feedline._pipeline.dataset import Dataset
 from feedline._sources.classes import Classes
+from feedline._sources.coco import Coco
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
 from feedline._sources.formats.csv import Csv
@@ -57,13 +58,35 @@ def image_folder(root: Path, *, classes: Classes = None, storage_options: Option
 
 @described
 def file_list(
-    path: Path, root: Path | None = None, *, encoding: str | None = None, storage_options: Options = None
+    path: Path,
+    root: Path | None = None,
+    *,
+    classes: Classes = None,
+    suffix: str = "",
+    columns: Iterable[str] | None = None,
+    encoding: str | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """`{"image", "label", "path"}` for each `name label` line. Names are relative to `root`, or the list's folder.
 
-    `encoding` is needed only for a list that is not UTF-8 or UTF-16.
+    With `classes`, a list of names or "sorted", labels may be words. `suffix` is added to each name. `columns` names
+    the header's column of names, and then that of any labels. `encoding` is for a list that is not UTF-8 or UTF-16.
     """
-    return Dataset(FileList(path, root, encoding=encoding, options=storage_options))
+    names = _names("columns", columns)
+    return Dataset(
+        FileList(path, root, classes=classes, suffix=suffix, columns=names, encoding=encoding, options=storage_options)
+    )
+
+
+@described
+def coco(
+    annotations: Path, root: Path | None = None, *, classes: Classes = None, storage_options: Options = None
+) -> Dataset:
+    """`{"image", "path", "image_id", "boxes", "labels"}` for each image of a COCO file. Boxes are corners in pixels.
+
+    Labels are the categories' ids, unless `classes` numbers their names. Crowds and boxes with no area are left out.
+    """
+    return Dataset(Coco(annotations, root, classes=classes, options=storage_options))
 
 
 @described
