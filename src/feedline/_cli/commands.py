@@ -21,7 +21,7 @@ app.add_typer(cache, name="cache")
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders, quoted globs or URLs.")]
 Format = Annotated[Kind | None, Option("--format", "-f", help="By default told from the files' names.")]
-Root = Annotated[str | None, Option(help="The folder that a list file's names start from.")]
+Root = Annotated[str | None, Option(help="The folder that a list's or a COCO file's names start from.")]
 Settings = Annotated[
     list[str] | None,
     Option("--option", "-o", metavar="NAME=VALUE", help="An argument of the source, as JSON or text. May repeat."),

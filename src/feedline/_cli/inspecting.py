@@ -9,12 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from feedline._cli.boxes import boxed_cells
 from feedline._cli.contact_sheet import decoded_cells, write_sheet
 from feedline._cli.lengths import Lengths, TokenOptions, measure
 from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
+from feedline._sources.coco import Coco
 from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
@@ -85,6 +89,8 @@ def inspect(
         size, is_estimated = found.file_bytes * files // max(found.count, 1), found.count < files
     if isinstance(decode, str):
         written = write_recipe_sheet(opened.data, decode, sheet)
+    elif isinstance(source, Coco):
+        written = write_sheet(boxed_cells(source, decode), sheet)
     else:
         written = write_sheet(decoded_cells(source, decode), sheet) if found.has_images else None
     return Inspected(
@@ -93,7 +99,7 @@ def inspect(
         files=files,
         bytes=size,
         bytes_are_estimated=is_estimated,
-        classes=len(getattr(source, "classes", ())) or None,
+        classes=sum(map(bool, getattr(source, "classes", ()))) or None,
         obstacle=getattr(source, "random_access_cost", None),
         fields=found.fields(),
         examples=found.examples,
@@ -135,6 +141,8 @@ class _Sample:
 
 
 def _type_of(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"array of {value.dtype}"
     if isinstance(value, list) and value:
         return f"list of {type(value[0]).__name__}"
     return "null" if value is None else type(value).__name__
@@ -142,6 +150,7 @@ def _type_of(value: Any) -> str:
 
 def _abridged(value: Any, depth: int = 0) -> Any:
     """A shortened copy of a value that is strict JSON."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     if isinstance(value, Mapping | list | tuple) and depth == _DEEPEST:
         return "..."
     if isinstance(value, Mapping):

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
@@ -35,6 +35,9 @@ FileSource = IndexedSource | TokenSource
 
 _LOOKED_AT = 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)
+_COCO = re.compile(
+    rb'(?s)[^[{]*\{\s*"(info|licenses|images|annotations|categories)"\s*:.*"(file_name|supercategory|bbox)"\s*:'
+)
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str}
 
 
@@ -43,6 +46,7 @@ class Kind(StrEnum):
 
     image_folder = "image_folder"
     file_list = "file_list"
+    coco = "coco"
     files = "files"
     lines = "lines"
     jsonl = "jsonl"
@@ -73,7 +77,7 @@ class Opened(NamedTuple):
 def open_data(paths: Sequence[str], kind: Kind | None, root: str | None, settings: Sequence[str] | None) -> Opened:
     """`settings` are the source's keyword arguments, each as NAME=VALUE."""
     options = dict(map(_parsed, settings or ())) | ({} if root is None else {"root": root})
-    kind = kind or (Kind.file_list if "root" in options else _guess(paths, options.get("storage_options")))
+    kind = kind or _by_options(paths[0], options) or _guess(paths, options.get("storage_options"))
     make = getattr(sources, kind)
     first, *known = inspect.signature(make).parameters
     if unknown := sorted(options.keys() - known):
@@ -81,6 +85,14 @@ def open_data(paths: Sequence[str], kind: Kind | None, root: str | None, setting
     if len(paths) > 1 and first != "paths":
         raise ValueError(f"{kind} takes one path, and these are {len(paths)}.\nName them one at a time.")
     return Opened(kind, make(paths[0] if len(paths) == 1 else list(paths), **options))
+
+
+def _by_options(path: str, options: Mapping[str, Any]) -> Kind | None:
+    """Only sources whose files are named in another file take these options. Folders take `classes` too."""
+    by_name = _by_name(path.partition("?")[0])
+    if options.keys() & {"root", "suffix"} or ("classes" in options and by_name):
+        return Kind.coco if by_name is Kind.jsonl else Kind.file_list
+    return None
 
 
 def _parsed(setting: str) -> tuple[str, Any]:
@@ -120,6 +132,8 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
     if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
         images = [path for path in found if _by_name(path) is Kind.files]
         return Kind.files if any(os.path.dirname(path) == patterns[0].base for path in images) else Kind.image_folder
+    if kind is Kind.jsonl and is_one and not patterns[0].parts and found[0].lower().endswith(".json"):
+        return Kind.coco if _COCO.match(walk.file(found[0]).read(0, 1 << 16)) else kind
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.

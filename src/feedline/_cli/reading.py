@@ -9,6 +9,7 @@ import numpy as np
 from feedline._errors import DataError
 from feedline._ops.skipping import is_records_fault, summary
 from feedline._plan.keys import Ids
+from feedline._records.columns import Unstacked
 from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._sources.source import ROW_BITS, BlockSource, Source
 from feedline._storage import heartbeat
@@ -18,6 +19,7 @@ _READ_AT_ONCE = 64
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 _IMAGE_NAMES = (".image", ".img", *IMAGE_SUFFIXES)
 _WHOLE_IMAGE = Decode(32, crop=None)
+_WITH_BOXES = Decode(32, crop=None, boxes="boxes")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ def image_fields(record: Any) -> list[str]:
 
 
 def decode_images(record: Any) -> int:
-    """Decodes the record's images whole and counts them. Raises if one is damaged."""
+    """Decodes the record's images whole and counts them. Raises if one is damaged, or its boxes do not fit it."""
+    if isinstance(record, Mapping) and isinstance(record.get("boxes"), Unstacked):
+        return len([_WITH_BOXES({"image": record["image"], "boxes": record["boxes"]})])
     return len([_WHOLE_IMAGE({"image": record[name]}) for name in image_fields(record)])
 
 

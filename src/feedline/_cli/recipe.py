@@ -70,7 +70,7 @@ def _cells(record: Any, decode: DecodeOperation) -> Iterator[Cell]:
     for number, view in enumerate(decode.settings.views):
         fields = {name: record[name][number] if decode.gives_tuples else record[name] for name in decode.writes}
         picture = _picture(np.asarray(fields[decode.key]), view.format)
-        yield Cell(_annotated(picture, fields, decode.annotations), caption_of(record))
+        yield Cell(annotated(picture, fields, decode.annotations), caption_of(record))
 
 
 def _picture(pixels: NDArray[Any], format: Format) -> Image.Image:
@@ -82,7 +82,7 @@ def _picture(pixels: NDArray[Any], format: Format) -> Image.Image:
     return Image.fromarray(pixels)
 
 
-def _annotated(picture: Image.Image, fields: Mapping[str, Any], annotations: Annotations) -> Image.Image:
+def annotated(picture: Image.Image, fields: Mapping[str, Any], annotations: Annotations) -> Image.Image:
     """Tints each label of a mask but 0 and the padding's, and outlines each box, with its first `per_box` value."""
     for name in annotations.masks:
         mask = np.asarray(fields[name]).astype(np.int64)
