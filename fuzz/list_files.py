@@ -10,7 +10,7 @@ from unittest.mock import patch
 import numpy as np
 
 import feedline as fl
-from feedline._sources.list_parser import parse_list
+from feedline._sources.list_parser import parse_list, sorted_classes
 from feedline._storage import text as storage_text
 from feedline._storage.data_file import DataFile
 from fuzz.harness import knobs, pick, plain_text
@@ -22,6 +22,7 @@ WORDS += [b"9" * 18, b",2\n", b"\t-3\n", b"id,", b"~", b'"+4"']
 def seeds():
     texts = ["a/b.jpg 0\ncafé au lait.png 999\n", '\ufeffpath,label\r\n"a, ""b"".jpg","-1"\r\nc\\d.jpg,2.0,,\r\n']
     texts += ["# note\nsep=;\nid;label;file\n0;1;a.jpg\n1;+2;b.jpg\n\x1a", "\tpath\tlabel\r7\ta.jpg\t3\r", 'a~b c~"~1,']
+    texts += ['path,label\na1,pug\n"b,2","boston, ""bull"""\nc 3,pug\n']
     files = [text.encode() for text in texts] + [texts[0].encode("utf-16"), texts[0].encode("utf-16-le")]
     return [bytes([knob, 7]) + file for file in files for knob in range(4)]
 
@@ -37,6 +38,8 @@ def check(data, folder):
     found = _parsed(path, encoding)
     with patch.object(storage_text, "_CHUNK_CHARACTERS", max(step, len(content) // 3, 1)):
         assert _parsed(path, encoding) == found, "the edges of chunks change the records"
+    if zlib.crc32(content) % 4 == 1:
+        _check_words(path, encoding, pick([None, ["path", "label"], ["id"]], step))
     if zlib.crc32(content) % 8 == 0:
         assert _listed(path, encoding) == found, "the listing holds other records"
     if not encoding and (text := plain_text(content)) is not None:
@@ -66,11 +69,21 @@ def _check_written(text, delimiter, path):
     assert _parsed(path, None) == (rows or None), "quoted names are misread"
 
 
-def _parsed(path, encoding):
+def _check_words(path, encoding, columns):
+    try:
+        classes = sorted_classes(DataFile.at(str(path)), encoding, columns)
+    except fl.DataError:
+        return
+    found = _parsed(path, encoding, columns, classes, ".x") or []
+    assert all(name.endswith(".x") and name != ".x" for name, _ in found), "a name is empty, or lacks the suffix"
+    assert {label for _, label in found} in (set(), set(range(len(classes)))), "labels and classes differ"
+
+
+def _parsed(path, encoding, *options):
     try:
         return [
             (chunk.names[start:stop].tobytes().decode(), label)
-            for chunk in parse_list(DataFile.at(str(path)), encoding)
+            for chunk in parse_list(DataFile.at(str(path)), encoding, *options)
             for (start, stop), label in zip(pairwise([0, *chunk.name_ends]), chunk.labels.tolist(), strict=True)
         ]
     except fl.DataError:

@@ -10,6 +10,7 @@ from fuzz.run import TARGETS
 
 MUTATIONS = {
     "list_files": 400,
+    "coco_files": 300,
     "csv_rows": 300,
     "json_lines": 250,
     "token_files": 300,

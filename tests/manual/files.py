@@ -12,6 +12,7 @@ from PIL import Image
 
 from examples.tiny import byte_tokenizer, write_sums
 from tests.cli.data import write_images, write_tar
+from tests.manual.recipe_labels import write_data
 
 PHOTOS = 40
 DOCUMENTS = 300
@@ -21,6 +22,7 @@ def write_files(folder):
     listed = (write_images(folder / "photos", PHOTOS // 2) / "list.txt").read_text().splitlines()
     (folder / "train.txt").write_text("".join(f"photos/{line}\n" for line in listed))
     write_images(folder / "val")
+    write_data(folder)
     (folder / "tokens").mkdir()
     _annotate(folder, [line.split()[0] for line in listed[::4]])
     for name in ("scans/1.png", "audio/a/1.flac", "a/train/1.bin", "b/extra/1.bin"):

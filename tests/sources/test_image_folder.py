@@ -31,7 +31,7 @@ def test_a_broken_link_is_reported_and_not_dropped(tmp_path):
     write_files(tmp_path, "cat/a.jpg")
     (tmp_path / "cat/b.jpg").symlink_to("gone.jpg")
     with pytest.raises(DataError, match=r"cat/b\.jpg"):
-        records(ImageFolder(tmp_path))
+        records(ImageFolder(tmp_path, classes=["cat"]))
 
 
 @pytest.mark.parametrize(
