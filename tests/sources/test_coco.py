@@ -4,6 +4,7 @@ import copy
 import gzip
 import json
 import pickle
+import warnings
 from unittest.mock import patch
 
 import numpy as np
@@ -110,6 +111,15 @@ def test_classes_close_the_gaps_between_ids(folder):
     assert labels(classes=["person", "bus", "car"]) == ([2, 0], ["person", "bus", "car"])
     with pytest.raises(fl.DataError, match=r"annotations\[0\] \(id 70\): its category, 'car', is not in classes="):
         labels(classes=["person"])
+
+
+def test_an_unused_label_clashes_with_no_class(folder):
+    more, other = (CONTENT | {"categories": [*CONTENT["categories"], {"id": 2, "name": name}]} for name in "ab")
+    parts = [coco(folder, each, f"{number}.json") for number, each in enumerate([CONTENT, more, other])]
+    with warnings.catch_warnings(action="error"):
+        fl.concat(parts[:2]), fl.concat(parts[1::-1])
+    with pytest.warns(UserWarning, match="label 2 is"):
+        fl.concat(parts)
 
 
 @pytest.mark.parametrize("key", ["x", -1, 10**9])

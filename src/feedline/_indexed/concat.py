@@ -53,11 +53,13 @@ class Concatenated(Records, InBlocks):
             for number, (reader, _) in enumerate(self.parts, 1)
             if (classes := getattr(reader.source, "classes", None)) and not reader.chain.runs_user_code
         ]
-        longest, most = max(known, key=lambda each: len(each[1]), default=(0, []))
-        for number, classes in known:
-            for label in [label for label, name in enumerate(classes) if name != most[label]][:1]:
-                one, other = (shortened(repr(names[label])) for names in (most, classes))
-                return f"label {label} is {one} in dataset {longest}, and {other} in dataset {number}"
+        firsts: dict[int, tuple[int, str]] = {}
+        for number, classes in sorted(known, key=lambda each: -len(each[1])):
+            for label, name in [(label, name) for label, name in enumerate(classes) if name]:  # "" is an unused label.
+                first, first_name = firsts.setdefault(label, (number, name))
+                if name != first_name:
+                    one, other = shortened(repr(first_name)), shortened(repr(name))
+                    return f"label {label} is {one} in dataset {first}, and {other} in dataset {number}"
         return None
 
     def read_picks(self, picks: Picks, context: TaskContext) -> Sequence[Any]:
