@@ -22,6 +22,7 @@ app.add_typer(cache, name="cache")
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders, quoted globs or URLs.")]
 Format = Annotated[Kind | None, Option("--format", "-f", help="By default told from the files' names.")]
 Root = Annotated[str | None, Option(help="The folder that a list file's names start from.")]
+Split = Annotated[str | None, Option(help="The split to read, such as train, where a folder holds several.")]
 Settings = Annotated[
     list[str] | None,
     Option("--option", "-o", metavar="NAME=VALUE", help="An argument of the source, as JSON or text. May repeat."),
@@ -54,6 +55,7 @@ def inspect(
     paths: Paths,
     format: Format = None,
     root: Root = None,
+    split: Split = None,
     option: Settings = None,
     show: Annotated[int, Option(min=0, help="How many records to print.")] = 3,
     count: Annotated[bool, Option("--count", help="Count remote records even if that fetches over 1 GB.")] = False,
@@ -74,7 +76,8 @@ def inspect(
     decode = recipe or (Decode(size, "random", flip=True) if random_crop else Decode(size))
     tokens = TokenOptions(tokenizer, key, max_tokens, sample)
     finish(
-        lambda: inspecting.inspect(open_data(paths, format, root, option), show, count, decode, sheet, tokens), as_json
+        lambda: inspecting.inspect(open_data(paths, format, root, split, option), show, count, decode, sheet, tokens),
+        as_json,
     )
 
 
@@ -83,12 +86,13 @@ def verify(
     paths: Paths,
     format: Format = None,
     root: Root = None,
+    split: Split = None,
     option: Settings = None,
     workers: Annotated[int | None, Option(min=0, help="By default one a core.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Read every record, decode every image, and list the bad ones."""
-    finish(lambda: verifying.verify(open_data(paths, format, root, option), workers), as_json)
+    finish(lambda: verifying.verify(open_data(paths, format, root, split, option), workers), as_json)
 
 
 @app.command()
@@ -96,12 +100,13 @@ def index(
     paths: Paths,
     format: Format = None,
     root: Root = None,
+    split: Split = None,
     option: Settings = None,
     output: Annotated[str | None, Option(help="A file or URL to publish it at, for a source's index=.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Build the index or listing now, so that training starts at once."""
-    finish(lambda: indexing.index(open_data(paths, format, root, option), output), as_json)
+    finish(lambda: indexing.index(open_data(paths, format, root, split, option), output), as_json)
 
 
 @app.command()
@@ -109,6 +114,7 @@ def bench(
     paths: Paths,
     format: Format = None,
     root: Root = None,
+    split: Split = None,
     option: Settings = None,
     workers: Annotated[list[int] | None, Option(min=1, help="A number to try. May repeat.")] = None,
     seconds: Annotated[float, Option(min=0.01, help="The length of each of a setting's three rounds.")] = 1.0,
@@ -123,7 +129,9 @@ def bench(
     def run() -> Report:
         decode = Decode(size, "random", flip=True, normalize=IMAGENET)
         tokenize = None if tokenizer is None else feedline.Tokenize(tokenizer, key)
-        return benching.bench(open_data(paths, format, root, option), decode, tokenize, batch, workers or (), seconds)
+        return benching.bench(
+            open_data(paths, format, root, split, option), decode, tokenize, batch, workers or (), seconds
+        )
 
     finish(run, as_json)
 

@@ -4,17 +4,16 @@ import inspect
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
 from typing import Any, NamedTuple
 
+from feedline._cli.sidecars import main_kind, warn_of_others
 from feedline._errors import DataError, printable
 from feedline._pipeline import sources
 from feedline._pipeline.dataset import Dataset
-from feedline._sources.data_files import is_note
 from feedline._sources.files import at_least_one_match
 from feedline._sources.formats.arrow import Arrow
 from feedline._sources.formats.csv import Csv
@@ -23,17 +22,18 @@ from feedline._sources.formats.parquet import Parquet
 from feedline._sources.formats.tar import Tar
 from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._sources.indexed import IndexedSource
+from feedline._sources.notes import is_note
 from feedline._sources.tokens.flat import FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
 from feedline._storage import compression
-from feedline._storage.paths import EVERYTHING
-from feedline._storage.resolve import AnyWalk, explore, with_suffixes
+from feedline._storage.paths import EVERYTHING, PathLike, Pattern
+from feedline._storage.resolve import AnyWalk, expanded, explore, with_suffixes
 
 FileSource = IndexedSource | TokenSource
 """The sources with many records in a file."""
 
-_LOOKED_AT = 256
+_LOOKED_AT, _FIRST_IMAGES = 100_000, 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str}
 
@@ -63,6 +63,8 @@ _SUFFIXES = {
     Kind.lines: (".txt", ".text", ".lst", ".list"),
     Kind.files: IMAGE_SUFFIXES,
 }
+_OWNERS = (Kind.tar, Kind.files)
+"""A file with the stem of one of these only describes it, as 00000.parquet does 00000.tar. Earlier ones own later."""
 
 
 class Opened(NamedTuple):
@@ -70,10 +72,14 @@ class Opened(NamedTuple):
     data: Dataset
 
 
-def open_data(paths: Sequence[str], kind: Kind | None, root: str | None, settings: Sequence[str] | None) -> Opened:
+def open_data(
+    paths: Sequence[PathLike], kind: Kind | None, root: str | None, split: str | None, settings: Sequence[str] | None
+) -> Opened:
     """`settings` are the source's keyword arguments, each as NAME=VALUE."""
-    options = dict(map(_parsed, settings or ())) | ({} if root is None else {"root": root})
-    kind = kind or (Kind.file_list if "root" in options else _guess(paths, options.get("storage_options")))
+    options = dict(map(_parsed, settings or ()))
+    options |= {name: value for name, value in (("root", root), ("split", split)) if value is not None}
+    if kind is None:
+        kind, paths = (Kind.file_list, paths) if "root" in options else _guess(paths, options)
     make = getattr(sources, kind)
     first, *known = inspect.signature(make).parameters
     if unknown := sorted(options.keys() - known):
@@ -88,7 +94,7 @@ def _parsed(setting: str) -> tuple[str, Any]:
     if not equals:
         raise ValueError("An option has no value.\nWrite each as in -o encoding=cp1252.")
     try:
-        value = json.loads({"None": "null"}.get(text, text))
+        value = json.loads({"None": "null", "True": "true", "False": "false"}.get(text, text))
     except ValueError:
         value = {"\\t": "\t"}.get(text, text)
     if name == "types" and isinstance(value, dict):
@@ -96,30 +102,43 @@ def _parsed(setting: str) -> tuple[str, Any]:
     return name.replace("-", "_"), value
 
 
-def _guess(paths: Sequence[str], options: Any) -> Kind:
-    """Guesses the format from the commonest suffix among the first files."""
+def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Sequence[PathLike]]:
+    """The format that the files' names tell, and `paths` less the files of other formats that it names one by one."""
+    storage = options.get("storage_options")
     try:
-        patterns, walk, _ = explore(paths, options)
-        found = [path for pattern in patterns for path in islice(at_least_one_match(walk, pattern), _LOOKED_AT)]
+        patterns, walk, _ = explore(names := expanded(paths, storage), storage)
+        matches = {pattern: list(islice(at_least_one_match(walk, pattern), _LOOKED_AT)) for pattern in patterns}
     except DataError as error:
-        if not isinstance(error, OSError) and with_suffixes(paths, PAIR, options) != list(paths):
-            return Kind.megatron
+        if not isinstance(error, OSError) and with_suffixes(paths, PAIR, storage) != expanded(paths, storage, PAIR):
+            return Kind.megatron, paths
         raise
-    named = Counter(_by_name(path) for path in found if not (patterns[0].parts and is_note(os.path.basename(path))))
-    del named[None]
-    if not named and (tokens := _kind_of_tokens(found, walk)):
-        return tokens
-    if not named:
+    found = [
+        path for (base, parts), own in matches.items() for path in own if not (parts and is_note(path[len(base) :]))
+    ]
+    kinds = {path: kind for path in found if (kind := _by_name(path))}
+    if all(path.lower().endswith(".json") for path in kinds) and (tokens := _kind_of_tokens(found, walk)):
+        kinds |= {path: tokens for path in found if path.lower().endswith((*FlatRows.suffixes, *PAIR))}
+    if not kinds:
         raise DataError(
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
             f"Pass --format with one of {', '.join(Kind)}."
         )
-    [(kind, _)] = named.most_common(1)
-    assert kind is not None
+    kind = main_kind(kinds, _OWNERS, walk.size)
+    source = _refined(kind, patterns, found, walk, "split" in options)
+    # The sources of other formats say themselves what they leave out.
+    unknown = dict.fromkeys(found if source.endswith("_folder") else ())
+    warn_of_others(unknown | kinds, kind, is_all=all(len(own) < _LOOKED_AT for own in matches.values()))
+    kept = [name for name, (base, _) in zip(names, patterns, strict=True) if kinds.get(base, kind) is kind]
+    return source, kept if len(kept) < len(names) else paths
+
+
+def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: AnyWalk, has_split: bool) -> Kind:
+    """Tells class folders from loose files, and a list of images from other text."""
     is_one = len(patterns) == 1
     if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
-        images = [path for path in found if _by_name(path) is Kind.files]
-        return Kind.files if any(os.path.dirname(path) == patterns[0].base for path in images) else Kind.image_folder
+        images = islice((path for path in found if _by_name(path) is Kind.files), _FIRST_IMAGES)
+        depths = {os.path.relpath(path, patterns[0].base).count("/") for path in images}
+        return Kind.files if (1 if has_split else 0) in depths else Kind.image_folder
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.

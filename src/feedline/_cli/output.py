@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import traceback
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -33,7 +34,9 @@ class Report(ABC):
 def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
     """Runs the command, prints its report or what stopped it, and exits."""
     try:
-        report = command()
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            report = command()
     except Exception as error:
         if not isinstance(error, ValueError | TypeError | OSError | ImportError):  # Those come from input or arguments.
             _echo(traceback.format_exc().split("\n"), to_stderr=True)
@@ -74,6 +77,11 @@ def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterat
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    """Without the line of feedline's own code that Python would point at."""
+    _echo(f"Warning: {message}".split("\n"), to_stderr=True)
 
 
 def _echo(lines: Iterable[str], to_stderr: bool = False) -> None:

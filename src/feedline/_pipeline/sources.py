@@ -1,6 +1,7 @@
 """The functions that start a pipeline.
 
 Any path may be a URL. `storage_options` then goes to obstore or fsspec, and `index` names what `write_index` wrote.
+`split` chooses the files of one split, such as "train", where a folder holds several.
 """
 
 import os
@@ -24,6 +25,7 @@ from feedline._sources.hugging_face import HuggingFace, is_plain_dataset
 from feedline._sources.image_folder import ImageFolder
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
+from feedline._sources.splits import split_folder
 from feedline._sources.tokens.flat import FlatDocuments, FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
@@ -43,15 +45,15 @@ def sequence(obj: Any) -> Dataset:
 
 
 @described
-def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
+def files(paths: Paths, *, split: str | None = None, storage_options: Options = None) -> Dataset:
     """`{"path", "data"}` for each file that a file, a folder, a glob or a list of these names."""
-    return Dataset(Files(paths, storage_options))
+    return Dataset(Files(paths, storage_options, split))
 
 
 @described
-def image_folder(root: Path, *, storage_options: Options = None) -> Dataset:
+def image_folder(root: Path, *, split: str | None = None, storage_options: Options = None) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Classes are numbered in sorted order."""
-    return Dataset(ImageFolder(root, storage_options))
+    return Dataset(ImageFolder(split_folder(root, split, storage_options), storage_options))
 
 
 @described
@@ -67,18 +69,28 @@ def file_list(
 
 @described
 def lines(
-    paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    split: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be gzip or zstd."""
-    return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options))
+    return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options, split))
 
 
 @described
 def jsonl(
-    paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    *,
+    encoding: str | None = None,
+    split: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
-    return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options))
+    return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options, split))
 
 
 @described
@@ -91,6 +103,7 @@ def csv(
     names: Iterable[str] | None = None,
     skip_lines: int | None = None,
     encoding: str | None = None,
+    split: str | None = None,
     index: Path | None = None,
     storage_options: Options = None,
 ) -> Dataset:
@@ -103,41 +116,53 @@ def csv(
         raise TypeError(f'types maps columns to types, as in types={{"label": int}}, not {types!r}.')
     skip_lines = None if skip_lines is None else whole_number("skip_lines", skip_lines, least=0)
     format = Csv(encoding, tuple((types or {}).items()), delimiter, quote, _names("names", names), skip_lines)
-    return Dataset(IndexedSource(format, paths, index, storage_options))
+    return Dataset(IndexedSource(format, paths, index, storage_options, split))
 
 
 @described
 def parquet(
-    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    split: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given."""
     from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options))
+    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options, split))
 
 
 @described
 def arrow(
-    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    split: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """Like `parquet`, for Arrow IPC files and streams: Feather, and what Hugging Face's `save_to_disk` writes."""
     from feedline._sources.formats.arrow import Arrow  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options))
+    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options, split))
 
 
 @described
-def tar(paths: Paths, *, index: Path | None = None, storage_options: Options = None) -> Dataset:
+def tar(
+    paths: Paths, *, split: str | None = None, index: Path | None = None, storage_options: Options = None
+) -> Dataset:
     """`{"__key__", "<extension>": bytes, ...}` for each run of members with one key, as WebDataset groups them."""
     from feedline._sources.formats.tar import Tar  # Imports tarfile and the compressors that it knows.
 
-    return Dataset(IndexedSource(Tar(), paths, index, storage_options))
+    return Dataset(IndexedSource(Tar(), paths, index, storage_options, split))
 
 
 @described
-def megatron(paths: Paths, *, storage_options: Options = None) -> Dataset:
+def megatron(paths: Paths, *, split: str | None = None, storage_options: Options = None) -> Dataset:
     """`{"input_ids"}` for each document of Megatron's .bin and .idx pairs. A path may also be a pair's prefix."""
-    return Dataset(TokenSource(Megatron(), with_suffixes(paths, PAIR, storage_options), storage_options))
+    return Dataset(TokenSource(Megatron(), with_suffixes(paths, PAIR, storage_options), storage_options, split))
 
 
 @described
@@ -147,6 +172,7 @@ def tokens(
     eos: int | None = None,
     length: int | None = None,
     *,
+    split: str | None = None,
     storage_options: Options = None,
 ) -> Dataset:
     """`{"input_ids"}` from flat .bin or .npy files: documents that end in `eos`, or rows of `length`.
@@ -160,9 +186,10 @@ def tokens(
         raise ValueError("tokens takes eos or length, not both.\nFor rows of documents, pass eos and then pack().")
     type_name = None if dtype is None else np.dtype(dtype).str
     if eos is not None:
-        return Dataset(TokenSource(FlatDocuments(type_name, whole_number("eos", eos, least=0)), paths, storage_options))
+        documents = FlatDocuments(type_name, whole_number("eos", eos, least=0))
+        return Dataset(TokenSource(documents, paths, storage_options, split))
     length = None if length is None else whole_number("length", length)
-    return Dataset(TokenSource(FlatRows(type_name, length), paths, storage_options))
+    return Dataset(TokenSource(FlatRows(type_name, length), paths, storage_options, split))
 
 
 def write_index(

@@ -1,7 +1,6 @@
 """Which of the files that `paths` names hold a format's data."""
 
 import os
-import re
 from collections.abc import Sequence
 from itertools import chain, filterfalse
 
@@ -9,6 +8,9 @@ from feedline._errors import DataError, printable
 from feedline._log import announce
 from feedline._sources.files import at_least_one_match
 from feedline._sources.formats.kind import FileKind
+from feedline._sources.notes import is_note
+from feedline._sources.splits import Layout
+from feedline._sources.table_logs import warn_of_logs
 from feedline._storage import compression
 from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataFile
@@ -16,26 +18,15 @@ from feedline._storage.paths import Paths, Pattern, common_folder
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import AnyWalk, explore
 
-# What people, editors, Spark and Hugging Face leave beside data.
-_NOT_DATA = re.compile(
-    r"""(?:^|/)(?:
-        (?:readme|licen[sc]e|notice|copying|changelog|(?:md5|sha\d+)sums?)(?:\.md|\.txt|\.rst)?
-      | _success | _(?:common_)?metadata | _(?:started|committed)_\d+ | (?:_temporary|_delta_log|_spark_metadata)/.*
-      | (?:dataset_infos?|dataset_dict|state)\.json | cache-[0-9a-f]{16}[^/]*\.arrow
-      | [^/]*\.(?:crc|md5|sha\d+|lock|licen[sc]e) | [^/]*~
-    )$""",
-    re.IGNORECASE | re.VERBOSE,
-)
-
 
 class DataFiles:
     """Data files, sorted by relative path. Making one lists the files, and reads none."""
 
-    def __init__(self, kind: FileKind, paths: Paths, options: Options) -> None:
+    def __init__(self, kind: FileKind, paths: Paths, options: Options, split: str | None = None) -> None:
         patterns, walk, stores = explore(paths, options)
         self.root = os.path.join(common_folder(patterns), "")
         self.origin = printable(str(patterns[0]) if len(patterns) == 1 else self.root)
-        self.files = _data_files(walk, patterns, kind)
+        self.files = _data_files(walk, patterns, kind, split)
         self.size = sum(file.size for file in self.files)
         self.is_remote = stores is not None
 
@@ -55,17 +46,23 @@ class DataFiles:
         return digest([*options, list(files), stamps], size=16)
 
 
-def _data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], kind: FileKind) -> list[DataFile]:
+def _data_files(walk: AnyWalk, patterns: tuple[Pattern, ...], kind: FileKind, split: str | None) -> list[DataFile]:
     """Sorted, and each once. Only a folder, or a glob that ends in a bare `*`, is filtered by the files' names."""
     matches = {pattern: _owners(walk, pattern, kind) for pattern in patterns}
     sidecars = {name for path in chain(*matches.values()) for name in kind.sidecars(path) if name != path}
     found: set[str] = set()
     for pattern, paths in matches.items():
         paths = [path for path in paths if path not in sidecars]
-        found.update(
-            _filter_by_name(paths, pattern, kind.suffixes) if paths and pattern.parts[-1:] == ("*",) else paths
-        )
-    return [_with_sidecars(walk, path, kind.sidecars(path)) for path in sorted(found)]
+        if paths and pattern.parts[-1:] == ("*",):
+            paths = _filter_by_name(paths, pattern, kind.suffixes)
+        if split is None and pattern.parts:
+            Layout(walk, [pattern], paths, matches[pattern]).warn_if_merged()
+        found.update(paths)
+    paths = sorted(found)
+    if split is not None:
+        paths = Layout(walk, patterns, paths, chain(*matches.values())).choose(split)
+    warn_of_logs(walk, patterns, paths)
+    return [_with_sidecars(walk, path, kind.sidecars(path)) for path in paths]
 
 
 def _owners(walk: AnyWalk, pattern: Pattern, kind: FileKind) -> list[str]:
@@ -85,11 +82,6 @@ def _with_sidecars(walk: AnyWalk, path: str, sidecars: Sequence[str]) -> DataFil
 def _require_beside(walk: AnyWalk, path: str, others: Sequence[str]) -> None:
     for name in filterfalse(walk.exists, others):
         raise DataError(f"{printable(name)}: no such file, and {printable(path)} needs it.\nCopy the two together.")
-
-
-def is_note(relative: str) -> bool:
-    """Whether this is a README, a checksum, a marker or the like, and not data."""
-    return _NOT_DATA.search(relative) is not None
 
 
 def _filter_by_name(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...]) -> list[str]:

@@ -32,8 +32,15 @@ class IndexedSource(BlockSource, Narrowable):
     Making one lists the files. The index is built or mapped when it is first needed, and is left out of a pickle.
     """
 
-    def __init__(self, format: Format, paths: Paths, index: PathLike | None = None, options: Options = None) -> None:
-        self.file_set = FileSet(format, paths, options)
+    def __init__(
+        self,
+        format: Format,
+        paths: Paths,
+        index: PathLike | None = None,
+        options: Options = None,
+        split: str | None = None,
+    ) -> None:
+        self.file_set = FileSet(format, paths, options, split)
         self._options = options
         self._published = None if index is None else published.find(index, options)
         self._mapped: Index | None = None

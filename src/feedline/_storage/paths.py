@@ -57,12 +57,17 @@ def common_folder(patterns: Iterable[Pattern]) -> str:
     return "/".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels)) or "/"
 
 
+def nearest_folder(path: str) -> str:
+    """The longest start of an absolute path that is a folder."""
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return path
+
+
 def _parse(path: str) -> Pattern:
     if os.path.exists(path):
         return Pattern(path, EVERYTHING if os.path.isdir(path) else ())
-    base = path
-    while not os.path.isdir(base):
-        base = os.path.dirname(base)
+    base = nearest_folder(path)
     parts = tuple(os.path.relpath(path, base).split(os.sep))
     if not any(wildcard in part for part in parts for wildcard in "*?["):
         raise DataError(f"{printable(path)}: no such file or folder.\nCorrect the path, or mount the data.")

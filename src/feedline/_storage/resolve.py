@@ -5,11 +5,12 @@ from collections.abc import Iterable
 
 from feedline._errors import DataError
 from feedline._storage.background import DaemonPool
+from feedline._storage.braces import expand_braces, has_braces
 from feedline._storage.cache_folder import cache_folder
 from feedline._storage.data_file import DataFile
-from feedline._storage.paths import PathLike, Paths, Pattern, absolute, listed, parse_patterns
+from feedline._storage.paths import PathLike, Paths, Pattern, absolute, listed, nearest_folder, parse_patterns
 from feedline._storage.remote.tree import Options, RemoteWalk, Stores
-from feedline._storage.urls import is_url
+from feedline._storage.urls import around_path, is_url
 from feedline._storage.walk import Walk
 
 AnyWalk = Walk | RemoteWalk
@@ -32,8 +33,38 @@ def new_walk(stores: Stores | None, *avoid: str) -> AnyWalk:
 
 def explore(paths: Paths, options: Options) -> tuple[tuple[Pattern, ...], AnyWalk, Stores | None]:
     """The patterns that `paths` stands for, and a walk to find their files with."""
-    walk = new_walk(stores := stores_of(paths := listed(paths), options))
+    return _explore(expanded(paths, options), options)
+
+
+def _explore(paths: list[PathLike], options: Options) -> tuple[tuple[Pattern, ...], AnyWalk, Stores | None]:
+    walk = new_walk(stores := stores_of(paths, options))
     return walk.patterns() if isinstance(walk, RemoteWalk) else parse_patterns(paths), walk, stores
+
+
+def expanded(paths: Paths, options: Options, suffixes: tuple[str, ...] = ()) -> list[PathLike]:
+    """`paths` with their braces expanded, but for those that name a file as they are, or with one of `suffixes`."""
+    return [name for path in listed(paths) for name in _expanded(path, options, suffixes)]
+
+
+def _expanded(path: PathLike, options: Options, suffixes: tuple[str, ...]) -> list[PathLike]:
+    if not has_braces(text := os.fsdecode(path)):
+        return [path]
+    if is_url(path):
+        before, middle, after = around_path(text)  # A password or a query may have braces of its own.
+    else:
+        before = nearest_folder(text := absolute(path))
+        middle, after = text[len(before) :], ""
+    if not has_braces(middle) or any(_names_a_file(before + middle + end + after, options) for end in ("", *suffixes)):
+        return [path]
+    return [before + name + after for name in expand_braces(middle)]
+
+
+def _names_a_file(path: str, options: Options) -> bool:
+    try:
+        [pattern], walk, _ = _explore([path], options)
+        return any(walk.matches(*pattern))
+    except DataError:  # Servers also answer 400 or 403 to a name that they lack. Any other fault will recur.
+        return False
 
 
 def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
@@ -46,7 +77,7 @@ def one_file(path: PathLike, options: Options) -> tuple[str, DataFile | None]:
 
 def with_suffixes(paths: Paths, suffixes: tuple[str, ...], options: Options) -> list[PathLike]:
     """Completes each prefix of a file's name with the first of `suffixes` that fits. A folder is no prefix."""
-    if not (stores := stores_of(paths := listed(paths), options)):
+    if not (stores := stores_of(paths := expanded(paths, options, suffixes), options)):
         return [_local_with_suffix(path, suffixes) for path in paths]
 
     def completed(path: PathLike, url: str) -> PathLike:

@@ -1,7 +1,7 @@
 """Taking the credentials out of a URL, so that what is left can be printed, compared and stored."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, cast
 from urllib.parse import quote, unquote
 
 from feedline._errors import DataError, printable
@@ -64,6 +64,14 @@ def parse_url(text: str) -> Url:
             "Pass tokens and options in storage_options=."
         )
     return Url(f"{scheme}://{host}", rest.strip("/"), login, "")
+
+
+def around_path(text: str) -> tuple[str, str, str]:
+    """A URL as it was written, in three parts: before its path, the path, and its query. Only the path may be shown."""
+    is_web = scheme_of(parse_url(text).origin) in HTTP
+    start = cast(re.Match[str], _URL.fullmatch(text)).start(4)
+    path = re.split("[?#]", text[start:])[0] if is_web else text[start:]
+    return text[:start], path, text[start + len(path) :]
 
 
 def escape(key: str) -> str:

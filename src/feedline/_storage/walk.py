@@ -1,6 +1,7 @@
 """Finding the files that match a pattern, in order, with one folder a level in memory."""
 
 import os
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
@@ -17,6 +18,9 @@ _JUNK = frozenset(
     | {"__macosx", "icon\r", "lost+found", "@eadir", "__pycache__"}
 )
 
+MARKER = re.compile(r"_delta_log|metadata|\.hoodie|_spark_metadata|_temporary|_(?:started|committed)_[0-9]+")
+"""The names by which table formats and Spark may say that not all of a folder's files count."""
+
 
 class Walk:
     """Reads folders, and keeps in `stamps` what is needed to tell later that one of them has changed.
@@ -26,6 +30,8 @@ class Walk:
 
     def __init__(self, *avoid: str) -> None:
         self.stamps: dict[str, Stamp] = {}
+        self.markers: set[str] = set()
+        """The paths with a `MARKER`'s name in the folders that were read, whether or not they matched."""
         self._avoid = frozenset(map(_identity, avoid))
 
     def subfolders(self, folder: str) -> list[str]:
@@ -86,6 +92,7 @@ class Walk:
             raise DataError(
                 f"{printable(folder)}: cannot be listed ({error.strerror}).\nCorrect the path or its permissions."
             ) from None
+        self.markers.update(os.path.join(folder, name) for name, _ in entries if MARKER.fullmatch(name))
         return sorted(entries, key=lambda entry: entry[0] + os.sep * entry[1])
 
 

@@ -1,6 +1,7 @@
 """Finding the objects that URLs name, by the rules for local folders and with no request for each object."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -15,13 +16,14 @@ from feedline._storage.remote.file import RemoteFile
 from feedline._storage.remote.store import Store
 from feedline._storage.stamp import Stamp
 from feedline._storage.urls import HTTP, parse_url, scheme_of, split
-from feedline._storage.walk import is_junk, is_match
+from feedline._storage.walk import MARKER, is_junk, is_match
 
 T = TypeVar("T")
 Options = Mapping[str, Any] | None
 
 _WORTH_A_LISTING = 16  # Names in one folder.
 _THREADS = 32
+_TO_MARKER = re.compile(rf"/(?:{MARKER.pattern})(?=/|$)")
 
 
 class Stores:
@@ -75,6 +77,7 @@ class RemoteWalk:
         self.objects: dict[str, Object] = {}
         self.stamps: dict[str, Stamp] = {}
         """Stays empty: a bucket's folders have no times."""
+        self.markers: set[str] = set()
 
     def patterns(self) -> tuple[Pattern, ...]:
         """A pattern for each URL. Where many names share a folder, one listing shows which are objects."""
@@ -103,7 +106,9 @@ class RemoteWalk:
 
     def subfolders(self, folder: str) -> list[str]:
         store, key = self._listable(folder)
-        return sorted(name for name in map(posixpath.basename, store.directly_in(key)[1]) if not is_junk(name))
+        folders = store.directly_in(key)[1]
+        self._note_markers(folder, map(store.url, folders))
+        return sorted(name for name in map(posixpath.basename, folders) if not is_junk(name))
 
     def file(self, url: str) -> RemoteFile:
         return RemoteFile.of(self._stores.find(url)[0], self.objects[url])
@@ -137,11 +142,15 @@ class RemoteWalk:
 
     def _list(self, folder: str, is_deep: bool) -> list[str]:
         store, key = self._listable(folder)
-        listed = store.below(key) if is_deep else store.directly_in(key)[0]
+        listed, folders = (store.below(key), []) if is_deep else store.directly_in(key)
         listed = [each for each in listed if each.key.startswith(f"{key}/" if key else "")]
         found = {store.url(each.key): each for each in (_without_markers(store, listed) if is_deep else listed)}
         self.objects |= found
+        self._note_markers(folder, [*found, *map(store.url, folders)])
         return list(found)
+
+    def _note_markers(self, folder: str, urls: Iterable[str]) -> None:
+        self.markers.update(url[: found.end()] for url in urls for found in _TO_MARKER.finditer(url, len(folder)))
 
     def _listable(self, folder: str) -> tuple[Store, str]:
         if scheme_of(folder) in HTTP:
