@@ -46,6 +46,7 @@ _ADDED = {
     **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
     **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
     **dict.fromkeys(("Mix", "Mixed"), ("later", "tag")),
+    "Files": ("_split",),
     "Pad": ("fields",),
     "WholePacking": ("keep",),
 }

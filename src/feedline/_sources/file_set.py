@@ -24,9 +24,9 @@ _MOST_GROWTH = 20  # Nearly all data grows by less than this factor when it is u
 class FileSet(DataFiles):
     """Data files with the format that reads their records."""
 
-    def __init__(self, format: Format, paths: Paths, options: Options) -> None:
+    def __init__(self, format: Format, paths: Paths, options: Options, split: str | None = None) -> None:
         self.format = format
-        super().__init__(format, paths, options)
+        super().__init__(format, paths, options, split)
 
     def read(
         self,

@@ -34,9 +34,9 @@ _MOST_OPEN = 1 << 12  # Each takes up to four of the 65,530 maps that Linux usua
 
 
 class TokenFiles(DataFiles):
-    def __init__(self, format: TokenFormat, paths: Paths, options: Options) -> None:
+    def __init__(self, format: TokenFormat, paths: Paths, options: Options, split: str | None = None) -> None:
         self.format = format
-        super().__init__(format, paths, options)
+        super().__init__(format, paths, options, split)
 
     __getstate__ = without_cached
 

@@ -36,8 +36,8 @@ class TokenSource(BlockSource):
 
     record_inputs = "the files, or eos=, length= or dtype= in tokens()"
 
-    def __init__(self, format: TokenFormat, paths: Paths, options: Options = None) -> None:
-        self.file_set = TokenFiles(format, paths, options)
+    def __init__(self, format: TokenFormat, paths: Paths, options: Options = None, split: str | None = None) -> None:
+        self.file_set = TokenFiles(format, paths, options, split)
         self.only_copies = not self.file_set.is_remote
 
     @property
