@@ -28,7 +28,7 @@ def test_a_vacuumed_table_and_its_log_give_no_warning(tmp_path):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        (lambda table: write(table, "b.parquet"), "b.parquet, were removed from it or never committed"),
+        (lambda table: write(table, "b.parquet"), "never committed, 1 of .* such as b.parquet"),
         (lambda table: commit(table, 1, ["a.parquet"], ["a.parquet"], deletionVector={"a": 1}), "deletion vectors"),
         (lambda table: commit(table, 2), "not followed"),
         (lambda table: [commit(table, version) for version in range(1, 101)], "not followed"),

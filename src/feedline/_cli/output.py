@@ -32,11 +32,17 @@ class Report(ABC):
 
 
 def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
-    """Runs the command, prints its report or what stopped it, and exits."""
+    """Runs the command, prints its report or what stopped it, and exits. Warnings come last, where they are seen."""
+    with warnings.catch_warnings(record=True) as caught:
+        status = _run(command, as_json)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        _echo(f"Warning: {message}".split("\n"), to_stderr=True)
+    raise typer.Exit(status)
+
+
+def _run(command: Callable[[], Report], as_json: bool) -> int:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            report = command()
+        report = command()
     except Exception as error:
         if not isinstance(error, ValueError | TypeError | OSError | ImportError):  # Those come from input or arguments.
             _echo(traceback.format_exc().split("\n"), to_stderr=True)
@@ -44,12 +50,12 @@ def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
         if as_json:
             typer.echo(json.dumps({"error": message}))
         _echo(f"Error: {message}".split("\n"), to_stderr=True)
-        raise typer.Exit(FAILED) from None
+        return FAILED
     try:
         _echo([json.dumps(asdict(report), allow_nan=False)] if as_json else report.lines())
     except BrokenPipeError:  # As into `head`. Python flushes once more at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    raise typer.Exit(report.status)
+    return report.status
 
 
 class Commands(TyperGroup):
@@ -77,11 +83,6 @@ def table(rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> Iterat
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    """Without the line of feedline's own code that Python would point at."""
-    _echo(f"Warning: {message}".split("\n"), to_stderr=True)
 
 
 def _echo(lines: Iterable[str], to_stderr: bool = False) -> None:

@@ -124,10 +124,8 @@ def _contents(walk: AnyWalk, paths: list[str]) -> Iterator[bytes]:
 
 
 def _not_in_it(stale: list[str], files: list[str]) -> str:
-    return (
-        f"{len(stale):,} of the {len(files):,} files that are read, such as {printable(stale[0])}, "
-        "were removed from it or never committed"
-    )
+    share = f"{len(stale):,} of the {len(files):,} files that are read"
+    return f"it has removed, or never committed, {share}, such as {printable(stale[0])}"
 
 
 _CHECKS: dict[str, Callable[[AnyWalk, str, list[str]], str | None]] = {

@@ -18,9 +18,7 @@ def has_braces(text: str) -> bool:
 
 def expand_braces(text: str) -> list[str]:
     """The names that a shell would make of `text`. Braces with neither a range nor a comma are plain characters."""
-    pieces = _GROUP.split(text)
-    pieces[0::2] = [([plain], "") for plain in pieces[0::2]]
-    pieces[1::2] = map(_choices, pieces[1::2])
+    pieces = [_choices(piece) if index % 2 else ([piece], "") for index, piece in enumerate(_GROUP.split(text))]
     if math.prod(len(choices) for choices, _ in pieces) > MOST_NAMES:
         raise DataError(
             f"{shortened(text)}: the braces stand for more than {MOST_NAMES:,} names.\n"
