@@ -185,6 +185,13 @@ def test_a_damaged_card_matters_only_with_split(tmp_path, card):
         fl.jsonl(tmp_path, split="train")
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_card_may_have_a_byte_order_mark_and_any_line_ends(tmp_path, end):
+    card = write(tmp_path, "a.jsonl train.jsonl", "- {config_name: default, data_files: a.jsonl}") / "README.md"
+    card.write_text(card.read_text(), "utf-8-sig", newline=end)
+    assert names(fl.jsonl(tmp_path, split="train")) == ["a.jsonl"]
+
+
 def test_files_that_the_card_names_must_be_there(tmp_path):
     write(tmp_path, "a.jsonl", "- {config_name: default, data_files: [a.jsonl, ../b.jsonl]}")
     with pytest.raises(fl.DataError, match=r"puts \.\./b\.jsonl in the split train"):

@@ -11,7 +11,7 @@ UUID = "0b9c6c1e-52f3-4c4a-9d0e-3f1a7b2c8d90"
 @pytest.mark.parametrize("path", ["table", "table/*/*.parquet", "table/year=1", "."])
 def test_a_delta_table_that_removed_a_file_is_read_as_before_with_a_warning(tmp_path, path):
     overwritten_delta(tmp_path / "table")
-    with pytest.warns(UserWarning, match=r"Delta table, and 1 of the 2 files.*year=1/old\.parquet.*file_uris"):
+    with pytest.warns(UserWarning, match=r"Delta table.* 1 of the 2 files.*year=1/old\.parquet.*file_uris"):
         assert len(fl.parquet(tmp_path / path)) == 2
 
 

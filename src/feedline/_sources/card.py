@@ -1,5 +1,6 @@
 """The `configs:` in the header of a dataset card, which is the README.md of a Hugging Face repository."""
 
+import io
 import posixpath
 import re
 from typing import Any, NamedTuple
@@ -10,8 +11,8 @@ from feedline._storage.data_file import DataFile
 CARD = "README.md"
 
 _MOST_BYTES = 4 << 20
-_OPENING = re.compile(r"\s*---[ \t]*\r?\n")
-_CLOSING = re.compile(r"^---[ \t]*\r?$", re.MULTILINE)
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^---[ \t]*$", re.MULTILINE)
 _CONFIGS = re.compile(r"""^["']?configs["']? *:""", re.MULTILINE)
 _REMEDY = 'Correct the card, or name the files with a glob, as in "data/*", which reads no card.'
 
@@ -27,7 +28,7 @@ class Configuration(NamedTuple):
 
 def configurations(card: DataFile) -> list[Configuration]:
     """Empty if the file has no header, or the header has no `configs:`."""
-    text = card.read(0, min(card.size, _MOST_BYTES)).decode("utf-8-sig", "replace")
+    text = io.TextIOWrapper(io.BytesIO(card.read(0, min(card.size, _MOST_BYTES))), "utf-8-sig", "replace").read()
     if not (opening := _OPENING.match(text)):
         return []
     header, *rest = _CLOSING.split(text[opening.end() :], maxsplit=1)
