@@ -69,6 +69,14 @@ def id_from_tokens(record):
     return {"id": record["input_ids"][0] - 2}
 
 
+def repository(folder, size):
+    (root := folder / f"repository-{size}" / "data").mkdir(parents=True, exist_ok=True)
+    for split, ids in {"train": range(size), "test": range(size, size + 3)}.items():
+        if not (path := root / f"{split}-00000-of-00001.parquet").exists():
+            path.write_bytes(as_parquet(ids))
+    return root.parent
+
+
 def hugging_face(size):
     import datasets
 
@@ -80,6 +88,7 @@ FILE_PIPELINES = {
     "jsonl": lambda folder, size: fl.jsonl(shards(folder, size, as_jsonl)).shuffle(seed=4),
     "csv": lambda folder, size: fl.csv(shards(folder, size, as_csv), types={"id": int}).shuffle(),
     "parquet": lambda folder, size: fl.parquet(shards(folder, size, as_parquet)).shuffle(),
+    "a split": lambda folder, size: fl.parquet(repository(folder, size), split="train").shuffle(),
     "arrow": lambda folder, size: fl.arrow(shards(folder, size, as_arrow)).shuffle(),
     "tar": lambda folder, size: fl.tar(shards(folder, size, as_tar)).shuffle().map(id_from_text),
     "megatron": lambda folder, size: fl.megatron(token_files(folder, size, write_shards)).shuffle().map(id_from_tokens),

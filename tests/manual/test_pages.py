@@ -16,6 +16,7 @@ from tests.ranks.launch import launch
 RUN_ELSEWHERE = {"accelerate", "deepspeed", "jax", "recipes", "ray"}  # On ranks, or on the one cluster of tests/ray.
 RUN_ELSEWHERE |= {"image-recipes", "text-recipes", "tokens"}  # On ranks too.
 RUN_ELSEWHERE |= {"trl"}  # With the other tests of TRL, which start no workers for it.
+RUN_ELSEWHERE |= {"layouts"}  # On ranks, with the other recipes.
 RUN_ELSEWHERE |= {"chat"}  # On ranks, in test_chat.py.
 
 
