@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
@@ -35,6 +35,9 @@ FileSource = IndexedSource | TokenSource
 
 _LOOKED_AT, _FIRST_IMAGES = 100_000, 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)
+_COCO = re.compile(
+    rb'(?s)[^[{]*\{\s*"(info|licenses|images|annotations|categories)"\s*:.*"(file_name|supercategory|bbox)"\s*:'
+)
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str}
 
 
@@ -43,6 +46,7 @@ class Kind(StrEnum):
 
     image_folder = "image_folder"
     file_list = "file_list"
+    coco = "coco"
     files = "files"
     lines = "lines"
     jsonl = "jsonl"
@@ -78,8 +82,8 @@ def open_data(
     """`settings` are the source's keyword arguments, each as NAME=VALUE."""
     options = dict(map(_parsed, settings or ()))
     options |= {name: value for name, value in (("root", root), ("split", split)) if value is not None}
-    if kind is None:
-        kind, paths = (Kind.file_list, paths) if "root" in options else _guess(paths, options)
+    if not (kind := kind or _by_options(str(paths[0]), options)):
+        kind, paths = _guess(paths, options)
     make = getattr(sources, kind)
     first, *known = inspect.signature(make).parameters
     if unknown := sorted(options.keys() - known):
@@ -87,6 +91,14 @@ def open_data(
     if len(paths) > 1 and first != "paths":
         raise ValueError(f"{kind} takes one path, and these are {len(paths)}.\nName them one at a time.")
     return Opened(kind, make(paths[0] if len(paths) == 1 else list(paths), **options))
+
+
+def _by_options(path: str, options: Mapping[str, Any]) -> Kind | None:
+    """Only sources whose files are named in another file take these options. Folders take `classes` too."""
+    by_name = _by_name(path.partition("?")[0])
+    if options.keys() & {"root", "suffix"} or ("classes" in options and by_name):
+        return Kind.coco if by_name is Kind.jsonl else Kind.file_list
+    return None
 
 
 def _parsed(setting: str) -> tuple[str, Any]:
@@ -139,6 +151,8 @@ def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: An
         images = islice((path for path in found if _by_name(path) is Kind.files), _FIRST_IMAGES)
         depths = {os.path.relpath(path, patterns[0].base).count("/") for path in images}
         return Kind.files if (1 if has_split else 0) in depths else Kind.image_folder
+    if kind is Kind.jsonl and is_one and not patterns[0].parts and found[0].lower().endswith(".json"):
+        return Kind.coco if _COCO.match(walk.file(found[0]).read(0, 1 << 16)) else kind
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.

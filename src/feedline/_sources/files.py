@@ -24,6 +24,7 @@ class Files(ListedSource):
     """`{"path", "data"}` for each file that `paths` names, once each, sorted by relative path."""
 
     tag = "Files"
+    field = "data"
 
     def __init__(self, paths: Paths, options: Options = None, split: str | None = None) -> None:
         self._patterns, walk, stores = explore(paths, options)
