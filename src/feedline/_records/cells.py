@@ -1,16 +1,17 @@
 """Any plain value as MessagePack, with extensions for what that lacks. Reading never runs code that a file names."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from feedline._records import named_types
 from feedline._records.columns import Unstacked, UnstackedList
 
-_TUPLE, _ARRAY, _SCALAR, _TENSOR, _JSON, _SET, _TEXTUAL, _UNSTACKED = range(8)
+_TUPLE, _ARRAY, _SCALAR, _TENSOR, _JSON, _SET, _NAMED, _UNSTACKED = range(8)
 _DEEPEST = 256
 _PLAIN = frozenset({type(None), bool, float, bytes})
 
@@ -75,8 +76,8 @@ def _plain(value: Any, depth: int) -> Any:
         return bytes(value)
     if type(value).__module__ == "torch" and hasattr(value, "detach"):
         return Ext(_TENSOR, encode([str(value.dtype), inside(tensor_as_array(value.detach().cpu()))]))
-    if (name := type(value).__name__) in _TEXTUAL_TYPES and isinstance(value, _textual_type(name)):
-        return Ext(_TEXTUAL, encode([name, _TEXTUAL_TYPES[name][1](value)]))
+    if named := named_types.taken_apart(value):
+        return Ext(_NAMED, encode(named))
     raise Unstorable(f"a {type(value).__name__}")
 
 
@@ -94,8 +95,8 @@ def _extension(copy: bool, code: int, data: memoryview) -> Any:
         return tuple(parts) if code == _TUPLE else set(parts)
     if code == _UNSTACKED:
         return UnstackedList(parts) if isinstance(parts, list) else parts.view(Unstacked)
-    if code == _TEXTUAL:
-        return _TEXTUAL_TYPES[parts[0]][2](_textual_type(parts[0]), parts[1])
+    if code == _NAMED:
+        return named_types.put_together(*parts)
     if code == _TENSOR:
         torch = import_module("torch")
         is_bfloat16 = parts[0] == "torch.bfloat16"
@@ -105,21 +106,6 @@ def _extension(copy: bool, code: int, data: memoryview) -> Any:
             else torch.from_numpy(parts[1])
         )
     raise ValueError(f"Unknown kind of stored value: {code}.")
-
-
-def _textual_type(name: str) -> Any:
-    return getattr(import_module(_TEXTUAL_TYPES[name][0]), name)
-
-
-_ISO = ("datetime", lambda value: value.isoformat(), lambda kind, text: kind.fromisoformat(text))
-_TEXTUAL_TYPES: dict[str, tuple[str, Callable[[Any], Any], Callable[[Any, Any], Any]]] = {
-    **dict.fromkeys(("date", "datetime", "time"), _ISO),
-    "timedelta": ("datetime", lambda span: (span.days, span.seconds, span.microseconds), lambda kind, n: kind(*n)),
-    "Decimal": ("decimal", str, lambda kind, text: kind(text)),
-    "PosixPath": ("pathlib", str, lambda kind, text: kind(text)),
-    "UUID": ("uuid", str, lambda kind, text: kind(text)),
-}
-"""What tables hold besides numbers and text: its module, and its way to a plain value and back."""
 
 
 def tensor_as_array(tensor: Any) -> np.ndarray[Any, Any]:
