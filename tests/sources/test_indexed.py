@@ -1,6 +1,5 @@
 """What holds for every format, shown on lines."""
 
-import bz2
 import gzip
 import json
 import os
@@ -15,7 +14,7 @@ import zstandard
 
 import feedline as fl
 from feedline._sources.formats.lines import Lines
-from feedline._storage import compression, memory_cache, unpacked
+from feedline._storage import compression, decompressors, memory_cache, unpacked
 from feedline._storage.array_file import ArrayFile, ArrayWriter
 from tests.contract.file_pipelines import as_arrow, as_lines, as_parquet
 from tests.sources.reading import records, write_files, written
@@ -33,10 +32,10 @@ def cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def unpackings(monkeypatch):
     """Makes chunks and windows tiny, and lists a file each time that it is unpacked."""
-    for module, name, size in [(compression, "CHUNK", 64), (unpacked, "WINDOW", 512)]:
+    for module, name, size in [(decompressors, "CHUNK", 64), (unpacked, "WINDOW", 512)]:
         monkeypatch.setattr(module, f"{name}_BYTES", size)
-    files, unpack = [], compression._gzip
-    monkeypatch.setattr(compression, "_gzip", lambda file, packed: files.append(file) or unpack(file, packed))
+    files, unpack = [], decompressors.gzip
+    monkeypatch.setitem(compression._DECOMPRESSORS, "gzip", lambda file, data: files.append(file) or unpack(file, data))
     return files
 
 
@@ -189,11 +188,11 @@ def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (bz2.compress(b"a"), "packed with bzip2"),
+        (b"\x04\x22\x4d\x18a", "packed with lz4"),
         (as_parquet([1]), "not a text file"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
-    ids=["bzip2", "parquet", "pointer"],
+    ids=["lz4", "parquet", "pointer"],
 )
 def test_another_kind_of_file_is_named(tmp_path, data, message):
     with pytest.raises(fl.DataError, match=message):

@@ -22,14 +22,14 @@ class Ranges(ABC):
     def read(self, start: int, stop: int) -> bytes:
         return self.read_ranges([(start, stop)])[0]
 
-    def chunks(self, start: int = 0) -> Iterator[bytes]:
-        while chunk := self.read(start, start + CHUNK_BYTES):
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        while chunk := self.read(start, start + CHUNK_BYTES if stop is None else min(start + CHUNK_BYTES, stop)):
             yield chunk
             start += len(chunk)
 
-    def open(self) -> BinaryIO:
-        """A stream that holds nothing which needs closing."""
-        return io.BufferedReader(_Stream(self, None), 1 << 16)
+    def open(self, size: int | None = None) -> BinaryIO:
+        """A stream that holds nothing which needs closing. With its `size`, it can seek from the end."""
+        return io.BufferedReader(_Stream(self, size), 1 << 16)
 
     def open_exact(self, size: int) -> io.RawIOBase:
         """A stream that reads no more than it is asked for, and can seek from the end."""
