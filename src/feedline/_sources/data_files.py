@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from itertools import chain, filterfalse
 
 from feedline._errors import DataError, printable
-from feedline._log import announce
 from feedline._sources.files import at_least_one_match
 from feedline._sources.formats.kind import FileKind
-from feedline._storage import compression
+from feedline._sources.usual_names import with_usual_names
 from feedline._storage.build_once import digest
 from feedline._storage.data_file import DataFile
 from feedline._storage.paths import Paths, Pattern, common_folder
@@ -99,13 +98,4 @@ def _filter_by_name(paths: list[str], pattern: Pattern, suffixes: tuple[str, ...
             f"{printable(str(pattern))}: holds only notes and markers, such as README.md and _SUCCESS.\n"
             "Correct the path, or name the files."
         )
-    endings = tuple(suffix + compressed for suffix in suffixes for compressed in ("", *compression.SUFFIXES))
-    usual = [path for path in paths if path.lower().endswith(endings)]
-    if usual and len(usual) < len(paths):
-        other = next(path for path in paths if not path.lower().endswith(endings))
-        announce(
-            f"{printable(str(pattern))}: left out {len(paths) - len(usual)} of {len(paths)} files, such as "
-            f"{printable(other.removeprefix(os.path.join(pattern.base, '')))}, that are not named *{suffixes[0]}. "
-            "A glob reads exactly what it matches."
-        )
-    return usual or paths
+    return with_usual_names(paths, pattern, suffixes)
