@@ -12,6 +12,8 @@ MUTATIONS = {
     "list_files": 400,
     "csv_rows": 300,
     "json_lines": 250,
+    "json_fields": 150,
+    "packed_files": 300,
     "token_files": 300,
     "stored_files": 100,
     "states": 600,

@@ -63,6 +63,8 @@ def _values_of(read: Read, key: str, verb: str) -> _Values:
     if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "bi":
         return _Values(_narrow(column))
     values = list(column.to_read() if isinstance(column, View) else column)
+    if values and isinstance(values[0], np.generic) and set(map(type, values)) == {type(values[0])}:
+        values = np.array(values).tolist()
     if not _PLAIN.issuperset(kinds := set(map(type, values))) or (float in kinds and any(v != v for v in values)):
         values = [_checked(value, index, read, key, verb) for index, value in enumerate(values)]
         kinds = set(map(type, values))

@@ -36,6 +36,7 @@ _CLASSES = {
 }
 _ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "DataFile": {"_last_unchanged": None},
+    "FileSet": {"_doubted": None},
     "FromBlocks": {"used": None},
     "FromPlan": {"used": None},
     "Generated": {"iterators": "live"},
@@ -46,6 +47,8 @@ _ADDED = {
     **dict.fromkeys(("Budget", "Truncate"), ("other_keys", "fields")),
     **dict.fromkeys(("SplitPacked", "WholePacked"), ("_keep",)),
     **dict.fromkeys(("Mix", "Mixed"), ("later", "tag")),
+    **dict.fromkeys(("Arrow", "Parquet"), ("arrays",)),
+    "Jsonl": ("field",),
     "Pad": ("fields",),
     "WholePacking": ("keep",),
 }

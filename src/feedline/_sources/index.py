@@ -1,5 +1,6 @@
 """How many records each block of some files holds and, for local text and archives, where each one lies."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import cached_property, partial
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from feedline._log import announce
 from feedline._plan.keys import Ids
 from feedline._sources.file_set import FileSet
-from feedline._sources.formats.format import SPAN, VERSION, Block, Format, Span
+from feedline._sources.formats.format import SPAN, VERSION, Block, Doubt, Format, Span
 from feedline._sources.scans import counts
 from feedline._storage.background import DaemonPool
 from feedline._storage.build_together import Append, Part, build_together
@@ -47,6 +48,7 @@ class Index:
         self.has_spans = "spans" in arrays
         """Without spans the index holds only counts, and a block is scanned when it is read."""
         self._spans = arrays.get("spans", np.empty(0, np.uint8)).view(SPAN)
+        self._doubts = arrays.get("doubts", np.empty(0, np.uint8))
         self.block_starts: Ids = np.concatenate([[0], np.cumsum(self._blocks["records"])])
         self.block_starts.flags.writeable = False
 
@@ -76,6 +78,11 @@ class Index:
     def lines_before(self, block: int) -> int:
         """The number of lines before this block in its file."""
         return int(self._lines_before[block])
+
+    def doubts(self) -> list[tuple[DataFile, Doubt]]:
+        """The first of each block that was scanned. An index of release 0.1.0 has none, nor has one without spans."""
+        stored = map(json.loads, self._doubts.tobytes().splitlines())
+        return [(self._files[number], Doubt(*doubt)) for number, doubt in stored]
 
     def records_by_file(self) -> list[int]:
         edges = self._blocks["file"].searchsorted(np.arange(len(self._files) + 1))
@@ -134,10 +141,13 @@ def _scan(format: Format, ranges: list[_FileRange]) -> Iterator[Append]:
     blocks = []
     for each in ranges:
         for number, block in _blocks(format, each):
-            records = lines = 0
+            records, lines, doubt = 0, 0, None
             for found in format.scan(block):
                 records, lines = records + found.records, lines + found.lines
+                doubt = doubt or found.doubt
                 yield "spans", found.spans.view(np.uint8)
+            if doubt:
+                yield "doubts", np.frombuffer(f"{json.dumps([number, doubt])}\n".encode(), np.uint8)
             blocks.append((number, block.start, block.stop, records, lines))
     yield "spans", np.empty(0, np.uint8)
     yield "blocks", np.array(blocks, BLOCK).view(np.uint8)

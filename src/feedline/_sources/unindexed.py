@@ -1,6 +1,6 @@
 """The files of a format, read block by block with no index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -56,7 +56,7 @@ class Slices(Unindexed, Narrowable):
     def cache_bytes(self, blocks: int) -> int:
         return self._set.cache_bytes(blocks / max(len(self.sizes), 1))
 
-    def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
+    def read(self, ids: Ids, needs: Needs | None = None) -> Sequence[Any]:
         return self._set.read(ids, self._by_block_released, self.locate, needs)
 
     def locate(self, index: int) -> str:

@@ -9,12 +9,16 @@ from typing import Any, BinaryIO
 
 from feedline._errors import DataError
 from feedline._sources.formats.csv_layout import Layout, find_layout, fits, is_header, split_rows
-from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
+from feedline._sources.formats.format import SKIP, Block, Doubt, Found, MalformedError, Span
 from feedline._sources.formats.text import MAX_RECORD_BYTES, TextFormat, decode
 from feedline._storage.data_file import DataFile
 from feedline._storage.text import text_file
 
 _FOUND_AT_ONCE = 1 << 13
+_JOINED = (
+    "a quote opens here and closes on a later line, so several lines that each look like a row are read as one. "
+    "If quotes are plain text in this file, pass quote=None."
+)
 _MISSING = frozenset({"na", "n/a", "#n/a", "null"})
 _TRUTH = dict.fromkeys(("true", "t", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "f", "no", "0", "0.0"), False)
 _CONVERTERS: dict[type, Callable[[str], Any]] = {
@@ -56,7 +60,18 @@ class Csv(TextFormat):
         stream.seek(text.start)
         rows = self._rows(block.file, stream, layout)
         while batch := list(islice(rows, _FOUND_AT_ONCE)):
-            yield Found.at(*zip(*batch, strict=True), lines=0)
+            starts, stops, numbers, are_joined = zip(*batch, strict=True)
+            doubt = Doubt(numbers[are_joined.index(True)], _JOINED) if any(are_joined) else None
+            yield Found.at(starts, stops, numbers, lines=0)._replace(doubt=doubt)
+
+    def doubt(self, block: Block, rows: Sequence[int], records: Sequence[Any]) -> Doubt | None:
+        for index, record in enumerate(records if self.quote else ()):
+            for cell in record.values():
+                if type(cell) is str and "\n" in cell:
+                    if _are_rows([str(cell) for cell in record.values()], _layout(self, block.file)):
+                        return Doubt(index, _JOINED)
+                    break
+        return None
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         delimiter, names, _ = _layout(self, block.file)
@@ -69,17 +84,18 @@ class Csv(TextFormat):
                     f"Fix the line, pass quote=None if quotes are plain text in this file, {SKIP}"
                 ) from None
             if not fits(cells, len(names)):
+                quotes = "quote=None if quotes are plain text, " * bool(self.quote and self.quote.encode() in record)
                 raise MalformedError(
                     f"has {len(cells)} cells between {delimiter!r}, for {len(names)} columns.\n"
-                    f"Fix the line, pass delimiter= or skip_lines= if the header was misread, {SKIP}"
+                    f"Fix the line, pass {quotes}delimiter= or skip_lines= if the header was misread, {SKIP}"
                 )
             row: dict[str, Any] = dict(zip(names, cells, strict=False))
             for name, kind in self.types:
                 row[name] = _convert(name, row[name], kind)
             yield row
 
-    def _rows(self, file: DataFile, stream: BinaryIO, layout: Layout) -> Iterator[tuple[int, int, int]]:
-        """The start, stop and line of each record."""
+    def _rows(self, file: DataFile, stream: BinaryIO, layout: Layout) -> Iterator[tuple[int, int, int, bool]]:
+        """The start, stop and line of each record, and whether it seems to be several that quotes have joined."""
         lines = _Lines(file, stream)
         for _ in range(layout.lines):
             next(lines)
@@ -100,7 +116,7 @@ class Csv(TextFormat):
                     retried_to = lines.give_back()
             is_blank = not lines.take().strip(blank)
             if not is_blank and not (cells and cells[0].strip() == first_name and is_header(cells, layout.names)):
-                yield start, lines.start, number
+                yield start, lines.start, number, lines.number > number + 1 and _are_rows(cells or [], layout)
 
 
 class _Lines(Iterator[str]):
@@ -153,6 +169,15 @@ def _layout(options: Csv, file: DataFile) -> Layout:
         if layout.names and name not in layout.names:
             raise DataError(f"{file}: has no column {name!r}.\nKeep types= to its columns: {list(layout.names)}.")
     return layout
+
+
+def _are_rows(cells: list[str], layout: Layout) -> bool:
+    """Whether each of a record's several lines has a cell for each column. Prose has commas, but spaces follow them."""
+    delimiter, width = layout.delimiter, len(layout.names)
+    if delimiter != "\t" and (width < 2 or any(f"{delimiter[0]} " in cell for cell in cells)):
+        return False
+    lines = [line for line in delimiter.join(cells[:width]).split("\n") if line.strip()]
+    return len(lines) > 1 and all(fits(line.split(delimiter[0]), width) for line in lines)
 
 
 def _convert(name: str, cell: str, kind: type) -> Any:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,12 +34,22 @@ class Block(NamedTuple):
     stop: int
 
 
+class Doubt(NamedTuple):
+    """A sign that a file is not read as it was meant. It is read as the options say all the same."""
+
+    place: int
+    """The record's line in a scan, and otherwise its index among those that were read."""
+    text: str
+    """What was seen, and the option that reads it otherwise."""
+
+
 class Found(NamedTuple):
     """The records that a scan found next in a block. A table's lines are its rows, and it has no spans."""
 
     records: int
     lines: int
     spans: NDArray[np.void] = np.empty(0, SPAN)
+    doubt: Doubt | None = None
 
     @classmethod
     def at(cls, starts: ArrayLike, stops: ArrayLike, line_numbers: ArrayLike, *, lines: int) -> "Found":
@@ -59,6 +69,15 @@ class Format(FileKind, ABC):
     def layout(self) -> str:
         """Like `key`, with only the options that decide where records start and end."""
         return self.key
+
+    @property
+    def sole_field(self) -> str | None:
+        """The records' only field, if they have one that `read_field` can give."""
+        return None
+
+    def for_files(self, root: str, files: Sequence[DataFile], is_one_folder: bool) -> Self:
+        """The format with whatever it takes from the paths of all the source's files, which lie below `root`."""
+        return self
 
     def may_divide(self, file: DataFile) -> bool:
         """Whether its name and size let its blocks be ranges of bytes, which several processes can scan."""
@@ -87,6 +106,14 @@ class Format(FileKind, ABC):
     def read_needed(self, block: Block, rows: Sequence[int], spans: Sequence[Span], needs: Needs) -> Iterator[Any]:
         """As `read`, but it may leave out the fields that are not needed."""
         return self.read(block, rows, spans)
+
+    def read_field(self, block: Block, rows: Sequence[int]) -> list[Any]:
+        """These records' values in `sole_field`, with no dict for each."""
+        raise NotImplementedError
+
+    def doubt(self, block: Block, rows: Sequence[int], records: Sequence[Any]) -> Doubt | None:
+        """What `scan` would doubt of these rows, for a reader that has no index. It must cost far less than `read`."""
+        return None
 
     def only(self, needs: Needs) -> "Format | None":
         """The format with options that leave the other fields unread, if it has such options."""

@@ -25,6 +25,14 @@ class Marks(NamedTuple):
     after: NDArray[np.int64]
 
 
+class Extent(NamedTuple):
+    """A range of a text's bytes, and the number of lines before it."""
+
+    start: int
+    stop: int
+    line: int
+
+
 class Structure:
     """Tracks the depth of brackets and the quotes of a text, chunk by chunk."""
 
@@ -53,12 +61,13 @@ class Structure:
         return Marks(offsets, values, after - _STEP[values], after)
 
 
-def scan_values(file: DataFile, text: TextFile, opener: str) -> Iterator[Found]:
+def scan_values(file: DataFile, text: TextFile, opener: str, within: Extent | None = None) -> Iterator[Found]:
     """The items of an array if `opener` is "[", else the objects of a row of them."""
-    structure, position, line, was_between = Structure(), text.start, 0, np.ones(1, np.bool_)
+    position, stop, line = within or (text.start, None, 0)
+    structure, was_between = Structure(), np.ones(1, np.bool_)
     starts = lines = np.empty(0, np.int64)  # They keep a record that has begun for the chunk in which it ends.
     outer = np.empty(0, np.int64)  # The lines of the first three brackets that lie inside no other.
-    for chunk in text.content.chunks(text.start):
+    for chunk in text.content.chunks(position, stop):
         offsets, values, before, after = structure.follow(chunk)
         line_ends = np.flatnonzero(np.frombuffer(chunk, np.uint8) == ord("\n"))
         is_comma = values == ord(",")

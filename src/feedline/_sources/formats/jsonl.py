@@ -1,20 +1,23 @@
-"""JSON with one record a line, or in one array."""
+"""JSON with one record a line, or in one array, which may be a field of one object."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+from feedline._errors import shortened
 from feedline._records.needs import Needs
-from feedline._sources.formats.format import SKIP, Block, Found, MalformedError, Span
+from feedline._sources.formats.format import SKIP, Block, Doubt, Found, MalformedError, Span
+from feedline._sources.formats.json_members import array_under, keys_of_records
 from feedline._sources.formats.json_structure import Structure, scan_values
 from feedline._sources.formats.lines import Lines
 from feedline._sources.formats.text import decode
 from feedline._storage.data_file import DataFile
+from feedline._storage.text import text_file
 
 MAX_DEPTH = 200
 
@@ -28,13 +31,35 @@ _INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
 class Jsonl(Lines):
     """Records equal what `json.loads` gives. Blank lines are not records."""
 
+    field: str | None = None
+
     tag = "Jsonl"
+    added = ("field",)
     suffixes = (".jsonl", ".ndjson", ".json", ".jsonlines", ".jl")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.field, str | None):
+            raise TypeError(f'field takes one key, as in field="data", not {self.field!r}.')
+
     def scan(self, block: Block) -> Iterator[Found]:
-        if block.start == 0 and (opener := self._opener(self._narrowed(block))):
-            return scan_values(block.file, self._text(block.file), opener)
-        return self._scan_lines(block, keeps_blank=False)
+        if self.field is not None:
+            text = self._text(block.file)
+            yield from scan_values(block.file, text, "[", array_under(self.field, block.file, text))
+        elif block.start == 0 and (opener := self._opener(self._narrowed(block))):
+            yield from scan_values(block.file, self._text(block.file), opener)
+        else:
+            yield from self._scan_lines(block, keeps_blank=False)
+        yield Found(0, 0, doubt=self.doubt(block, [0], []))
+
+    def doubt(self, block: Block, rows: Sequence[int], records: Sequence[Any]) -> Doubt | None:
+        if block.start or rows[0] or self.field is not None or _is_named_for_lines(block.file):
+            return None
+        return _doubt(self._narrowed(block), self.encoding)
+
+    def locate(self, file: DataFile, line: int, span: Span | None) -> str:
+        """Such a file is often one line."""
+        return super().locate(file, line, span) + (f", at byte {span[0]}" if span and self.field is not None else "")
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
         return _whole(self._bytes(block, spans))
@@ -47,7 +72,7 @@ class Jsonl(Lines):
             yield needed
 
     def _is_in_plain_lines(self, file: DataFile) -> bool:
-        return super()._is_in_plain_lines(file) and self._opener(file) is None
+        return self.field is None and super()._is_in_plain_lines(file) and self._opener(file) is None
 
     def _opener(self, file: DataFile) -> str | None:
         """What starts a file that is one array, or a row of indented objects. None if a line is a record."""
@@ -56,8 +81,19 @@ class Jsonl(Lines):
             return "{"
         if not head.startswith(b"[") or _ARRAY_A_LINE.match(head):
             return None
-        is_named_for_lines = re.search(r"\.(jsonl|ndjson)[^/]*$", file.path, re.IGNORECASE)
-        return None if is_named_for_lines and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
+        return None if _is_named_for_lines(file) and _ONE_ARRAY_OF_VALUES.fullmatch(head) else "["
+
+
+def _is_named_for_lines(file: DataFile) -> bool:
+    return re.search(r"\.(jsonl|ndjson)[^/]*$", file.path, re.IGNORECASE) is not None
+
+
+@lru_cache(maxsize=1 << 12)
+def _doubt(file: DataFile, encoding: str | None) -> Doubt | None:
+    if not (keys := keys_of_records(text_file(file, encoding).head())):
+        return None
+    options = " or ".join(f"field={shortened(repr(key))}" for key in keys)
+    return Doubt(0, f"the file seems to be one JSON object. If the records are in its array, pass {options}.")
 
 
 def _whole(records: Iterator[bytes]) -> Iterator[Any]:

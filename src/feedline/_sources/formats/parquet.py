@@ -37,10 +37,12 @@ class Parquet(TableFormat):
         return file.size if has_compressed_suffix(file) else SLICE_BYTES
 
     def blocks(self, file: DataFile) -> list[Block]:
+        self._require_columns(file, self.names_in(file))
+        return [Block(file, group, group + 1) for group in range(_footer(file).num_row_groups)]
+
+    def names_in(self, file: DataFile) -> list[str]:
         with self._parsing(file):
-            footer = _footer(file)
-            self._require_columns(file, footer.schema.to_arrow_schema().names)
-            return [Block(file, group, group + 1) for group in range(footer.num_row_groups)]
+            return list(_footer(file).schema.to_arrow_schema().names)
 
     def scan(self, block: Block) -> Iterator[Found]:
         for group in _groups(block):
@@ -50,6 +52,11 @@ class Parquet(TableFormat):
     def fetch(self, block: Block) -> None:
         if not block_cache.holds(self._decoded_key(block)):
             super().fetch(block)
+
+    def _remedy_for(self, missing: str, file: DataFile, names: list[str]) -> str:
+        if f"/{missing}=" in file.path.rpartition("/")[0]:
+            return "A folder's name gives it. Pass partitions=True, and a path above that folder."
+        return super()._remedy_for(missing, file, names)
 
     def _narrowed(self, block: Block) -> DataFile:
         """The file, with a hint of the chosen columns' byte ranges. Nearby ones are merged."""

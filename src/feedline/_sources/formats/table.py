@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from feedline._errors import DataError, printable
 from feedline._records.needs import Needs
+from feedline._sources.formats.arrays import joined, values_of
 from feedline._sources.formats.format import SKIP, Block, Format, MalformedError, Span
 from feedline._storage import block_cache
 from feedline._storage.compression import compression_of
@@ -23,6 +24,7 @@ from feedline._storage.mapping import release_pages
 from feedline._storage.memory_cache import CacheEntry, memory_cache
 from feedline._storage.unpacked import Unpacked
 
+_NOT_CONVERTED = (ValueError, OverflowError, IndexError, pa.ArrowNotImplementedError)
 _SINK_BYTES = 1 << 20
 _LARGE_BLOCK = 256 << 20
 _COLUMN_BYTES = 512  # About what PyArrow's objects take for one column of one batch.
@@ -30,15 +32,21 @@ _COLUMN_BYTES = 512  # About what PyArrow's objects take for one column of one b
 
 @dataclass(frozen=True)
 class TableFormat(Format):
-    """Rows equal PyArrow's `to_pylist()`."""
+    """Rows equal PyArrow's `to_pylist()`, unless `arrays` makes NumPy's of their numbers."""
 
     columns: tuple[str, ...] | None = None
+    arrays: bool = False
 
     title: ClassVar[str]
+    added = ("arrays",)
 
     @property
     def layout(self) -> str:
         return self.tag
+
+    @property
+    def sole_field(self) -> str | None:
+        return self.columns[0] if self.columns and len(self.columns) == 1 else None
 
     @abstractmethod
     def _decode(self, block: Block) -> CacheEntry:
@@ -52,9 +60,17 @@ class TableFormat(Format):
         return int(mapped[1].st_size * max(len(blocks) - 0.5, 1)) if mapped else 0
 
     def read(self, block: Block, rows: Sequence[int], spans: Sequence[Span]) -> Iterator[Any]:
-        block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
-        yield from self._decoded(block).rows(rows)
-        block.file.require_unchanged()
+        for run in self._runs(block, rows):
+            yield from self._rows(run)
+
+    def read_field(self, block: Block, rows: Sequence[int]) -> list[Any]:
+        values: list[Any] = []
+        for run in self._runs(block, rows):
+            try:
+                values += self._values(run, 0)
+            except _NOT_CONVERTED as error:
+                raise _no_python_form(error) from None
+        return values
 
     def only(self, needs: Needs) -> Format | None:
         if needs.also or not needs.names.issubset(self.columns or needs.names):
@@ -67,13 +83,34 @@ class TableFormat(Format):
     def locate(self, file: DataFile, line: int, span: Span | None) -> str:
         return f"row {line}"
 
+    def _runs(self, block: Block, rows: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        block.file.require_unchanged()  # Touching the map of a file that has shrunk would kill the process.
+        runs = self._decoded(block).runs(rows)
+        yield from joined(list(runs)) if self.arrays else runs
+        block.file.require_unchanged()
+
+    def _rows(self, run: pa.RecordBatch) -> Iterable[dict[str, Any]]:
+        try:
+            if not (self.arrays and run.num_columns):
+                return list(run.to_pylist())
+            names, columns = run.schema.names, [self._values(run, column) for column in range(run.num_columns)]
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        except _NOT_CONVERTED as error:
+            if len(run) == 1:
+                raise _no_python_form(error) from None
+        return chain.from_iterable(self._rows(run.slice(row, 1)) for row in range(len(run)))
+
+    def _values(self, run: pa.RecordBatch, column: int) -> list[Any]:
+        array = run.column(column)
+        return values_of(array, run.schema.field(column)) if self.arrays else list(array.to_pylist())
+
     def _decoded(self, block: Block) -> "Batches":
         with self._parsing(block.file, is_open=True):
             batches: Batches = memory_cache.get((self, block), lambda: self._decode(block)).value
         return batches
 
     def _decoded_key(self, block: Block) -> block_cache.Key:
-        return "decoded", self.key, block.file.identity, block.start, block.stop
+        return "decoded", replace(self, arrays=False).key, block.file.identity, block.start, block.stop
 
     def _stored(self, block: Block, decode: Callable[[], Iterator[pa.RecordBatch]]) -> CacheEntry:
         """The batches, which one process of the machine decodes into the block cache and all map."""
@@ -93,9 +130,12 @@ class TableFormat(Format):
 
     def _require_columns(self, file: DataFile, names: list[str]) -> None:
         if missing := [name for name in self.columns or () if name not in names]:
-            raise DataError(f"{file}: has no column {missing[0]!r}.\nKeep columns= to those that it has: {names}.")
+            raise DataError(f"{file}: has no column {missing[0]!r}.\n{self._remedy_for(missing[0], file, names)}")
         if twice := [name for name, count in Counter(names).items() if count > 1 and name in (self.columns or names)]:
             raise DataError(f"{file}: has several columns named {twice[0]!r}.\nRename them, or pass columns= others.")
+
+    def _remedy_for(self, missing: str, file: DataFile, names: list[str]) -> str:
+        return f"Keep columns= to those that it has: {names}."
 
     @contextmanager
     def _parsing(self, file: DataFile, is_open: bool = False) -> Iterator[None]:
@@ -124,8 +164,8 @@ class Batches:
         self._starts = [0, *accumulate(map(len, self._batches))]
         self.overhead = _COLUMN_BYTES * sum(batch.num_columns + 1 for batch in self._batches)
 
-    def rows(self, numbers: Sequence[int]) -> Iterator[dict[str, Any]]:
-        """The rows as dicts, converting consecutive ones together. Slices, unlike `take`, work for every type."""
+    def runs(self, numbers: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        """The rows, with consecutive ones together. Slices, unlike `take`, work for every type."""
         first = 0
         while first < len(numbers):
             if numbers[first] >= self._starts[-1]:
@@ -134,7 +174,7 @@ class Batches:
             most = min(len(numbers) - first, self._starts[batch + 1] - numbers[first])
             while count < most and numbers[first + count] == numbers[first] + count:
                 count += 1
-            yield from _to_python(self._batches[batch].slice(numbers[first] - self._starts[batch], count))
+            yield self._batches[batch].slice(numbers[first] - self._starts[batch], count)
             first += count
 
     def release(self, numbers: Sequence[int]) -> None:
@@ -144,7 +184,7 @@ class Batches:
 
 
 def buffer_of(file: DataFile) -> CacheEntry:
-    """The whole file as a mapped buffer: from the block cache if it is remote, or inside gzip or zstd."""
+    """The whole file as a mapped buffer: from the block cache if it is remote, or compressed as a whole."""
 
     def make() -> CacheEntry:
         return _mapped(Unpacked(file).entry()) if file.is_remote or compression_of(file) else CacheEntry(file.map())
@@ -159,13 +199,7 @@ def _mapped(entry: block_cache.Entry) -> CacheEntry:
         return CacheEntry(file.read_buffer(entry.size), mapped=(entry.path, os.fstat(entry.descriptor)))
 
 
-def _to_python(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
-    try:
-        rows = batch.to_pylist()
-    except (ValueError, OverflowError, IndexError, pa.ArrowNotImplementedError) as error:
-        if len(batch) == 1:
-            raise MalformedError(
-                f"a value has no Python form ({printable(str(error)[:200])}).\nLeave its column out of columns=, {SKIP}"
-            ) from None
-        rows = chain.from_iterable(_to_python(batch.slice(row, 1)) for row in range(len(batch)))
-    yield from rows
+def _no_python_form(error: Exception) -> MalformedError:
+    return MalformedError(
+        f"a value has no Python form ({printable(str(error)[:200])}).\nLeave its column out of columns=, {SKIP}"
+    )
