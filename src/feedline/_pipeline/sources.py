@@ -69,16 +69,24 @@ def file_list(
 def lines(
     paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
 ) -> Dataset:
-    """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be gzip or zstd."""
+    """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be compressed."""
     return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options))
 
 
 @described
 def jsonl(
-    paths: Paths, *, encoding: str | None = None, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    *,
+    field: str | None = None,
+    encoding: str | None = None,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
-    """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
-    return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options))
+    """`json.loads` of each line that is not blank, or of each item of a file that is one array.
+
+    For a file that is one object, `field` is the key of the array that holds the records.
+    """
+    return Dataset(IndexedSource(Jsonl(encoding, field), paths, index, storage_options))
 
 
 @described
@@ -108,22 +116,39 @@ def csv(
 
 @described
 def parquet(
-    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    arrays: bool = False,
+    partitions: bool = False,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
-    """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given."""
-    from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
+    """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given.
 
-    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options))
+    With `arrays`, numbers, lists of numbers and tensors are NumPy's, in their stored type and shape. With `partitions`,
+    folders such as `year=2024` are columns.
+    """
+    from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
+    from feedline._sources.formats.partitions import PartitionedParquet
+
+    format = (PartitionedParquet if partitions else Parquet)(_names("columns", columns), bool(arrays))
+    return Dataset(IndexedSource(format, paths, index, storage_options))
 
 
 @described
 def arrow(
-    paths: Paths, columns: Iterable[str] | None = None, *, index: Path | None = None, storage_options: Options = None
+    paths: Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    arrays: bool = False,
+    index: Path | None = None,
+    storage_options: Options = None,
 ) -> Dataset:
     """Like `parquet`, for Arrow IPC files and streams: Feather, and what Hugging Face's `save_to_disk` writes."""
     from feedline._sources.formats.arrow import Arrow  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options))
+    return Dataset(IndexedSource(Arrow(_names("columns", columns), bool(arrays)), paths, index, storage_options))
 
 
 @described

@@ -1,6 +1,6 @@
 """The source behind every format that has many records in a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from copy import copy
 from functools import cached_property, partial
@@ -45,7 +45,7 @@ class IndexedSource(BlockSource, Narrowable):
     def __len__(self) -> int:
         return len(self._index)
 
-    def read(self, ids: Ids, needs: Needs | None = None) -> list[Any]:
+    def read(self, ids: Ids, needs: Needs | None = None) -> Sequence[Any]:
         self.prefetch(ids)  # Fetches the blocks in parallel even if no loader has prefetched them.
         return self.file_set.read(ids, self._by_block, self.locate, needs)
 
@@ -114,6 +114,7 @@ class IndexedSource(BlockSource, Narrowable):
             self._mapped = (
                 published.read(self.file_set, self._published) if self._published else Index.of(self.file_set)
             )
+            self.file_set.warn_of(self._mapped.doubts())
         return self._mapped
 
     def _by_block(self, ids: Ids) -> Iterator[BlockRows]:
