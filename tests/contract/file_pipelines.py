@@ -1,8 +1,10 @@
 """The file formats' lines of the contract. Each source has three files, of which one is gzip and one is zstd."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import tarfile
 
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import zstandard
 
 import feedline as fl
+from tests.sources.packing import zipped
 from tests.token_files.writing import write_flat, write_shards
 
 
@@ -21,6 +24,10 @@ def as_jsonl(ids):
     return "".join(json.dumps({"id": number}) + "\n" for number in ids).encode()
 
 
+def as_json_object(ids):
+    return json.dumps({"version": [1], "data": [{"id": number} for number in ids]}).encode()
+
+
 def as_csv(ids):
     return ("id,text\n" + "".join(f'{number},"a,\nb"\n' for number in ids)).encode()
 
@@ -28,6 +35,10 @@ def as_csv(ids):
 def as_parquet(ids):
     pq.write_table(pa.table({"id": pa.array(ids, pa.int64())}), file := io.BytesIO(), row_group_size=4)
     return file.getvalue()
+
+
+def as_partition(ids):
+    return as_parquet(ids)
 
 
 def as_arrow(ids):
@@ -46,12 +57,13 @@ def as_tar(ids):
     return file.getvalue()
 
 
-def shards(folder, size, encode):
+def shards(folder, size, encode, packers=(bytes, gzip.compress, zstandard.compress), name="part-{}"):
     root = folder / f"{encode.__name__}-{size}"
     if not root.exists():
         root.mkdir()
-        for part, pack in enumerate([bytes, gzip.compress, zstandard.compress]):
-            (root / f"part-{part}").write_bytes(pack(encode(range(size * part // 3, size * (part + 1) // 3))))
+        for part, pack in enumerate(packers):
+            (path := root / name.format(part)).parent.mkdir(exist_ok=True)
+            path.write_bytes(pack(encode(range(size * part // 3, size * (part + 1) // 3))))
     return root
 
 
@@ -78,8 +90,14 @@ def hugging_face(size):
 FILE_PIPELINES = {
     "lines": lambda folder, size: fl.lines(shards(folder, size, as_lines)).map(id_from_text),
     "jsonl": lambda folder, size: fl.jsonl(shards(folder, size, as_jsonl)).shuffle(seed=4),
+    "json field, in bzip2, xz and zip": lambda folder, size: fl.jsonl(
+        shards(folder, size, as_json_object, (bz2.compress, lzma.compress, zipped)), field="data"
+    ).shuffle(),
     "csv": lambda folder, size: fl.csv(shards(folder, size, as_csv), types={"id": int}).shuffle(),
     "parquet": lambda folder, size: fl.parquet(shards(folder, size, as_parquet)).shuffle(),
+    "parquet arrays and partitions": lambda folder, size: fl.parquet(
+        shards(folder, size, as_partition, name="part={}/rows"), arrays=True, partitions=True
+    ).shuffle(),
     "arrow": lambda folder, size: fl.arrow(shards(folder, size, as_arrow)).shuffle(),
     "tar": lambda folder, size: fl.tar(shards(folder, size, as_tar)).shuffle().map(id_from_text),
     "megatron": lambda folder, size: fl.megatron(token_files(folder, size, write_shards)).shuffle().map(id_from_tokens),
