@@ -13,6 +13,8 @@ MUTATIONS = {
     "coco_files": 300,
     "csv_rows": 300,
     "json_lines": 250,
+    "json_fields": 150,
+    "packed_files": 300,
     "token_files": 300,
     "stored_files": 100,
     "states": 600,

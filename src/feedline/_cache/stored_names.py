@@ -37,6 +37,7 @@ _CLASSES = {
 }
 _ATTRIBUTES: dict[str, dict[str, str | None]] = {
     "DataFile": {"_last_unchanged": None},
+    "FileSet": {"_doubted": None},
     "FromBlocks": {"used": None},
     "FromPlan": {"used": None},
     "Generated": {"iterators": "live"},
@@ -50,6 +51,8 @@ _ADDED = {
     "Files": ("_split",),
     "FileList": ("_classes", "_columns", "_suffix"),
     "ImageFolder": ("_classes",),
+    **dict.fromkeys(("Arrow", "Parquet"), ("arrays",)),
+    "Jsonl": ("field",),
     "Pad": ("fields",),
     "WholePacking": ("keep",),
 }

@@ -102,7 +102,7 @@ def lines(
     index: Path | None = None,
     storage_options: Options = None,
 ) -> Dataset:
-    """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be gzip or zstd."""
+    """`{"text"}` for each line, less its line end. Blank lines are records too. Files may be compressed."""
     return Dataset(IndexedSource(Lines(encoding), paths, index, storage_options, split))
 
 
@@ -110,13 +110,17 @@ def lines(
 def jsonl(
     paths: Paths,
     *,
+    field: str | None = None,
     encoding: str | None = None,
     split: str | None = None,
     index: Path | None = None,
     storage_options: Options = None,
 ) -> Dataset:
-    """`json.loads` of each line that is not blank, or each item of a file that is one array; plain, gzip or zstd."""
-    return Dataset(IndexedSource(Jsonl(encoding), paths, index, storage_options, split))
+    """`json.loads` of each line that is not blank, or of each item of a file that is one array.
+
+    For a file that is one object, `field` is the key of the array that holds the records.
+    """
+    return Dataset(IndexedSource(Jsonl(encoding, field), paths, index, storage_options, split))
 
 
 @described
@@ -150,14 +154,22 @@ def parquet(
     paths: Paths,
     columns: Iterable[str] | None = None,
     *,
+    arrays: bool = False,
+    partitions: bool = False,
     split: str | None = None,
     index: Path | None = None,
     storage_options: Options = None,
 ) -> Dataset:
-    """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given."""
-    from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
+    """A dict for each row, as PyArrow's `to_pylist()` gives it. Only `columns` are read, if they are given.
 
-    return Dataset(IndexedSource(Parquet(_names("columns", columns)), paths, index, storage_options, split))
+    With `arrays`, numbers, lists of numbers and tensors are NumPy's, in their stored type and shape. With `partitions`,
+    folders such as `year=2024` are columns.
+    """
+    from feedline._sources.formats.parquet import Parquet  # Imports PyArrow.
+    from feedline._sources.formats.partitions import PartitionedParquet
+
+    format = (PartitionedParquet if partitions else Parquet)(_names("columns", columns), bool(arrays))
+    return Dataset(IndexedSource(format, paths, index, storage_options, split))
 
 
 @described
@@ -165,6 +177,7 @@ def arrow(
     paths: Paths,
     columns: Iterable[str] | None = None,
     *,
+    arrays: bool = False,
     split: str | None = None,
     index: Path | None = None,
     storage_options: Options = None,
@@ -172,7 +185,7 @@ def arrow(
     """Like `parquet`, for Arrow IPC files and streams: Feather, and what Hugging Face's `save_to_disk` writes."""
     from feedline._sources.formats.arrow import Arrow  # Imports PyArrow.
 
-    return Dataset(IndexedSource(Arrow(_names("columns", columns)), paths, index, storage_options, split))
+    return Dataset(IndexedSource(Arrow(_names("columns", columns), bool(arrays)), paths, index, storage_options, split))
 
 
 @described
