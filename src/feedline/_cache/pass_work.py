@@ -94,7 +94,7 @@ class Sample(NamedTuple):
         start = perf_counter()
         finished = read_singly(work.reader, self.picks, timed, context)
         seconds = (perf_counter() - start) / max(1, len(timed))
-        if finished and not work.reader.runs_user_code:  # For one record, most of that is the cost of a call.
+        if finished and not work.reader.needs_process:  # For one record, most of that is the cost of a call.
             indexes, start = list(finished) * _TIMED_TOGETHER, perf_counter()
             work.reader.run(self.picks[np.array(indexes)], context.at(indexes), None)
             seconds = (perf_counter() - start) / len(indexes)

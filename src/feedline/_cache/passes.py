@@ -126,7 +126,7 @@ class Pass:
         probes = self._spread(_PROBES)
         sample = _tolerant_task(Sample(Picks.join([probes, self._spread(_TIMED)]), len(probes)))
         with ExitStack() as stack:
-            if workers := self._user_code_workers(work, config, stack):
+            if workers := self._supervised(work, config, stack):
                 record_bytes, _ = workers.submit(sample, in_process=config.is_threads)()
             else:
                 record_bytes, seconds = work(sample, Workspace())
@@ -149,17 +149,17 @@ class Pass:
         work, config, task = PassWork(reader, self.order, self.verb), self._config(1), _tolerant_task(Probe(picks))
         with ExitStack() as stack:
             try:
-                workers = self._user_code_workers(work, config, stack)
+                workers = self._supervised(work, config, stack) if reader.runs_user_code else None
             except NotPicklable:  # A stored pass still opens. If there is none, its build raises this again.
                 workers = None
             return str(workers.submit(task, in_process=config.is_threads)() if workers else work(task, Workspace()))
 
-    def _user_code_workers(self, work: PassWork, config: WorkerConfig, stack: ExitStack) -> Workers | None:
-        """None if there is no user's code, or if workers would see it otherwise than the caller does."""
-        if not work.reader.runs_user_code or self.workers == 0:
+    def _supervised(self, work: PassWork, config: WorkerConfig, stack: ExitStack) -> Workers | None:
+        """None if the work needs no process, or if workers would see a user's code otherwise than the caller does."""
+        if not work.reader.needs_process or self.workers == 0:
             return None
         workers = stack.enter_context(closing(Workers(work, config, "process")))
-        if not workers.see_our_code():
+        if work.reader.runs_user_code and not workers.see_our_code():
             stack.close()
             return None
         return workers
@@ -181,7 +181,7 @@ class _Run:
 
     def __init__(self, over: Pass, workers: Workers, record_bytes: int) -> None:
         self._pass, self.workers, self._read_at_once = over, workers, max(1, _READ_BYTES // record_bytes)
-        fewest = max(_FEWEST_RECORDS, 0 if over.reader.runs_user_code else _SMALLEST_CHUNK_BYTES // record_bytes)
+        fewest = max(_FEWEST_RECORDS, 0 if over.reader.needs_process else _SMALLEST_CHUNK_BYTES // record_bytes)
         size = min(_CHUNK_BYTES // record_bytes, max(fewest, -(-over.length // _FEWEST_CHUNKS)))
         self.size = max(1, size, -(-over.length // _MOST_CHUNKS))
         self.count = -(-over.length // self.size)

@@ -164,6 +164,10 @@ class Batching:
     def runs_user_code(self) -> bool:
         return self.collate.runs_user_code or self.chain.runs_user_code
 
+    @property
+    def needs_process(self) -> bool:
+        return self.collate.needs_process or self.chain.needs_process
+
     def finish(
         self,
         records: Sequence[Any],

@@ -89,9 +89,9 @@ class Concatenated(Records, InBlocks):
             self._lengths[field] = plans.table(key, len(self), partial(_joined, parts), "joining the lengths")
         return self._lengths[field]["lengths"], self._lengths[field].metadata["digest"]
 
-    @cached_property
-    def runs_user_code(self) -> bool:
-        return any(reader.runs_user_code for reader, _ in self.parts)
+    @property
+    def readers(self) -> list[Reader]:
+        return [reader for reader, _ in self.parts]
 
     @cached_property
     def only_copies(self) -> bool:

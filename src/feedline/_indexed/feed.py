@@ -38,9 +38,9 @@ class DatasetFeed(Feed):
 
     @cached_property
     def workers(self) -> Workers:
-        runtime, has_user_code = self._runtime, self.work.reader.runs_user_code or self.work.batching.runs_user_code
+        runtime, needs_process = self._runtime, self.work.reader.needs_process or self.work.batching.needs_process
         return Workers(
-            self.work, runtime.config, "process" if has_user_code else "thread", runtime.stats, runtime.buffers
+            self.work, runtime.config, "process" if needs_process else "thread", runtime.stats, runtime.buffers
         )
 
     def take(self, position: Position) -> Result:

@@ -12,6 +12,7 @@ from feedline._cache.pass_work import Read
 from feedline._cache.passes import Pass
 from feedline._errors import DataError
 from feedline._ops.context import TaskContext
+from feedline._ops.reader import Reader
 from feedline._ops.records import Records, Windows
 from feedline._ops.skipping import SkipErrors
 from feedline._pickling import without_cached
@@ -68,8 +69,8 @@ class Flattened(Records, InBlocks):
         return f"{self._pass.reader.locate(self._pass.picks(parents), 0)}, part {nth + 1}"
 
     @property
-    def runs_user_code(self) -> bool:
-        return self._pass.reader.runs_user_code
+    def readers(self) -> list[Reader]:
+        return [self._pass.reader]
 
     @property
     def remote_bytes(self) -> float:

@@ -102,8 +102,8 @@ class Mix(Records):
         return any(part.reader.pairs_records for part in self.parts.values())
 
     @property
-    def runs_user_code(self) -> bool:
-        return any(part.reader.runs_user_code for part in self.parts.values())
+    def readers(self) -> list[Reader]:
+        return [part.reader for part in self.parts.values()]
 
     @property
     def skip_limit(self) -> int:

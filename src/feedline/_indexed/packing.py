@@ -11,6 +11,7 @@ from feedline._cache.lengths import LARGE_CORPUS, Lengths
 from feedline._errors import DataError
 from feedline._indexed.planning_ahead import plan_ahead
 from feedline._ops.context import Share, TaskContext
+from feedline._ops.reader import Reader
 from feedline._ops.records import Records
 from feedline._pickling import without_cached
 from feedline._plan.keys import ORDER_VERSION, Ids
@@ -60,8 +61,8 @@ class Packed(Records):
         """The picked rows' segments, sorted by row. `rows` index `picks`, and `documents` index the lengths."""
 
     @property
-    def runs_user_code(self) -> bool:
-        return self._lengths.reader.runs_user_code
+    def readers(self) -> list[Reader]:
+        return [self._lengths.reader]
 
     @property
     def record_inputs(self) -> str:

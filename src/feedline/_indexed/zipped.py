@@ -45,8 +45,8 @@ class Zipped(Records, InBlocks):
         return " and ".join(reader.records.locate_pick(order.resolve(pick)) for reader, order in self._parts)
 
     @property
-    def runs_user_code(self) -> bool:
-        return any(reader.runs_user_code for reader, _ in self._parts)
+    def readers(self) -> list[Reader]:
+        return [reader for reader, _ in self._parts]
 
     @property
     def pairs_records(self) -> bool:

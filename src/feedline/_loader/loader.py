@@ -30,7 +30,7 @@ class Loader:
         steps: Steps in an epoch. Each epoch then goes on where the last one stopped, through the repeated data.
         workers: By default this rank's share of the cores. With 0, the work runs in the caller.
         executor: "thread", "process" or a `concurrent.futures.Executor`. By default processes if the pipeline runs any
-            of your code, else threads.
+            of your code, a chat template or a video decoder, else threads.
         prefetch: The most micro-batches to make ahead. By default twice the workers, and one more. For a stream,
             also the chunks of records that each lane reads ahead.
         max_bytes: The most that all of those may hold. By default an eighth of this rank's share of the memory.

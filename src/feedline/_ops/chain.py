@@ -59,6 +59,10 @@ class Chain:
     def runs_user_code(self) -> bool:
         return any(operation.runs_user_code for operation in self.operations)
 
+    @property
+    def needs_process(self) -> bool:
+        return any(operation.needs_process for operation in self.operations)
+
     @cached_property
     def purposes(self) -> list[str]:
         """What keys each operation's draws. They count by tag, so adding a map leaves a later Decode's crops alone."""

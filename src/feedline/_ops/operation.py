@@ -63,8 +63,13 @@ class Operation(ABC):
 
     @property
     def runs_user_code(self) -> bool:
-        """If so, it may hold the GIL, crash or hang, and belongs in a process."""
+        """If so, `identity` may not cover all that it does, and it may touch or draw anything."""
         return False
+
+    @property
+    def needs_process(self) -> bool:
+        """Whether it may hold the GIL, crash or hang, so that by default it runs in supervised processes."""
+        return self.runs_user_code
 
     @property
     def is_random(self) -> bool:

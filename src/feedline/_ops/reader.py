@@ -63,6 +63,10 @@ class Reader(FunctionHolder):
     def runs_user_code(self) -> bool:
         return self.records.runs_user_code or self.chain.runs_user_code
 
+    @property
+    def needs_process(self) -> bool:
+        return self.records.needs_process or self.chain.needs_process
+
     @cached_property
     def skip_limit(self) -> int:
         return self.records.skip_limit if self.chain.skip_limit is None else self.chain.skip_limit

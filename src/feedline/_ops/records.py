@@ -1,10 +1,10 @@
 """`Records`: all that the engine asks of a source, whether it is a user's, a file format, a mix or packed rows."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,6 +32,16 @@ class Windows(NamedTuple):
     """What this many blocks take in the block cache."""
 
 
+class Runnable(Protocol):
+    """A `Reader`, as the records that hold it see it. `Operation` says what the two properties mean."""
+
+    @property
+    def runs_user_code(self) -> bool: ...
+
+    @property
+    def needs_process(self) -> bool: ...
+
+
 class Records(Source):
     """These read picks, since what a number stands for may depend on the epoch. `read` and `locate` see epoch 0."""
 
@@ -56,8 +66,17 @@ class Records(Source):
         return self.locate_pick(Picks.at(np.array([index]), 0))
 
     @property
+    def readers(self) -> Iterable[Runnable]:
+        """The readers that run when these records are read, such as a mix's parts."""
+        return ()
+
+    @property
     def runs_user_code(self) -> bool:
-        return False
+        return any(reader.runs_user_code for reader in self.readers)
+
+    @property
+    def needs_process(self) -> bool:
+        return self.runs_user_code or any(reader.needs_process for reader in self.readers)
 
     @property
     def only_copies(self) -> bool:

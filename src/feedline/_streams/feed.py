@@ -53,7 +53,7 @@ class StreamFeed(Feed):
         stages = tuple(dict.fromkeys(stage for stage in root.walk() if isinstance(stage, Working)))
         if config.is_local:
             require_quota((windows for stage in stages for windows in stage.windows()), schedule)
-        self._in_caller = not batching.runs_user_code or config.workers == 0
+        self._in_caller = not batching.needs_process or config.workers == 0
         if not (self._in_caller or config.is_threads or is_picklable(batching)):
             warn("This stream's collator does not pickle, so it runs in the caller, unsupervised.", RuntimeWarning)
             self._in_caller = True

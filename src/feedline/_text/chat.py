@@ -150,7 +150,7 @@ class _Chatting(TokenWriter):
     templates: Mapping[str, "ChatTemplate"]
     encoder: _OffsetEncoder
     tag = "Chat"
-    runs_user_code = True  # A template holds the GIL, and may never end.
+    needs_process = True  # A template holds the GIL, and may never end.
 
     @property
     def chosen_field(self) -> str | None:

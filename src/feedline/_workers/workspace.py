@@ -26,6 +26,12 @@ class Workspace:
         self.beats[0] += 1
         self.beats[1] = record
 
+    def limit_cpu(self, seconds: float) -> None:
+        """Has a supervised process killed if it computes for this long before the next call. 0 lifts the limit.
+
+        A stall is never skipped, since storage may be at fault. Code that spins is the record's fault, as a crash is.
+        """
+
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """An uninitialised contiguous array that can reach the caller without a copy."""
         return np.empty(shape, dtype)

@@ -101,7 +101,7 @@ def _is_finite_and_needs_processes(data: Pipeline) -> bool:
     program = program_of(data)
     if not isinstance(program, DatasetProgram) or program.is_endless:
         return False
-    return program.reader.runs_user_code or program.batching.runs_user_code
+    return program.reader.needs_process or program.batching.needs_process
 
 
 def _name_suspects(loader: Loader, fields: Fields) -> None:

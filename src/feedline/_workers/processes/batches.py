@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import signal
 from collections import deque
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -53,6 +54,9 @@ class SharedBuffers(Workspace):
         self._buffers: dict[int, _Buffer] = {}
         self._numbers = itertools.count()
         self._dropped: list[int] = []
+
+    def limit_cpu(self, seconds: float) -> None:
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds)  # Its signal kills, even inside native code.
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -12,6 +12,7 @@ STACK_SIGNAL = signal.SIGURG  # Ignored by default, so harmless to a worker that
 _BEATS, _RECORD, _PID, _READY, _ENDED, _EXIT_CODE = range(6)
 _HEADER_BYTES = 64
 _MOST_STACK_BYTES = 8192
+_CAUSES = {"SIGKILL": " (perhaps for want of memory)", "SIGVTALRM": " (a decoder was stuck in a loop)"}
 
 
 class Recorder:
@@ -59,4 +60,4 @@ class Recorder:
         if code >= 0:
             return f"exited with status {code}"
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-        return f"was killed by {name}" + (" (perhaps for want of memory)" if name == "SIGKILL" else "")
+        return f"was killed by {name}{_CAUSES.get(name, '')}"
