@@ -1,0 +1,9 @@
+"""Video: from files or bytes to cropped, augmented, normalised clips."""
+
+from feedline._extras import require
+
+require("av", "video")
+
+from feedline.video._clip import Clip
+
+__all__ = ["Clip"]

@@ -1,0 +1,182 @@
+"""Opening a video so that FFmpeg can read nothing else, and what can be wrong with one."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, Self
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.frame import VideoFrame
+
+from feedline._errors import DataError, printable
+from feedline._sources.file_bytes import NO_SUCH_FILE
+from feedline._storage.data_file import open_without_blocking, read_at
+
+MAX_BYTES = 4 << 30
+MAX_FRAMES = 1_000_000
+MAX_PIXELS = 8192 * 4352
+
+# None of these formats is a list of other files. MOV can refer to some, but no protocol is allowed to open them.
+_CONFINED = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif", "protocol_whitelist": "none"}
+_FORMATS = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, Ogg or GIF"
+
+Input = str | bytes | memoryview
+"""A path, or the bytes of a file."""
+
+
+class BadVideo(Exception):
+    """A cause and a remedy, from code that does not know where the record came from."""
+
+    def __init__(self, cause: str, remedy: str = "Replace or remove the video") -> None:
+        super().__init__(cause, remedy)
+
+    def at(self, where: str, video: object = None) -> DataError:
+        cause, remedy = self.args
+        file = f"{printable(video)}: " if isinstance(video, str) and printable(video) not in where else ""
+        return DataError(f"{where}: {file}{printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
+
+
+def as_input(value: Any) -> Input:
+    if isinstance(value, Mapping) and ("bytes" in value or "path" in value):  # Hugging Face's undecoded videos
+        value = value.get("path") if value.get("bytes") is None else value["bytes"]
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return memoryview(value).cast("B")
+    raise BadVideo(
+        f"expected a video, not {type(value).__name__}",
+        "Give Clip a path or a file's bytes, as datasets.Video(decode=False) does",
+    )
+
+
+def check_length(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise BadVideo(f"the video is over the limit of {MAX_FRAMES:,} frames", "Cut it into parts")
+
+
+class Video:
+    """The main video stream of a file. `progress` is called for each packet, to show that FFmpeg is not stuck."""
+
+    def __init__(self, size: int, read: Callable[[int, int], bytes], max_pixels: int, progress: Callable[[], None]):
+        if not size:
+            raise BadVideo("the file is empty")
+        if size > MAX_BYTES:
+            raise BadVideo(f"{size:,} bytes is over the limit of {MAX_BYTES:,}", "Cut the video into parts")
+        self.size, self.progress = size, progress
+        self._read, self._max_pixels = read, min(max_pixels, MAX_PIXELS)
+        self._open()
+
+    @classmethod
+    @contextmanager
+    def opened(cls, video: Input, max_pixels: int, progress: Callable[[], None]) -> Iterator[Self]:
+        """Whatever FFmpeg raises inside becomes a `BadVideo`. An `OSError` is the storage's fault."""
+        with ExitStack() as stack:
+            try:
+                progress()
+                self = cls(*_contents(video, stack), max_pixels, progress)
+                stack.callback(lambda: self.container.close())  # `rewind` replaces it.
+                yield self
+            except av.FFmpegError as error:
+                raise BadVideo(f"the video is damaged ({error.strerror})") from None
+
+    def rewind(self) -> None:
+        """Goes back to the first packet, which a seek does not do in every format."""
+        self.container.close()
+        self._open()
+
+    def packets(self) -> Iterator[av.Packet[Any]]:
+        """From the current place on, in the order of decoding."""
+        for count, packet in enumerate(self.container.demux(self.stream), 1):
+            self.progress()
+            if packet.size:
+                check_length(count)
+                yield packet
+
+    def decode(self, packet: av.Packet[Any] | None) -> list[VideoFrame]:
+        """The frames that are ready after this packet. None stands for the end."""
+        self.progress()
+        frames = self.stream.codec_context.decode(packet)
+        for frame in frames:
+            self._check_size(frame.width, frame.height)
+            if frame.is_corrupt:  # What the decoder paints over the gap would depend on where it had started.
+                raise BadVideo("the video is damaged (a frame is incomplete)")
+        return frames
+
+    def frames(self) -> Iterator[VideoFrame]:
+        """Every frame in order, of a video that was just opened or rewound."""
+        for packet in self.packets():
+            yield from self.decode(packet)
+        yield from self.decode(None)
+
+    def _open(self) -> None:
+        # The size is checked below, with a better message. This stops a decoder before it allocates far more.
+        limit = {"max_pixels": str(2 * MAX_PIXELS), "threads": "1"}
+        try:
+            self.container: InputContainer = av.open(
+                _Nameless(self.size, self._read),
+                "r",
+                options=limit,
+                container_options=_CONFINED,
+                metadata_errors="replace",
+            )
+        except av.FFmpegError:
+            raise BadVideo(f"the file is damaged, or is no {_FORMATS}") from None
+        streams = [each for each in self.container.streams.video if not each.disposition & Disposition.attached_pic]
+        if not streams:
+            raise BadVideo("the file has no video stream")
+        self.stream = streams[0]
+        if (decoder := self.stream.codec_context) is None:
+            raise BadVideo("FFmpeg has no decoder for the video", "Encode it as H.264")
+        self._check_size(decoder.width, decoder.height)
+        decoder.options = limit
+        decoder.thread_count = 1  # The loader's workers already fill the cores.
+
+    def _check_size(self, width: int, height: int) -> None:
+        if width * height > self._max_pixels:
+            raise BadVideo(f"{width} x {height} pixels is over the limit of {self._max_pixels:,}", "Shrink the video")
+
+
+def _contents(video: Input, stack: ExitStack) -> tuple[int, Callable[[int, int], bytes]]:
+    """Its size, and the function that reads from a start to a stop."""
+    if not isinstance(video, str):
+        return len(video), lambda start, stop: bytes(video[start:stop])
+    try:
+        descriptor = open_without_blocking(video)
+    except ValueError:
+        raise BadVideo("the name has a null character", "Correct it") from None
+    except OSError as error:
+        if error.errno not in NO_SUCH_FILE:
+            raise
+        remedy = "Restore the file, correct its name" if os.path.isabs(video) else "Give Clip the folder as root="
+        raise BadVideo(f"cannot open the file ({error.strerror})", remedy) from None
+    stack.callback(os.close, descriptor)
+    if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+        raise BadVideo("not a regular file")
+    return status.st_size, partial(read_at, descriptor)
+
+
+class _Nameless:
+    """What FFmpeg reads from. It has no name to take for a URL or a pattern, and a wild seek raises nothing."""
+
+    def __init__(self, size: int, read: Callable[[int, int], bytes]) -> None:
+        self._size, self._read, self._at = size, read, 0
+
+    def read(self, count: int) -> bytes:
+        data = self._read(self._at, min(self._at + count, self._size))
+        self._at += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (place := (0, self._at, self._size)[whence] + offset) < 0:
+            return -1
+        self._at = place
+        return place
+
+    def tell(self) -> int:
+        return self._at
