@@ -68,6 +68,8 @@ class Video:
             raise BadVideo("the file is empty")
         if size > MAX_BYTES:
             raise BadVideo(f"{size:,} bytes is over the limit of {MAX_BYTES:,}", "Cut the video into parts")
+        if size < _declared_size(read(0, 128)):
+            raise BadVideo("the video is truncated")
         self.size, self.progress = size, progress
         self._read, self._max_pixels = read, min(max_pixels, MAX_PIXELS)
         self._open()
@@ -84,6 +86,13 @@ class Video:
                 yield self
             except av.FFmpegError as error:
                 raise BadVideo(f"the video is damaged ({error.strerror})") from None
+
+    @property
+    def seconds(self) -> float:
+        """By the file's header, which may say 0."""
+        if self.stream.duration and self.stream.time_base:
+            return float(self.stream.duration * self.stream.time_base)
+        return (self.container.duration or 0) / av.time_base
 
     def rewind(self) -> None:
         """Goes back to the first packet, which a seek does not do in every format."""
@@ -159,6 +168,17 @@ def _contents(video: Input, stack: ExitStack) -> tuple[int, Callable[[int, int],
     if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
         raise BadVideo("not a regular file")
     return status.st_size, partial(read_at, descriptor)
+
+
+def _declared_size(head: bytes) -> int:
+    """By an AVI's or an MKV's first bytes, or else 0. FFmpeg takes a part of such a file for a shorter video."""
+    if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
+        return int.from_bytes(head[4:8], "little")
+    # A Matroska segment, whose size has eight bytes if it was filled in afterwards, and is all ones if it was not.
+    before, _, after = head.partition(b"\x18\x53\x80\x67\x01")
+    if before.startswith(b"\x1a\x45\xdf\xa3") and after[:7] != b"\xff" * 7:
+        return int.from_bytes(after[:7], "big")
+    return 0
 
 
 class _Nameless:

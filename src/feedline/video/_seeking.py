@@ -18,8 +18,8 @@ from feedline.video._opening import BadVideo, Video, check_length
 
 _REORDERED = 32  # Twice the most packets by which any codec sends a frame late.
 
-Choose = Callable[[int], Sequence[int]]
-"""From a video's number of frames to those that are wanted, in rising order."""
+Choose = Callable[[int], range]
+"""From a video's number of frames to those that are wanted."""
 
 
 class _Irregular(Exception):
@@ -46,20 +46,14 @@ def decode_chosen(video: Video, choose: Choose, take: Callable[[int, VideoFrame]
         _hand_over(timeline.frames(wanted), wanted, take)
     except (_Irregular, av.FFmpegError):  # If the file is damaged, this fails too.
         video.rewind()
-        wanted = choose(count_frames(video))
+        if not (count := sum(1 for _ in video.frames())):
+            raise BadVideo("the video has no frames") from None
         video.rewind()
-        _hand_over(enumerate(video.frames()), wanted, take)
-
-
-def count_frames(video: Video) -> int:
-    """Decodes them all."""
-    if not (count := sum(1 for _ in video.frames())):
-        raise BadVideo("the video has no frames")
-    return count
+        _hand_over(enumerate(video.frames()), choose(count), take)
 
 
 def _hand_over(
-    frames: Iterator[tuple[int, VideoFrame]], wanted: Sequence[int], take: Callable[[int, VideoFrame], None]
+    frames: Iterator[tuple[int, VideoFrame]], wanted: range, take: Callable[[int, VideoFrame], None]
 ) -> None:
     index = 0
     for number, frame in frames:
@@ -85,25 +79,29 @@ class _Timeline:
         if not self.count or self._keys[:1] != [0] or self._numbers(0, first)[0] not in (0, None):
             raise _Irregular
 
-    def frames(self, wanted: Sequence[int]) -> Iterator[tuple[int, VideoFrame]]:
+    def frames(self, wanted: range) -> Iterator[tuple[int, VideoFrame]]:
         """These frames with their numbers. It seeks once for each group that has some."""
-        done = 0
-        while done < len(wanted):
-            packets, numbers = self._run(wanted[done:])
-            ours = {number for number in wanted[done:] if number in numbers}
+        while wanted:
+            packets, numbers = self._run(wanted)
+            ours = {number for number in numbers if number is not None and number in wanted}
             yield from self._decoded(packets, numbers, ours)
-            done += len(ours)
+            wanted = wanted[len(ours) :]
 
-    def _run(self, wanted: Sequence[int]) -> tuple[list[av.Packet[Any]], list[int | None]]:
-        """The packets from the key frame that the first of these needs, and their frames' numbers."""
-        group = bisect_right(self._keys, wanted[0], key=self._before.__getitem__) - 1
-        stop = self._keys[group + 1] if group + 1 < len(self._keys) else len(self._entries)
-        stop = min(stop, bisect_right(self._before, wanted[-1]) + _REORDERED)
-        for key in reversed(self._keys[max(group - 1, 0) : group + 1]):
-            packets = self._read(key, stop)
-            numbers = self._numbers(key, packets)
-            # In an open group, frames that are shown before the key frame also need the group before.
-            if wanted[0] in numbers and packets[numbers.index(wanted[0])].pts >= packets[0].pts:  # type: ignore[operator]
+    def _run(self, wanted: range) -> tuple[list[av.Packet[Any]], list[int | None]]:
+        """The packets from the key frame that the first of these needs, and the numbers of the frames that it serves.
+
+        In an open group, the frames that are shown before the key frame need the group before, and so go with that.
+        """
+        found = bisect_right(self._keys, wanted[0], key=self._before.__getitem__) - 1
+        enough = bisect_right(self._before, wanted[-1]) + _REORDERED
+        for group in range(found, max(found - 2, -1), -1):
+            key, following, beyond = [*self._keys[group : group + 3], *[len(self._entries)] * 2][:3]
+            packets = self._read(key, min(following + _REORDERED, beyond, enough))
+            numbers, times, split = self._numbers(key, packets), _times(packets), following - key
+            for at, time in enumerate(times):
+                if time < times[0] if at < split else time >= times[split]:
+                    numbers[at] = None
+            if wanted[0] in numbers:
                 return packets, numbers
         raise _Irregular
 
@@ -121,9 +119,7 @@ class _Timeline:
 
     def _numbers(self, key: int, packets: Sequence[av.Packet[Any]]) -> list[int | None]:
         """For packets from a key frame on. A hidden one has None."""
-        entries, times = self._entries[key : key + len(packets)], [packet.pts for packet in packets]
-        if None in times:
-            raise _Irregular
+        entries, times = self._entries[key : key + len(packets)], _times(packets)
         order = list(zip(accumulate(entry.is_key for entry in entries), times, strict=True))
         if len(set(order)) < len(order):
             raise _Irregular
@@ -154,6 +150,13 @@ class _Timeline:
                     yield number, frame
         if due:
             raise _Irregular
+
+
+def _times(packets: Sequence[av.Packet[Any]]) -> list[int]:
+    """When each is shown."""
+    if len(times := [packet.pts for packet in packets if packet.pts is not None]) < len(packets):
+        raise _Irregular
+    return times
 
 
 def _place(packet: av.Packet[Any]) -> tuple[int | None, int]:
