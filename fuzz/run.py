@@ -17,7 +17,7 @@ import traceback
 import zlib
 from pathlib import Path
 
-TARGETS = ("list_files", "csv_rows", "json_lines", "token_files", "stored_files", "states")
+TARGETS = ("list_files", "csv_rows", "json_lines", "token_files", "stored_files", "states", "videos")
 MEMORY_BYTES = 2 << 30
 
 

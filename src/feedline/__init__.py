@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.sources import sequence as sequence
     from feedline._pipeline.sources import tar as tar
     from feedline._pipeline.sources import tokens as tokens
+    from feedline._pipeline.sources import video_folder as video_folder
     from feedline._pipeline.sources import write_index as write_index
     from feedline._pipeline.stream import Stream as Stream
     from feedline._sources.source import Source as Source
@@ -46,7 +47,8 @@ else:
         "_pipeline.composing": "concat mix shared stream zip",
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": (
-            "arrow csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens write_index"
+            "arrow csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens "
+            "video_folder write_index"
         ),
         "_pipeline.stream": "Stream",
         "_text.chat": "Chat",

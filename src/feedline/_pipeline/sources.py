@@ -28,6 +28,7 @@ from feedline._sources.sequence import InMemory
 from feedline._sources.tokens.flat import FlatDocuments, FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
+from feedline._sources.video_folder import VideoFolder
 from feedline._storage.resolve import with_suffixes
 
 Path = str | os.PathLike[str]
@@ -53,6 +54,12 @@ def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
 def image_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Labels follow `classes`, or sorted order."""
     return Dataset(ImageFolder(root, storage_options, classes=classes))
+
+
+@described
+def video_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
+    """`{"video", "label", "path"}` for each video in `root/<class>/`. Labels follow `classes`, or sorted order."""
+    return Dataset(VideoFolder(root, storage_options, classes=classes))
 
 
 @described
