@@ -126,7 +126,7 @@ class _Batch:
         sides, batch = self._sides(sequences), dict[str, Any]()
         for name, rows in sequences.items():
             fill = self.pad.pad_id if name == key or named("tokens", [key]) else 0
-            batch[name], is_token = self._padded(name, rows, (self.pad.fields or {}).get(name, fill))
+            batch[name], is_token = self._padded(name, rows, (self.pad.fields or {}).get(name, fill), masked=True)
             if name in sides:
                 batch[sides[name].name(MASK)] = is_token
         batch |= {name: self._other(name, sequences) for name in columns if name not in sequences}
@@ -196,9 +196,12 @@ class _Batch:
     def _collated(self, name: str) -> Any:
         return collate(Columns({name: self.columns[name]}, len(self.records)), self.locate, self.workspace)[name]
 
-    def _padded(self, name: str, rows: Rows, fill: Any, multiple_of: int = 0) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    def _padded(
+        self, name: str, rows: Rows, fill: Any, multiple_of: int = 0, masked: bool = False
+    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        left = self.pad.side == "left"
         try:
-            return rectangle(rows, fill, multiple_of or self.pad.multiple_of, self.pad.side == "left", self.workspace)
+            return rectangle(rows, fill, multiple_of or self.pad.multiple_of, left, self.workspace, masked)
         except OverflowError:
             raise DataError(
                 f"{self.locate(0)}: the type of {name!r} cannot hold {fill}.\nPad it with another value."

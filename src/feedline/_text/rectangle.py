@@ -12,13 +12,16 @@ from feedline._workers.workspace import Workspace
 
 
 def rectangle(
-    rows: Rows, fill: float, multiple_of: int, left: bool, workspace: Workspace
+    rows: Rows, fill: float, multiple_of: int, left: bool, workspace: Workspace, masked: bool = True
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """The padded rows, and a mask of where their values lie. Floats keep their type."""
+    """The padded rows, and a mask of where their values lie. Floats keep their type.
+
+    Unless `masked`, the mask may be empty.
+    """
     lengths = rows.lengths
     shape = len(lengths), -(-(lengths.item(lengths.argmax()) or 1) // multiple_of) * multiple_of
-    mask = workspace.empty(shape, np.int64)
     if isinstance(rows, Ragged) and isinstance(fill, int):
+        mask = workspace.empty(shape, np.int64)
         pad(rows, fill, left, padded := workspace.empty(shape, np.int64), mask)
         return padded, mask
     arrays = list(map(np.asarray, rows if isinstance(rows, Ragged) else rows.arrays))
@@ -26,11 +29,16 @@ def rectangle(
     dtype = batch_dtype(np.result_type(*{array.dtype for array in filled}), filled[0].ndim - 1)
     dtype = np.dtype(float) if dtype.kind in "biu" and isinstance(fill, float) else dtype
     padded = workspace.empty((*shape, *filled[0].shape[1:]), dtype)
-    padded[:] = np.array(fill, dtype)
-    mask[:] = _is_value(lengths, shape[1], left)
-    for row, array in zip(padded, arrays, strict=True):
+    filler, step = np.array(fill, dtype), -1 if left else 1
+    for row, array in zip(padded[:, ::step], arrays, strict=True):  # Each value is written once: sound has millions.
         if length := len(array):
-            row[slice(-length, None) if left else slice(length)] = array
+            row[:length] = array[::step]
+        row[length:] = filler
+    if not masked:
+        return padded, np.empty(0, np.int64)
+    mask = workspace.empty(shape, np.int64)
+    for row, length in zip(mask[:, ::step], lengths.tolist(), strict=True):
+        row[:length], row[length:] = 1, 0
     return padded, mask
 
 
