@@ -17,7 +17,7 @@ import traceback
 import zlib
 from pathlib import Path
 
-TARGETS = ("list_files", "csv_rows", "json_lines", "token_files", "stored_files", "states")
+TARGETS = ("list_files", "csv_rows", "json_lines", "token_files", "stored_files", "states", "sounds")
 MEMORY_BYTES = 2 << 30
 
 

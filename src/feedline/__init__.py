@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.composing import zip as zip
     from feedline._pipeline.dataset import Dataset as Dataset
     from feedline._pipeline.sources import arrow as arrow
+    from feedline._pipeline.sources import audio_folder as audio_folder
     from feedline._pipeline.sources import csv as csv
     from feedline._pipeline.sources import file_list as file_list
     from feedline._pipeline.sources import files as files
@@ -46,7 +47,8 @@ else:
         "_pipeline.composing": "concat mix shared stream zip",
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": (
-            "arrow csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens write_index"
+            "arrow audio_folder csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens "
+            "write_index"
         ),
         "_pipeline.stream": "Stream",
         "_text.chat": "Chat",

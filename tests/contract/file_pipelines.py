@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import zstandard
 
 import feedline as fl
+from tests.audio.sounds import write_clips
 from tests.token_files.writing import write_flat, write_shards
 
 
@@ -69,6 +70,18 @@ def id_from_tokens(record):
     return {"id": record["input_ids"][0] - 2}
 
 
+def sounds(folder, size):
+    from feedline.audio import Decode
+
+    root = folder / f"sounds-{size}"
+    clips = fl.audio_folder(root if root.exists() else write_clips(root, size)).shuffle()
+    return clips.map(Decode(8000, 0.005, "random")).map(id_from_path)
+
+
+def id_from_path(record):
+    return {"id": int(record["path"][:3]), "draw": float(record["audio"][0])}
+
+
 def hugging_face(size):
     import datasets
 
@@ -86,5 +99,6 @@ FILE_PIPELINES = {
     "tokens": lambda folder, size: (
         fl.tokens(token_files(folder, size, write_flat), eos=1).shuffle().map(id_from_tokens)
     ),
+    "audio_folder": sounds,
     "hugging face": lambda folder, size: fl.sequence(hugging_face(size)).shuffle(),
 }

@@ -15,6 +15,7 @@ MUTATIONS = {
     "token_files": 300,
     "stored_files": 100,
     "states": 600,
+    "sounds": 300,
 }
 
 

@@ -12,9 +12,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from feedline._arguments import whole_number
+from feedline._cache.field_values import FieldValues
 from feedline._describing import changed, described, shown
+from feedline._ops.chain import Chain
 from feedline._ops.maps import GetItem
+from feedline._ops.reader import Reader
+from feedline._ops.skipping import SkipErrors
 from feedline._pipeline.dataset import Dataset
+from feedline._plan.order import AsStored
+from feedline._sources.audio_folder import DURATION, AudioFolder
 from feedline._sources.classes import Classes
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
@@ -25,6 +31,7 @@ from feedline._sources.hugging_face import HuggingFace, is_plain_dataset
 from feedline._sources.image_folder import ImageFolder
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.sequence import InMemory
+from feedline._sources.source import Source
 from feedline._sources.tokens.flat import FlatDocuments, FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
@@ -53,6 +60,20 @@ def files(paths: Paths, *, storage_options: Options = None) -> Dataset:
 def image_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Labels follow `classes`, or sorted order."""
     return Dataset(ImageFolder(root, storage_options, classes=classes))
+
+
+@described
+def audio_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
+    """`{"audio", "label", "duration", "path"}` for each sound file in `root/<class>/`. A flat folder has no labels.
+
+    The first call reads every header, and stores the durations for all ranks and later runs.
+    """
+
+    def stored(headers: Source) -> FieldValues:
+        reader = Reader(headers, Chain((SkipErrors(len(headers)),)))  # A header may kill its worker.
+        return FieldValues(reader, AsStored(headers), DURATION, "audio_folder()")
+
+    return Dataset(AudioFolder(root, storage_options, classes, stored))
 
 
 @described
