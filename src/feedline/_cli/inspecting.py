@@ -15,6 +15,7 @@ from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
+from feedline._cli.sounds import Durations, durations_of, sound_fields
 from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
@@ -47,6 +48,7 @@ class Inspected(Report):
     bad: list[Fault]
     contact_sheet: str | None
     lengths: Lengths | None
+    durations: Durations | None
 
     def lines(self) -> Iterator[str]:
         facts = {
@@ -65,6 +67,8 @@ class Inspected(Report):
             yield from ("", *(json.dumps(example, ensure_ascii=False) for example in self.examples))
         if self.lengths:
             yield from ("", *self.lengths.lines())
+        if self.durations:
+            yield from ("", *self.durations.lines())
         if self.bad:
             yield from ("", f"The sample has {counted(len(self.bad), 'bad record')}. `feedline verify` lists all.")
             yield from (*map(str, self.bad[:3]), self.bad[0].remedy)
@@ -74,8 +78,13 @@ def inspect(
     opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions
 ) -> Inspected:
     """`decode` may be the place of the user's own recipe."""
-    source, found = opened.data.source, _Sample()
-    for record in sample(source, max(_SAMPLED, shown), decode_images):
+    source, found, seconds = opened.data.source, _Sample(), list[float]()
+
+    def check(record: Any) -> None:
+        decode_images(record)
+        seconds.extend(durations_of(record))
+
+    for record in sample(source, max(_SAMPLED, shown), check):
         found.add(record, keep=shown)
     if isinstance(source, FileSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
@@ -102,6 +111,7 @@ def inspect(
         lengths=measure(source, tokens)
         if tokens.tokenizer or (isinstance(source, TokenSource) and found.count)
         else None,
+        durations=Durations.of(seconds) if seconds else None,
     )
 
 
@@ -125,9 +135,11 @@ class _Sample:
             return
         self.count += 1
         self.has_images |= bool(images := image_fields(record))
+        sounds = sound_fields(record)
         self.examples += [_abridged(record)] if len(self.examples) < keep else []
         for name, value in record.items() if isinstance(record, Mapping) else ():
-            self._types[str(name)].append("image" if name in images else _type_of(value))
+            kind = "image" if name in images else "sound" if name in sounds else _type_of(value)
+            self._types[str(name)].append(kind)
             self.file_bytes += len(value) if isinstance(value, bytes) else 0
 
     def fields(self) -> list[Field]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from feedline._errors import DataError, printable
 from feedline._pipeline import sources
 from feedline._pipeline.dataset import Dataset
+from feedline._sources.audio_folder import SOUND_SUFFIXES
 from feedline._sources.data_files import is_note
 from feedline._sources.files import at_least_one_match
 from feedline._sources.formats.arrow import Arrow
@@ -42,6 +43,7 @@ class Kind(StrEnum):
     """The names of the functions that make sources."""
 
     image_folder = "image_folder"
+    audio_folder = "audio_folder"
     file_list = "file_list"
     files = "files"
     lines = "lines"
@@ -62,6 +64,7 @@ _SUFFIXES = {
     Kind.tar: Tar.suffixes,
     Kind.lines: (".txt", ".text", ".lst", ".list"),
     Kind.files: IMAGE_SUFFIXES,
+    Kind.audio_folder: SOUND_SUFFIXES,
 }
 
 
@@ -114,12 +117,16 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
             f"Pass --format with one of {', '.join(Kind)}."
         )
+    if Kind.audio_folder in named:  # Text files beside sound are its transcripts.
+        del named[Kind.lines]
     [(kind, _)] = named.most_common(1)
     assert kind is not None
     is_one = len(patterns) == 1
     if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
         images = [path for path in found if _by_name(path) is Kind.files]
         return Kind.files if any(os.path.dirname(path) == patterns[0].base for path in images) else Kind.image_folder
+    if kind is Kind.audio_folder and not (is_one and patterns[0].parts == EVERYTHING):
+        return Kind.files
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.

@@ -1,4 +1,4 @@
-"""`feedline verify`: every record read, and every image decoded."""
+"""`feedline verify`: every record read, and every image and sound decoded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ import numpy as np
 from feedline._cli.opening import Opened
 from feedline._cli.output import FOUND_FAULTS, Report, counted
 from feedline._cli.reading import Fault, decode_images, read_past_faults
+from feedline._cli.sounds import decode_sounds
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
@@ -26,6 +27,7 @@ class Verified(Report):
     """All that were found, bad ones included. Those of a file that cannot be parsed are not counted."""
     images: int
     bad: list[Fault]
+    sounds: int
 
     @property
     def status(self) -> int:
@@ -34,6 +36,7 @@ class Verified(Report):
     def lines(self) -> Iterator[str]:
         yield from map(str, self.bad)
         decoded = f" and decoded {counted(self.images, 'image')}" if self.images else ""
+        decoded += f" and decoded {counted(self.sounds, 'sound')}" if self.sounds else ""
         yield f"Read {counted(self.records, 'record')} as {self.format}{decoded}: {len(self.bad) or 'none'} bad."
         yield from dict.fromkeys(fault.remedy for fault in self.bad if fault.remedy)
 
@@ -41,21 +44,23 @@ class Verified(Report):
 def verify(opened: Opened, workers: int | None) -> Verified:
     source = opened.data.source
     checks = _Checks(source.unindexed() if isinstance(source, BlockSource) else source)
-    records, images, bad = 0, 0, list[Fault]()
+    records, images, sounds, bad = 0, 0, 0, list[Fault]()
     # A loader, for its workers: they keep the order, and one that a file crashes or stalls is replaced.
     loader = Loader(Dataset(checks).batch(1, collate=list), shard=Shard(0, 1), workers=workers, executor="process")
     with loader, Progress("verifying", len(checks)) as progress:
         for done, [part] in enumerate(loader if len(checks) else (), 1):
             records, images = records + part.records, images + part.images
+            sounds += part.sounds
             bad += part.bad
             progress.update(done)
-    return Verified(opened.kind, records, images, list(dict.fromkeys(bad)))  # A bad file fails in each of its blocks.
+    return Verified(opened.kind, records, images, list(dict.fromkeys(bad)), sounds)  # A bad file fails in each block.
 
 
 class _Checked(NamedTuple):
     records: int
     images: int
     bad: list[Fault]
+    sounds: int = 0
 
 
 class _Checks(Source):
@@ -82,15 +87,16 @@ class _Checks(Source):
         return np.arange(part * _FILES_IN_A_PART, min((part + 1) * _FILES_IN_A_PART, len(self._source)))
 
     def _check(self, part: int) -> _Checked:
-        images = 0
+        images = sounds = 0
 
         def decode(record: Any) -> None:
-            nonlocal images
+            nonlocal images, sounds
             images += decode_images(record)
+            sounds += decode_sounds(record)
 
         try:
             ids = self._ids(part)
         except Exception as error:
             return _Checked(0, 0, [Fault.of(error, self.locate(part))])
         bad = [found for found in read_past_faults(self._source, ids, decode) if isinstance(found, Fault)]
-        return _Checked(len(ids), images, bad)
+        return _Checked(len(ids), images, bad, sounds)

@@ -1,0 +1,105 @@
+"""Which fields hold sound, whether it decodes, and how long it is."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from feedline._cli.output import counted, table
+from feedline._extras import require
+from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
+from feedline._storage import heartbeat
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from feedline._sources.sound_file import SoundFile
+
+_BAR = 40
+_VALUES_AT_ONCE = 1 << 22
+_SOUND_NAMES = (".audio", *SOUND_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: float
+    high: float
+    """Its records are shorter than this."""
+    records: int
+
+
+@dataclass(frozen=True)
+class Durations:
+    """In seconds."""
+
+    sampled: int
+    mean: float
+    median: float
+    longest: float
+    histogram: list[Bin]
+
+    @classmethod
+    def of(cls, seconds: list[float]) -> Self:
+        """The bins double in width, so that one long recording does not hide the others' spread."""
+        counts = Counter(math.frexp(each)[1] for each in seconds)
+        bins = [Bin(2.0 ** (n - 1), 2.0**n, counts[n]) for n in range(min(counts), max(counts) + 1)]
+        return cls(len(seconds), float(np.mean(seconds)), float(np.median(seconds)), max(seconds), bins)
+
+    def lines(self) -> Iterator[str]:
+        yield (
+            f"Seconds in {counted(self.sampled, 'sampled clip')}: "
+            f"mean {self.mean:,.2f}, median {self.median:,.2f}, longest {self.longest:,.2f}"
+        )
+        most = max(bin.records for bin in self.histogram)
+        rows = [
+            (f"{bin.low:g}", "to", f"{bin.high:g}", f"{bin.records:,}", "#" * -(-_BAR * bin.records // most))
+            for bin in self.histogram
+        ]
+        yield from table(rows, right=[0, 2, 3])
+
+
+def sound_fields(record: Any) -> dict[str, bytes]:
+    """The fields that hold encoded sound, judged by their names and first bytes."""
+    found = {}
+    for name, value in record.items() if isinstance(record, Mapping) else ():
+        data = value.get("bytes") if isinstance(value, Mapping) else value
+        known_as = f".{record.get('path') if name == 'data' else name}".lower()
+        if isinstance(data, bytes) and (
+            known_as.endswith(_SOUND_NAMES) or data[:4] == b"fLaC" or data[8:12] == b"WAVE"
+        ):
+            found[name] = data
+    return found
+
+
+def durations_of(record: Any) -> list[float]:
+    """Its sounds' seconds by their headers; or for a manifest's record, which only names its sound, as it states."""
+    if sounds := sound_fields(record):
+        return [_using(data, lambda sound: sound.frames / sound.samplerate) for data in sounds.values()]
+    fields = record if isinstance(record, Mapping) else {}
+    names_sound = any(isinstance(value, str) and value.lower().endswith(SOUND_SUFFIXES) for value in fields.values())
+    seconds = fields.get(DURATION)
+    return [float(seconds)] if names_sound and isinstance(seconds, int | float) and 0 < seconds < 1e12 else []
+
+
+def decode_sounds(record: Any) -> int:
+    """Decodes the record's sounds to their ends and counts them. Raises if one is damaged."""
+    return len([_using(data, _decode_all) for data in sound_fields(record).values()])
+
+
+def _decode_all(sound: "SoundFile") -> None:
+    """In parts, so that a recording of hours takes little memory."""
+    for _ in sound.parts(_VALUES_AT_ONCE // sound.channels):
+        heartbeat.beat()
+
+
+def _using(data: bytes, use: "Callable[[SoundFile], Any]") -> Any:
+    require("soundfile", "audio")
+    from feedline._sources.sound_file import BadSound, with_sound
+
+    try:
+        return with_sound(data, use)
+    except BadSound as fault:
+        raise fault.at("this record") from None
