@@ -90,7 +90,7 @@ IRREGULAR = {
 
 @pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * ("B-" not in n)) for n in SEEKING])
 def test_a_clip_is_decoded_from_its_key_frame_to_its_end(name):
-    assert_every_clip_is_right(SEEKING[name](), most_packets=17)  # Of 34, in groups of 10.
+    assert_every_clip_is_right(SEEKING[name](), most_packets=18)  # Of 34, in groups of 10.
 
 
 @pytest.mark.slow

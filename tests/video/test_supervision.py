@@ -45,7 +45,8 @@ def test_a_worker_that_is_killed_changes_no_batch(tmp_path):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:A worker was killed")
 @pytest.mark.parametrize(("fault", "how"), [(crash, "SIGSEGV"), (spin, "stuck in a loop")])
-def test_a_video_that_kills_or_hangs_the_decoder_is_skipped(tmp_path, caplog, fault, how):
+def test_a_video_that_kills_or_hangs_the_decoder_is_skipped(tmp_path, caplog, monkeypatch, fault, how):
+    monkeypatch.setattr("feedline._workers.supervisor._DEATHS_ALONE", 1)
     videos = fl.video_folder(write_video_folder(tmp_path, each=2))
     clip = Faulty(2, Decode(8)).failing((tmp_path / "run/2.mp4").stat().st_size, fault)
     with fl.Loader(videos.map(clip).skip_errors().batch(4), workers=1, prefetch=1) as loader:

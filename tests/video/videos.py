@@ -88,3 +88,11 @@ def serving(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def write_numbered_videos(root, count):
+    """A class for each video, in the format that is quickest to open."""
+    for number in range(count):
+        (root / f"{number:03}").mkdir(parents=True)
+        (root / f"{number:03}/a.avi").write_bytes(encoded("avi", "mpeg4", 4, size=(16, 16)))
+    return root

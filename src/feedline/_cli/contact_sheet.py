@@ -8,12 +8,14 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from feedline._cli.reading import image_fields, sample
+from feedline._cli.videos import spread_frames, video_fields
 from feedline._sources.source import Source
 from feedline._storage.cache_folder import cache_folder
 from feedline.vision import Decode
 
 COLUMNS, ROWS = 6, 4
 _GAP, _CAPTION = 4, 14
+_VIDEOS = 6
 
 
 class Cell(NamedTuple):
@@ -21,16 +23,19 @@ class Cell(NamedTuple):
     caption: str
 
 
-def decoded_cells(source: Source, decode: Decode) -> list[Cell]:
-    """Bad images are left out."""
+def decoded_cells(source: Source, decode: Decode, has_videos: bool) -> list[Cell]:
+    """An image, or a row of a video's frames, for each record. Bad ones are left out."""
     cells, rng = [], np.random.default_rng(0)
 
     def add(record: Any) -> None:
-        for name in image_fields(record)[:1]:
+        for name in [] if has_videos else image_fields(record)[:1]:
             pixels = decode({"image": record[name]}, rng)["image"]
             cells.append(Cell(Image.fromarray(pixels.transpose(1, 2, 0)), caption_of(record)))
+        for data in list(video_fields(record).values())[:1]:
+            frames = spread_frames(data, COLUMNS, decode, rng).transpose(0, 2, 3, 1)
+            cells.extend(Cell(Image.fromarray(frame), caption_of(record)) for frame in frames)
 
-    for _ in sample(source, COLUMNS * ROWS, add):
+    for _ in sample(source, _VIDEOS if has_videos else COLUMNS * ROWS, add):
         pass
     return cells
 

@@ -16,6 +16,7 @@ from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
 from feedline._cli.sounds import Durations, durations_of, sound_fields
+from feedline._cli.videos import video_durations, video_fields
 from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_quota import in_units
 from feedline.vision import Decode
@@ -82,7 +83,7 @@ def inspect(
 
     def check(record: Any) -> None:
         decode_images(record)
-        seconds.extend(durations_of(record))
+        seconds.extend(durations_of(record) + video_durations(record))
 
     for record in sample(source, max(_SAMPLED, shown), check):
         found.add(record, keep=shown)
@@ -95,7 +96,8 @@ def inspect(
     if isinstance(decode, str):
         written = write_recipe_sheet(opened.data, decode, sheet)
     else:
-        written = write_sheet(decoded_cells(source, decode), sheet) if found.has_images else None
+        cells = decoded_cells(source, decode, found.has_videos) if found.has_images or found.has_videos else []
+        written = write_sheet(cells, sheet)
     return Inspected(
         format=opened.kind,
         records=records,
@@ -124,7 +126,7 @@ class _Sample:
 
     def __init__(self) -> None:
         self.count = self.file_bytes = 0
-        self.has_images = False
+        self.has_images = self.has_videos = False
         self.examples: list[Any] = []
         self.bad: list[Fault] = []
         self._types: dict[str, list[str]] = defaultdict(list)
@@ -135,10 +137,11 @@ class _Sample:
             return
         self.count += 1
         self.has_images |= bool(images := image_fields(record))
-        sounds = sound_fields(record)
+        self.has_videos |= bool(videos := video_fields(record))
+        media = {"image": images, "sound": sound_fields(record), "video": videos}
         self.examples += [_abridged(record)] if len(self.examples) < keep else []
         for name, value in record.items() if isinstance(record, Mapping) else ():
-            kind = "image" if name in images else "sound" if name in sounds else _type_of(value)
+            kind = next((kind for kind, names in media.items() if name in names), _type_of(value))
             self._types[str(name)].append(kind)
             self.file_bytes += len(value) if isinstance(value, bytes) else 0
 

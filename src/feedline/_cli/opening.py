@@ -27,6 +27,7 @@ from feedline._sources.indexed import IndexedSource
 from feedline._sources.tokens.flat import FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
+from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import compression
 from feedline._storage.paths import EVERYTHING
 from feedline._storage.resolve import AnyWalk, explore, with_suffixes
@@ -44,6 +45,7 @@ class Kind(StrEnum):
 
     image_folder = "image_folder"
     audio_folder = "audio_folder"
+    video_folder = "video_folder"
     file_list = "file_list"
     files = "files"
     lines = "lines"
@@ -65,6 +67,7 @@ _SUFFIXES = {
     Kind.lines: (".txt", ".text", ".lst", ".list"),
     Kind.files: IMAGE_SUFFIXES,
     Kind.audio_folder: SOUND_SUFFIXES,
+    Kind.video_folder: VIDEO_SUFFIXES,
 }
 
 
@@ -122,9 +125,11 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
     [(kind, _)] = named.most_common(1)
     assert kind is not None
     is_one = len(patterns) == 1
-    if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
-        images = [path for path in found if _by_name(path) is Kind.files]
-        return Kind.files if any(os.path.dirname(path) == patterns[0].base for path in images) else Kind.image_folder
+    if kind in (Kind.files, Kind.video_folder):
+        is_flat = any(os.path.dirname(path) == patterns[0].base for path in found if _by_name(path) is kind)
+        if is_flat or not (is_one and patterns[0].parts == EVERYTHING):
+            return Kind.files
+        return Kind.image_folder if kind is Kind.files else kind
     if kind is Kind.audio_folder and not (is_one and patterns[0].parts == EVERYTHING):
         return Kind.files
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:

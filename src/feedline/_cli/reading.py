@@ -45,7 +45,7 @@ def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = 
     for start in range(0, len(ids), _READ_AT_ONCE):
         some = ids[start : start + _READ_AT_ONCE]
         try:
-            records: Sequence[Any] | None = list(source.read(some))
+            records: Sequence[Any] | None = source.read(some)  # Files are then read one at a time.
         except Exception as error:
             if not _is_datas_fault(error):
                 raise

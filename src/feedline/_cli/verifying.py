@@ -1,4 +1,4 @@
-"""`feedline verify`: every record read, and every image and sound decoded."""
+"""`feedline verify`: every record read, and every image, sound and video decoded."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from feedline._cli.opening import Opened
 from feedline._cli.output import FOUND_FAULTS, Report, counted
 from feedline._cli.reading import Fault, decode_images, read_past_faults
 from feedline._cli.sounds import decode_sounds
+from feedline._cli.videos import decode_videos
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
 from feedline._pipeline.dataset import Dataset
@@ -28,6 +29,7 @@ class Verified(Report):
     images: int
     bad: list[Fault]
     sounds: int
+    videos: int
 
     @property
     def status(self) -> int:
@@ -37,6 +39,7 @@ class Verified(Report):
         yield from map(str, self.bad)
         decoded = f" and decoded {counted(self.images, 'image')}" if self.images else ""
         decoded += f" and decoded {counted(self.sounds, 'sound')}" if self.sounds else ""
+        decoded += f" and decoded {counted(self.videos, 'video')}" if self.videos else ""
         yield f"Read {counted(self.records, 'record')} as {self.format}{decoded}: {len(self.bad) or 'none'} bad."
         yield from dict.fromkeys(fault.remedy for fault in self.bad if fault.remedy)
 
@@ -44,16 +47,17 @@ class Verified(Report):
 def verify(opened: Opened, workers: int | None) -> Verified:
     source = opened.data.source
     checks = _Checks(source.unindexed() if isinstance(source, BlockSource) else source)
-    records, images, sounds, bad = 0, 0, 0, list[Fault]()
+    records, images, sounds, videos, bad = 0, 0, 0, 0, list[Fault]()
     # A loader, for its workers: they keep the order, and one that a file crashes or stalls is replaced.
     loader = Loader(Dataset(checks).batch(1, collate=list), shard=Shard(0, 1), workers=workers, executor="process")
     with loader, Progress("verifying", len(checks)) as progress:
         for done, [part] in enumerate(loader if len(checks) else (), 1):
             records, images = records + part.records, images + part.images
-            sounds += part.sounds
+            sounds, videos = sounds + part.sounds, videos + part.videos
             bad += part.bad
             progress.update(done)
-    return Verified(opened.kind, records, images, list(dict.fromkeys(bad)), sounds)  # A bad file fails in each block.
+    bad = list(dict.fromkeys(bad))  # A bad file fails in each of its blocks.
+    return Verified(opened.kind, records, images, bad, sounds, videos)
 
 
 class _Checked(NamedTuple):
@@ -61,6 +65,7 @@ class _Checked(NamedTuple):
     images: int
     bad: list[Fault]
     sounds: int = 0
+    videos: int = 0
 
 
 class _Checks(Source):
@@ -87,16 +92,17 @@ class _Checks(Source):
         return np.arange(part * _FILES_IN_A_PART, min((part + 1) * _FILES_IN_A_PART, len(self._source)))
 
     def _check(self, part: int) -> _Checked:
-        images = sounds = 0
+        images = sounds = videos = 0
 
         def decode(record: Any) -> None:
-            nonlocal images, sounds
+            nonlocal images, sounds, videos
             images += decode_images(record)
             sounds += decode_sounds(record)
+            videos += decode_videos(record)
 
         try:
             ids = self._ids(part)
         except Exception as error:
             return _Checked(0, 0, [Fault.of(error, self.locate(part))])
         bad = [found for found in read_past_faults(self._source, ids, decode) if isinstance(found, Fault)]
-        return _Checked(len(ids), images, bad, sounds)
+        return _Checked(len(ids), images, bad, sounds, videos)
