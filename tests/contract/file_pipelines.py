@@ -78,6 +78,16 @@ def sounds(folder, size):
     return clips.map(Decode(8000, 0.005, "random")).map(id_from_path)
 
 
+def videos(folder, size):
+    from feedline.video import Clip
+    from feedline.vision import Decode
+    from tests.video.videos import write_numbered_videos
+
+    root = folder / f"videos-{size}"
+    clip = Clip(2, Decode(2, "random"), start="random")
+    return fl.video_folder(root if root.exists() else write_numbered_videos(root, size)).map(clip).rename(label="id")
+
+
 def id_from_path(record):
     return {"id": int(record["path"][:3]), "draw": float(record["audio"][0])}
 
@@ -100,5 +110,6 @@ FILE_PIPELINES = {
         fl.tokens(token_files(folder, size, write_flat), eos=1).shuffle().map(id_from_tokens)
     ),
     "audio_folder": sounds,
+    "video_folder": videos,
     "hugging face": lambda folder, size: fl.sequence(hugging_face(size)).shuffle(),
 }

@@ -17,6 +17,7 @@ RUN_ELSEWHERE = {"accelerate", "deepspeed", "jax", "recipes", "ray"}  # On ranks
 RUN_ELSEWHERE |= {"image-recipes", "text-recipes", "tokens"}  # On ranks too.
 RUN_ELSEWHERE |= {"trl"}  # With the other tests of TRL, which start no workers for it.
 RUN_ELSEWHERE |= {"chat"}  # On ranks, in test_chat.py.
+RUN_ELSEWHERE |= {"video"}  # Its recipe on ranks, and the rest in test_video.py.
 
 
 @pytest.mark.slow
