@@ -28,6 +28,8 @@ TARGETS = (
     "stored_files",
     "states",
     "layouts",
+    "sounds",
+    "videos",
 )
 MEMORY_BYTES = 2 << 30
 

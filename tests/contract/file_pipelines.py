@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import zstandard
 
 import feedline as fl
+from tests.audio.sounds import write_clips
 from tests.sources.packing import zipped
 from tests.token_files.writing import write_flat, write_shards
 
@@ -89,6 +90,28 @@ def repository(folder, size):
     return root.parent
 
 
+def sounds(folder, size):
+    from feedline.audio import Decode
+
+    root = folder / f"sounds-{size}"
+    clips = fl.audio_folder(root if root.exists() else write_clips(root, size)).shuffle()
+    return clips.map(Decode(8000, 0.005, "random")).map(id_from_path)
+
+
+def videos(folder, size):
+    from feedline.video import Clip
+    from feedline.vision import Decode
+    from tests.video.videos import write_numbered_videos
+
+    root = folder / f"videos-{size}"
+    clip = Clip(2, Decode(2, "random"), start="random")
+    return fl.video_folder(root if root.exists() else write_numbered_videos(root, size)).map(clip).rename(label="id")
+
+
+def id_from_path(record):
+    return {"id": int(record["path"][:3]), "draw": float(record["audio"][0])}
+
+
 def hugging_face(size):
     import datasets
 
@@ -113,5 +136,7 @@ FILE_PIPELINES = {
     "tokens": lambda folder, size: (
         fl.tokens(token_files(folder, size, write_flat), eos=1).shuffle().map(id_from_tokens)
     ),
+    "audio_folder": sounds,
+    "video_folder": videos,
     "hugging face": lambda folder, size: fl.sequence(hugging_face(size)).shuffle(),
 }

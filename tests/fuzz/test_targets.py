@@ -19,6 +19,8 @@ MUTATIONS = {
     "stored_files": 100,
     "states": 600,
     "layouts": 100,
+    "sounds": 300,
+    "videos": 100,
 }
 
 

@@ -18,6 +18,7 @@ RUN_ELSEWHERE |= {"image-recipes", "text-recipes", "tokens"}  # On ranks too.
 RUN_ELSEWHERE |= {"trl"}  # With the other tests of TRL, which start no workers for it.
 RUN_ELSEWHERE |= {"layouts"}  # On ranks, with the other recipes.
 RUN_ELSEWHERE |= {"chat"}  # On ranks, in test_chat.py.
+RUN_ELSEWHERE |= {"video"}  # Its recipe on ranks, and the rest in test_video.py.
 
 
 @pytest.mark.slow

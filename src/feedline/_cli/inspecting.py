@@ -18,6 +18,8 @@ from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted, table
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
+from feedline._cli.sounds import Durations, durations_of, sound_fields
+from feedline._cli.videos import video_durations, video_fields
 from feedline._sources.coco import Coco
 from feedline._sources.tokens.source import TokenSource
 from feedline._storage.cache_quota import in_units
@@ -51,6 +53,7 @@ class Inspected(Report):
     bad: list[Fault]
     contact_sheet: str | None
     lengths: Lengths | None
+    durations: Durations | None
 
     def lines(self) -> Iterator[str]:
         facts = {
@@ -69,6 +72,8 @@ class Inspected(Report):
             yield from ("", *(json.dumps(example, ensure_ascii=False) for example in self.examples))
         if self.lengths:
             yield from ("", *self.lengths.lines())
+        if self.durations:
+            yield from ("", *self.durations.lines())
         if self.bad:
             yield from ("", f"The sample has {counted(len(self.bad), 'bad record')}. `feedline verify` lists all.")
             yield from (*map(str, self.bad[:3]), self.bad[0].remedy)
@@ -78,8 +83,13 @@ def inspect(
     opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions
 ) -> Inspected:
     """`decode` may be the place of the user's own recipe."""
-    source, found = opened.data.source, _Sample()
-    for record in sample(source, max(_SAMPLED, shown), decode_images):
+    source, found, seconds = opened.data.source, _Sample(), list[float]()
+
+    def check(record: Any) -> None:
+        decode_images(record)
+        seconds.extend(durations_of(record) + video_durations(record))
+
+    for record in sample(source, max(_SAMPLED, shown), check):
         found.add(record, keep=shown)
     if isinstance(source, FileSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
@@ -92,7 +102,8 @@ def inspect(
     elif isinstance(source, Coco):
         written = write_sheet(boxed_cells(source, decode), sheet)
     else:
-        written = write_sheet(decoded_cells(source, decode), sheet) if found.has_images else None
+        cells = decoded_cells(source, decode, found.has_videos) if found.has_images or found.has_videos else []
+        written = write_sheet(cells, sheet)
     return Inspected(
         format=opened.kind,
         records=records,
@@ -108,6 +119,7 @@ def inspect(
         lengths=measure(source, tokens)
         if tokens.tokenizer or (isinstance(source, TokenSource) and found.count)
         else None,
+        durations=Durations.of(seconds) if seconds else None,
     )
 
 
@@ -120,7 +132,7 @@ class _Sample:
 
     def __init__(self) -> None:
         self.count = self.file_bytes = 0
-        self.has_images = False
+        self.has_images = self.has_videos = False
         self.examples: list[Any] = []
         self.bad: list[Fault] = []
         self._types: dict[str, list[str]] = defaultdict(list)
@@ -131,9 +143,12 @@ class _Sample:
             return
         self.count += 1
         self.has_images |= bool(images := image_fields(record))
+        self.has_videos |= bool(videos := video_fields(record))
+        media = {"image": images, "sound": sound_fields(record), "video": videos}
         self.examples += [_abridged(record)] if len(self.examples) < keep else []
         for name, value in record.items() if isinstance(record, Mapping) else ():
-            self._types[str(name)].append("image" if name in images else _type_of(value))
+            kind = next((kind for kind, names in media.items() if name in names), _type_of(value))
+            self._types[str(name)].append(kind)
             self.file_bytes += len(value) if isinstance(value, bytes) else 0
 
     def fields(self) -> list[Field]:

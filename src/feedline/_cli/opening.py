@@ -14,6 +14,7 @@ from feedline._cli.sidecars import main_kind, warn_of_others
 from feedline._errors import DataError, printable
 from feedline._pipeline import sources
 from feedline._pipeline.dataset import Dataset
+from feedline._sources.audio_folder import SOUND_SUFFIXES
 from feedline._sources.files import at_least_one_match
 from feedline._sources.formats.arrow import Arrow
 from feedline._sources.formats.csv import Csv
@@ -26,6 +27,7 @@ from feedline._sources.notes import is_note
 from feedline._sources.tokens.flat import FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
 from feedline._sources.tokens.source import TokenSource
+from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import compression
 from feedline._storage.paths import EVERYTHING, PathLike, Pattern
 from feedline._storage.resolve import AnyWalk, expanded, explore, with_suffixes
@@ -33,7 +35,7 @@ from feedline._storage.resolve import AnyWalk, expanded, explore, with_suffixes
 FileSource = IndexedSource | TokenSource
 """The sources with many records in a file."""
 
-_LOOKED_AT, _FIRST_IMAGES = 100_000, 256
+_LOOKED_AT, _FIRST_MEDIA = 100_000, 256
 _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[ \t,;|]+\"?\d+\"?\s*$", re.I)
 _COCO = re.compile(
     rb'(?s)[^[{]*\{\s*"(info|licenses|images|annotations|categories)"\s*:.*"(file_name|supercategory|bbox)"\s*:'
@@ -45,6 +47,8 @@ class Kind(StrEnum):
     """The names of the functions that make sources."""
 
     image_folder = "image_folder"
+    audio_folder = "audio_folder"
+    video_folder = "video_folder"
     file_list = "file_list"
     coco = "coco"
     files = "files"
@@ -66,8 +70,10 @@ _SUFFIXES = {
     Kind.tar: Tar.suffixes,
     Kind.lines: (".txt", ".text", ".lst", ".list"),
     Kind.files: IMAGE_SUFFIXES,
+    Kind.audio_folder: SOUND_SUFFIXES,
+    Kind.video_folder: VIDEO_SUFFIXES,
 }
-_OWNERS = (Kind.tar, Kind.files)
+_OWNERS = (Kind.tar, Kind.video_folder, Kind.audio_folder, Kind.files)
 """A file with the stem of one of these only describes it, as 00000.parquet does 00000.tar. Earlier ones own later."""
 
 
@@ -135,7 +141,8 @@ def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Se
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
             f"Pass --format with one of {', '.join(Kind)}."
         )
-    kind = main_kind(kinds, _OWNERS, walk.size)
+    passed_over = Kind.lines if Kind.audio_folder in kinds.values() else None  # Text beside sound is its transcripts.
+    kind = main_kind({path: kind for path, kind in kinds.items() if kind is not passed_over}, _OWNERS, walk.size)
     source = _refined(kind, patterns, found, walk, "split" in options)
     # The sources of other formats say themselves what they leave out.
     unknown = dict.fromkeys(found if source.endswith("_folder") else ())
@@ -147,10 +154,14 @@ def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Se
 def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: AnyWalk, has_split: bool) -> Kind:
     """Tells class folders from loose files, and a list of images from other text."""
     is_one = len(patterns) == 1
-    if kind is Kind.files and is_one and patterns[0].parts == EVERYTHING:
-        images = islice((path for path in found if _by_name(path) is Kind.files), _FIRST_IMAGES)
-        depths = {os.path.relpath(path, patterns[0].base).count("/") for path in images}
-        return Kind.files if (1 if has_split else 0) in depths else Kind.image_folder
+    if kind in (Kind.files, Kind.video_folder, Kind.audio_folder):
+        if not (is_one and patterns[0].parts == EVERYTHING):
+            return Kind.files
+        media = islice((path for path in found if _by_name(path) is kind), _FIRST_MEDIA)
+        depths = {os.path.relpath(path, patterns[0].base).count("/") for path in media}
+        if (1 if has_split else 0) in depths and kind is not Kind.audio_folder:  # Only sound needs no classes.
+            return Kind.files
+        return Kind.image_folder if kind is Kind.files else kind
     if kind is Kind.jsonl and is_one and not patterns[0].parts and found[0].lower().endswith(".json"):
         return Kind.coco if _COCO.match(walk.file(found[0]).read(0, 1 << 16)) else kind
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
