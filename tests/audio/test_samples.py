@@ -29,7 +29,7 @@ def test_a_whole_file(suffix, rate, mono, tmp_path):
 
 
 def test_real_files(real_data):
-    paths = [path for path in (real_data / "speech").rglob("*.*")]
+    paths = list((real_data / "speech").rglob("*.*"))
     assert len(paths) > 100
     for path in paths:
         assert_array_equal(Decode(16000)(path), expected(path, 16000), strict=True)
