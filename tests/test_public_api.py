@@ -22,7 +22,7 @@ MODULES = [
     "feedline",
     *(f"feedline.{module.name}" for module in pkgutil.iter_modules(feedline.__path__) if module.name[0] != "_"),
 ]
-LIGHT = ("feedline", "feedline.testing", "feedline.vision")
+LIGHT = ("feedline", "feedline.audio", "feedline.testing", "feedline.vision")
 PROTOCOLS = {"__call__", "__enter__", "__getitem__", "__iter__", "__len__"}
 ONLY_RETURNED = {"Stats", "Stream"}
 ONLY_OVERRIDING = {"DataModule", "DPOTrainer", "Executor", "SFTTrainer", "Trainer", "TrainerMixin"}

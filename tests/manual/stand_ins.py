@@ -24,6 +24,13 @@ def _training():
     return {"model": model, "optimizer": torch.optim.AdamW(model.parameters()), "train": train, "val": val, "epochs": 2}
 
 
+def sound():
+    from tests.manual.recipe_sound import prepare
+
+    prepare(Path.cwd())
+    return {}
+
+
 def sources():
     return {"fl": fl, "Path": Path}
 
