@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from feedline._cli.opening import _parsed
+from tests.audio.sounds import write_clips
 from tests.cli.data import jpeg, write_images, write_tar
 from tests.layouts.writing import write
 
@@ -64,3 +65,11 @@ def test_an_option_may_be_false_as_python_spells_it():
 def test_files_that_a_folder_of_classes_leaves_out_are_named(tmp_path, text):
     shown = text("index", write(write_images(tmp_path), "red/scan.dcm"))
     assert f"tell no format: 1 file, such as {tmp_path}/red/scan.dcm" in shown
+
+
+def test_sound_and_video_have_splits_and_sidecars(tmp_path, report):
+    for split, count in {"train": 2, "test": 1}.items():
+        write_clips(tmp_path / "sound" / split, count)
+        write(tmp_path / "video" / split, [f"cat/{n}.{end}" for n in range(count) for end in ("mp4", "jpg", "b.jpg")])
+    found = [report("index", tmp_path / name, "--split=train") for name in ("sound", "video")]
+    assert [(each["format"], each["records"]) for each in found] == [("audio_folder", 2), ("video_folder", 2)]

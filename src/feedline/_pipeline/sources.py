@@ -69,7 +69,9 @@ def image_folder(
 
 
 @described
-def audio_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
+def audio_folder(
+    root: Path, *, classes: Classes = None, split: str | None = None, storage_options: Options = None
+) -> Dataset:
     """`{"audio", "label", "duration", "path"}` for each sound file in `root/<class>/`. A flat folder has no labels.
 
     The first call reads every header, and stores the durations for all ranks and later runs.
@@ -79,13 +81,15 @@ def audio_folder(root: Path, *, classes: Classes = None, storage_options: Option
         reader = Reader(headers, Chain((SkipErrors(len(headers)),)))  # A header may kill its worker.
         return FieldValues(reader, AsStored(headers), DURATION, "audio_folder()")
 
-    return Dataset(AudioFolder(root, storage_options, classes, stored))
+    return Dataset(AudioFolder(split_folder(root, split, storage_options), storage_options, classes, stored))
 
 
 @described
-def video_folder(root: Path, *, classes: Classes = None, storage_options: Options = None) -> Dataset:
+def video_folder(
+    root: Path, *, classes: Classes = None, split: str | None = None, storage_options: Options = None
+) -> Dataset:
     """`{"video", "label", "path"}` for each video in `root/<class>/`. Labels follow `classes`, or sorted order."""
-    return Dataset(VideoFolder(root, storage_options, classes=classes))
+    return Dataset(VideoFolder(split_folder(root, split, storage_options), storage_options, classes=classes))
 
 
 @described
