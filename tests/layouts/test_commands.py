@@ -5,7 +5,7 @@ from feedline._cli.opening import _parsed
 from tests.cli.data import jpeg, write_images, write_tar
 from tests.layouts.writing import write
 
-pytestmark = pytest.mark.usefixtures("_warnings_are_shown")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_warnings_are_shown")]
 
 
 @pytest.fixture
