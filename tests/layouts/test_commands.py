@@ -6,7 +6,7 @@ from tests.audio.sounds import write_clips
 from tests.cli.data import jpeg, write_images, write_tar
 from tests.layouts.writing import write
 
-pytestmark = pytest.mark.usefixtures("_warnings_are_shown")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("_warnings_are_shown")]
 
 
 @pytest.fixture
