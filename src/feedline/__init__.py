@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.composing import zip as zip
     from feedline._pipeline.dataset import Dataset as Dataset
     from feedline._pipeline.sources import arrow as arrow
+    from feedline._pipeline.sources import audio_folder as audio_folder
     from feedline._pipeline.sources import coco as coco
     from feedline._pipeline.sources import csv as csv
     from feedline._pipeline.sources import file_list as file_list
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from feedline._pipeline.sources import sequence as sequence
     from feedline._pipeline.sources import tar as tar
     from feedline._pipeline.sources import tokens as tokens
+    from feedline._pipeline.sources import video_folder as video_folder
     from feedline._pipeline.sources import write_index as write_index
     from feedline._pipeline.stream import Stream as Stream
     from feedline._sources.source import Source as Source
@@ -47,7 +49,8 @@ else:
         "_pipeline.composing": "concat mix shared stream zip",
         "_pipeline.dataset": "Dataset",
         "_pipeline.sources": (
-            "arrow coco csv file_list files image_folder jsonl lines megatron parquet sequence tar tokens write_index"
+            "arrow audio_folder coco csv file_list files image_folder jsonl lines megatron parquet sequence tar "
+            "tokens video_folder write_index"
         ),
         "_pipeline.stream": "Stream",
         "_text.chat": "Chat",

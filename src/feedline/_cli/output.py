@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import traceback
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -31,7 +32,15 @@ class Report(ABC):
 
 
 def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
-    """Runs the command, prints its report or what stopped it, and exits."""
+    """Runs the command, prints its report or what stopped it, and exits. Warnings come last, where they are seen."""
+    with warnings.catch_warnings(record=True) as caught:
+        status = _run(command, as_json)
+    for message in dict.fromkeys(str(warning.message) for warning in caught):
+        _echo(f"Warning: {message}".split("\n"), to_stderr=True)
+    raise typer.Exit(status)
+
+
+def _run(command: Callable[[], Report], as_json: bool) -> int:
     try:
         report = command()
     except Exception as error:
@@ -41,12 +50,12 @@ def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
         if as_json:
             typer.echo(json.dumps({"error": message}))
         _echo(f"Error: {message}".split("\n"), to_stderr=True)
-        raise typer.Exit(FAILED) from None
+        return FAILED
     try:
         _echo([json.dumps(asdict(report), allow_nan=False)] if as_json else report.lines())
     except BrokenPipeError:  # As into `head`. Python flushes once more at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    raise typer.Exit(report.status)
+    return report.status
 
 
 class Commands(TyperGroup):
