@@ -1,6 +1,7 @@
 """`inspect` and `verify` on sound."""
 
 import json
+import sys
 
 import pytest
 
@@ -24,6 +25,13 @@ def test_inspect_shows_a_histogram_of_durations(path, format, tmp_path, report, 
     assert found["format"] == format
     assert [tuple(bin.values()) for bin in found["durations"]["histogram"]] == [(0.25, 0.5, 2), (0.5, 1, 0), (1, 2, 1)]
     assert "3 sampled clips: mean 0.73, median 0.40, longest 1.50" in text("inspect", tmp_path / path)
+
+
+def test_without_the_extra_inspect_does_the_rest(tmp_path, report, monkeypatch):
+    write_tar(tmp_path / "0.tar", {"a.flac": encoded("flac")})
+    monkeypatch.setitem(sys.modules, "soundfile", None)
+    found = report("inspect", tmp_path)
+    assert (found["records"], found["durations"]) == (1, None)
 
 
 @pytest.mark.slow

@@ -117,8 +117,8 @@ def _guess(paths: Sequence[str], options: Any) -> Kind:
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
             f"Pass --format with one of {', '.join(Kind)}."
         )
-    if Kind.audio_folder in named:  # Text files beside sound are its transcripts.
-        del named[Kind.lines]
+    if Kind.audio_folder in named:  # Text files beside sound are its transcripts, and a table is its manifest.
+        del named[Kind.lines if named.keys() <= {Kind.audio_folder, Kind.lines} else Kind.audio_folder]
     [(kind, _)] = named.most_common(1)
     assert kind is not None
     is_one = len(patterns) == 1

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from feedline._cli.output import counted, table
-from feedline._extras import require
+from feedline._log import warn
 from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
 from feedline._storage import heartbeat
 
@@ -76,8 +77,8 @@ def sound_fields(record: Any) -> dict[str, bytes]:
 
 def durations_of(record: Any) -> list[float]:
     """Its sounds' seconds by their headers; or for a manifest's record, which only names its sound, as it states."""
-    if sounds := sound_fields(record):
-        return [_using(data, lambda sound: sound.frames / sound.samplerate) for data in sounds.values()]
+    if sounds := _readable(record):
+        return [_using(data, lambda sound: sound.frames / sound.samplerate) for data in sounds]
     fields = record if isinstance(record, Mapping) else {}
     names_sound = any(isinstance(value, str) and value.lower().endswith(SOUND_SUFFIXES) for value in fields.values())
     seconds = fields.get(DURATION)
@@ -86,7 +87,15 @@ def durations_of(record: Any) -> list[float]:
 
 def decode_sounds(record: Any) -> int:
     """Decodes the record's sounds to their ends and counts them. Raises if one is damaged."""
-    return len([_using(data, _decode_all) for data in sound_fields(record).values()])
+    return len([_using(data, _decode_all) for data in _readable(record)])
+
+
+def _readable(record: Any) -> list[bytes]:
+    """Without the extra there are none, and the commands do the rest of their work."""
+    if (sounds := list(sound_fields(record).values())) and find_spec("soundfile") is None:
+        warn("The records hold sound, which is not looked at.\nInstall feedline with its `audio` extra.")
+        return []
+    return sounds
 
 
 def _decode_all(sound: "SoundFile") -> None:
@@ -96,7 +105,6 @@ def _decode_all(sound: "SoundFile") -> None:
 
 
 def _using(data: bytes, use: "Callable[[SoundFile], Any]") -> Any:
-    require("soundfile", "audio")
     from feedline._sources.sound_file import BadSound, with_sound
 
     try:
