@@ -141,7 +141,9 @@ def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Se
             f"{printable(str(patterns[0]))}: no file has a name that tells its format.\n"
             f"Pass --format with one of {', '.join(Kind)}."
         )
-    passed_over = Kind.lines if Kind.audio_folder in kinds.values() else None  # Text beside sound is its transcripts.
+    # Text files beside sound are its transcripts, and a table is its manifest.
+    is_transcribed = set(kinds.values()) == {Kind.audio_folder, Kind.lines}
+    passed_over = Kind.lines if is_transcribed else Kind.audio_folder if len(set(kinds.values())) > 1 else None
     kind = main_kind({path: kind for path, kind in kinds.items() if kind is not passed_over}, _OWNERS, walk.size)
     source = _refined(kind, patterns, found, walk, "split" in options)
     # The sources of other formats say themselves what they leave out.
