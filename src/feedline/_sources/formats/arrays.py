@@ -60,10 +60,11 @@ class _Lists:
             self._levels.append(_Level(offsets, nulls, width))
         if pa.types.is_dictionary(array.type) and _is_number(array.type.value_type):
             array = array.dictionary_decode()
-        self._items: Any = _numbers(array) if _is_number(array.type) else values_of(array, field)
-        self._nulls = _nulls(array) if _is_number(array.type) else None
-        if self._nulls is not None and self._items.dtype.kind == "f":
-            self._items, self._nulls = np.where(self._nulls, self._items.dtype.type(np.nan), self._items), None
+        items: Any = _numbers(array) if _is_number(array.type) else values_of(array, field)
+        nulls = _nulls(array) if _is_number(array.type) else None
+        if nulls is not None and pa.types.is_floating(array.type):
+            items, nulls = np.where(nulls, items.dtype.type(np.nan), items), None
+        self._items, self._nulls = items, nulls
 
     def item(self, index: int, depth: int = 0) -> Any:
         offsets, nulls, _ = self._levels[depth]

@@ -35,7 +35,9 @@ def array_under(key: str, file: DataFile, text: TextFile) -> Extent:
     """Where that member's value lies. As in `json.loads`, the last of two equal keys counts."""
     marks = _marks(text.content.chunks(text.start), text.start)
     if (first := next(marks, None)) is None or first.value != "{":
-        raise DataError(f"{file}: not a JSON object, so it has no field {key!r}.\nLeave field= out.")
+        start = f"starts with {first.value!a}" if first else "is empty"
+        remedy = "Leave field= out" if first and first.value == "[" else "Fix the file, or leave it out"
+        raise DataError(f"{file}: {start}, so it is not a JSON object with a field {key!r}.\n{remedy}.")
     found, opened, last, arrays = None, first, first, list[str]()
     for last in marks:
         if last.depth == 0:
