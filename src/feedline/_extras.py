@@ -14,6 +14,7 @@ SUPPORTED = {
     "lightning": ("2.5.6", "3"),
     "pytorch_lightning": ("2.5.6", "3"),
     "obstore": ("0.12", None),
+    "av": ("18.1", None),
     "deepspeed": ("0.20", "1"),
     "ray": ("2.40", None),
     "nvidia.dali": ("2.4", "3"),

@@ -84,7 +84,7 @@ def videos(folder, size):
     from tests.video.videos import write_numbered_videos
 
     root = folder / f"videos-{size}"
-    clip = Clip(2, Decode(2, "random"), start="random")
+    clip = Clip(1, Decode(2), start="random")
     return fl.video_folder(root if root.exists() else write_numbered_videos(root, size)).map(clip).rename(label="id")
 
 
