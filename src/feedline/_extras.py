@@ -14,7 +14,7 @@ SUPPORTED = {
     "lightning": ("2.5.6", "3"),
     "pytorch_lightning": ("2.5.6", "3"),
     "obstore": ("0.12", None),
-    "av": ("18.1", None),
+    "av": ("18.1.1", None),  # 17.0 crashes when it opens an FLV file with options.
     "deepspeed": ("0.20", "1"),
     "ray": ("2.40", None),
     "nvidia.dali": ("2.4", "3"),
