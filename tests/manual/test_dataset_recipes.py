@@ -1,4 +1,4 @@
-"""The recipes for sound, video, COCO, Kaggle and the Hub train on two ranks, and resume on three with the same steps."""
+"""The recipes for sound, video, COCO, Kaggle and the Hub train on two ranks, and resume on three."""
 
 import itertools
 import os

@@ -163,7 +163,7 @@ def _seconds(records: Sequence[Any], name: str, context: Context) -> list[float]
     else:
         return [0.0] * len(records)
     for index, value in enumerate(values):
-        if value is not None and not (isinstance(value, float | int | Real) and 0 <= value < 1e12):
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < 1e12):
             raise DataError(
                 f"{context.locate(index)}: {name!r} is {shortened(repr(value))}, and Decode needs seconds, from 0 up.\n"
                 "Make it a number, as with csv(types=...), or name another field with Decode(offset=, duration=)."
