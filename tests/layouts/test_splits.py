@@ -178,11 +178,46 @@ def test_files_of_no_split_and_merged_configurations_are_mentioned(tmp_path, cap
     assert "the folders de, en each have a split train" in caplog.text
 
 
-@pytest.mark.parametrize("card", ["- [", "- data_files: a", "  7", "- {config_name: a, data_files: [{split: train}]}"])
+@pytest.mark.parametrize(
+    "card",
+    [
+        "- [",
+        '- "\\U99999999"',
+        "- &a [*a]",
+        "- data_files: a",
+        "  7",
+        "- {config_name: a, data_files: [{split: train}]}",
+    ],
+)
 def test_a_damaged_card_matters_only_with_split(tmp_path, card):
     assert len(fl.jsonl(write(tmp_path, "train.jsonl", card))) == len(fl.jsonl(tmp_path / "*", split="train")) == 1
     with pytest.raises(fl.DataError, match=r"README\.md: its configs"):
         fl.jsonl(tmp_path, split="train")
+
+
+@pytest.mark.parametrize(
+    ("card", "problem"),
+    [
+        (
+            f"- &c {{config_name: a, data_files: [&s {{split: x, path: [{'a,' * 99}]}}, {'*s,' * 99}]}}"
+            + "\n- *c" * 99,
+            "more than 100,000",
+        ),
+        ("- " + "[" * 200 + "]" * 200, "more than 100 levels"),
+        (f"- {{config_name: a, data_files: '{'**/' * 2000}a'}}", "more than 1,024 characters"),
+        ("- &a {config_name: a, data_files: b}\n- {<<: *a, config_name: default}", "merge key"),
+    ],
+    ids=["aliases", "nesting", "stars", "merge"],
+)
+def test_a_card_past_the_limits_is_refused_only_with_split(tmp_path, card, problem):
+    assert len(fl.jsonl(write(tmp_path, "train.jsonl", card))) == 1
+    with pytest.raises(fl.DataError, match=f"its header has .*{problem}"):
+        fl.jsonl(tmp_path, split="train")
+
+
+def test_a_card_may_have_aliases(tmp_path):
+    card = "- {config_name: a, data_files: &files [a.jsonl]}\n- {config_name: default, data_files: *files}"
+    assert names(fl.jsonl(write(tmp_path, "a.jsonl train.jsonl", card), split="train")) == ["a.jsonl"]
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
