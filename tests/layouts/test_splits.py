@@ -155,6 +155,7 @@ def test_class_folders_have_splits(tmp_path):
         ("Train.jsonl Test.jsonl", "", "train", "Train.jsonl"),
         ("train.jsonl val.jsonl dev.jsonl", "", "dev", "dev.jsonl"),
         (f"en/train_a{ONE} en/train_b{ONE}", "en", "train_b", f"en/train_b{ONE}"),
+        ("split=train/0.jsonl split=test/0.jsonl", "", "train", "split=train/0.jsonl"),
         ("test/0.jsonl", "test", "test", "test/0.jsonl"),
         ("train.jsonl test.jsonl train/0.csv test/0.csv", "", "train", "train.jsonl"),
     ],
@@ -170,6 +171,13 @@ def test_test_data_is_never_given_as_training_data(tmp_path):
     for path in ("test", "train_test/test.jsonl"):
         with pytest.raises(fl.DataError, match=r"Choose among test\."):
             fl.jsonl(tmp_path / path, split="train")
+
+
+def test_it_is_said_when_all_files_are_taken_for_training(tmp_path, caplog):
+    write(tmp_path, "train/0.jsonl train/1.jsonl sets/trainset.jsonl sets/testset.jsonl")
+    assert (len(fl.jsonl(tmp_path / "train", split="train")), caplog.text) == (2, "")
+    assert len(fl.jsonl(tmp_path / "sets", split="train")) == 2
+    assert "all 2 files are read as train" in caplog.text
 
 
 def test_files_of_no_split_and_merged_configurations_are_mentioned(tmp_path, caplog):

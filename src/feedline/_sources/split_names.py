@@ -12,7 +12,7 @@ KEYWORDS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 
-_BETWEEN_WORDS = re.compile(r"[-._ 0-9/]+")
+_BETWEEN_WORDS = re.compile(r"[-._= 0-9/]+")
 _SHARD = re.compile(r"([\w.]+)-[0-9]{5}-of-[0-9]{5}.*\..*")
 
 

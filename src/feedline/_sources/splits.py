@@ -63,8 +63,14 @@ class Layout:
         return splits_by_name(self._names)
 
     def _from_names(self, split: str) -> list[str]:
-        splits = self._by_name() or {KEYWORDS.get(os.path.basename(self._root[:-1]), "train"): self._names}
+        named, own = self._by_name(), KEYWORDS.get(os.path.basename(self._root[:-1]))
+        splits = named or {own or "train": self._names}
         chosen = self._one_of(splits, split)
+        if not (named or own) and len(chosen) > 1:
+            announce(
+                f"{self._origin}: no name tells a split, so all {len(chosen):,} files are read as train. "
+                "If some are not for training, name the others, and leave split= out."
+            )
         placed = set().union(*splits.values())
         if others := [name for name in self._names if name not in placed]:
             announce(
