@@ -108,6 +108,8 @@ def test_splits_that_only_the_card_tells_are_warned_of(tmp_path):
         f"web{ONE} books{ONE}",
         "train/0.jsonl test_tube/0.jsonl cat/0.jsonl dog/0.jsonl ship/0.jsonl",
         "train/test-0.jsonl train/train-0.jsonl",
+        "train_test_split.jsonl",
+        "math-train.jsonl unit-test-train.jsonl web-dev-train.jsonl",
     ],
 )
 def test_an_ordinary_folder_gives_no_warning(tmp_path, layout):
@@ -168,6 +170,8 @@ def test_test_data_is_never_given_as_training_data(tmp_path):
     write(tmp_path, "train_test/train.jsonl train_test/test.jsonl test/0.jsonl")
     with pytest.raises(fl.DataError, match=r"train_test/test\.jsonl is named for both train and test"):
         fl.jsonl(tmp_path, split="train")
+    with pytest.warns(UserWarning, match="the splits test, train"):
+        fl.jsonl(tmp_path / "train_*/*")
     for path in ("test", "train_test/test.jsonl"):
         with pytest.raises(fl.DataError, match=r"Choose among test\."):
             fl.jsonl(tmp_path / path, split="train")

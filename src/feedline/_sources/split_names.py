@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from os.path import commonpath, dirname
 
 Splits = dict[str, list[str]]
 """Each split's files, as relative paths."""
@@ -41,6 +42,12 @@ def words_in(name: str) -> list[str]:
 def splits_in(name: str) -> set[str]:
     """The splits whose keywords are words of this name. "train2017" has one, and "pretrain" has none."""
     return {KEYWORDS[word] for word in words_in(name) if word in KEYWORDS}
+
+
+def share_a_split(names: Sequence[str]) -> bool:
+    """Whether all have one split's keyword below their common folder, as math-train and unit-test-train do."""
+    start = len(commonpath(list(map(dirname, names))))
+    return bool(set.intersection(*(splits_in(name[start:]) for name in names)))
 
 
 def _shard(name: str) -> list[str]:

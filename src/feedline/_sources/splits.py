@@ -7,7 +7,7 @@ from contextlib import suppress
 from feedline._errors import DataError, printable, shortened
 from feedline._log import announce, is_first_rank, warn
 from feedline._sources.card import CARD, Configuration, configurations
-from feedline._sources.split_names import KEYWORDS, Splits, grouped, splits_by_name, splits_in, words_in
+from feedline._sources.split_names import KEYWORDS, Splits, grouped, share_a_split, splits_by_name, splits_in, words_in
 from feedline._storage.paths import EVERYTHING, PathLike, Pattern, absolute, common_folder
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import AnyWalk, new_walk, stores_of
@@ -44,7 +44,10 @@ class Layout:
         if not is_first_rank():
             return
         splits = self._by_name()
-        names = sorted(splits) if 2 * len(set().union(*splits.values())) > len(self._names) else []
+        placed = set().union(*splits.values())
+        is_ambiguous = sum(map(len, splits.values())) > len(placed)
+        is_merged = 2 * len(placed) > len(self._names) and not (is_ambiguous and share_a_split(self._names))
+        names = sorted(splits) if is_merged else []
         with suppress(DataError, OSError):  # Without split= nothing depends on the card, so it may be damaged.
             names = list(self._declared(self._configurations())) or names
         if len(names) > 1:
