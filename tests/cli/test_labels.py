@@ -5,6 +5,7 @@ import json
 import numpy as np
 from PIL import Image
 
+from feedline._cli.opening import open_data
 from tests.cli.data import jpeg
 
 
@@ -58,3 +59,11 @@ def test_a_folder_takes_classes(tmp_path, report):
     (tmp_path / "b/0.jpg").write_bytes(jpeg("red"))
     found = report("inspect", tmp_path, "-o", 'classes=["a", "b"]')
     assert (found["format"], found["classes"], found["examples"][0]["label"]) == ("image_folder", 2, 1)
+
+
+def test_json_that_only_starts_as_coco_does_is_read_as_jsonl(tmp_path):
+    record = '{"images": ["a.jpg", "b.jpg", "c.jpg"], "objects": {"bbox": [0, 0, 1, 1]}}\n'
+    for name, copies, settings, records in (("lines.json", 2, [], 2), ("one.json", 1, ["field=images"], 3)):
+        (tmp_path / name).write_text(record * copies)
+        kind, data = open_data([tmp_path / name], None, None, None, settings)
+        assert (kind, len(data)) == ("jsonl", records)

@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from enum import StrEnum
 from itertools import islice
@@ -40,6 +40,7 @@ _LISTED_IMAGE = re.compile(rf"(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})\"?[
 _COCO = re.compile(
     rb'(?s)[^[{]*\{\s*"(info|licenses|images|annotations|categories)"\s*:.*"(file_name|supercategory|bbox)"\s*:'
 )
+_NEXT_OBJECT = re.compile(rb"\}[ \t\r]*\n\s*\{")  # With no comma, so the file has several.
 _TYPES = {"int": int, "float": float, "bool": bool, "str": str}
 
 
@@ -145,7 +146,7 @@ def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Se
     is_transcribed = set(kinds.values()) == {Kind.audio_folder, Kind.lines}
     passed_over = Kind.lines if is_transcribed else Kind.audio_folder if len(set(kinds.values())) > 1 else None
     kind = main_kind({path: kind for path, kind in kinds.items() if kind is not passed_over}, _OWNERS, walk.size)
-    source = _refined(kind, patterns, found, walk, "split" in options)
+    source = _refined(kind, patterns, found, walk, options.keys())
     # The sources of other formats say themselves what they leave out.
     unknown = dict.fromkeys(found if source.endswith("_folder") else ())
     warn_of_others(unknown | kinds, kind, is_all=all(len(own) < _LOOKED_AT for own in matches.values()))
@@ -153,7 +154,7 @@ def _guess(paths: Sequence[PathLike], options: dict[str, Any]) -> tuple[Kind, Se
     return source, kept if len(kept) < len(names) else paths
 
 
-def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: AnyWalk, has_split: bool) -> Kind:
+def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: AnyWalk, options: Set[str]) -> Kind:
     """Tells class folders from loose files, and a list of images from other text."""
     is_one = len(patterns) == 1
     if kind in (Kind.files, Kind.video_folder, Kind.audio_folder):
@@ -161,11 +162,12 @@ def _refined(kind: Kind, patterns: Sequence[Pattern], found: list[str], walk: An
             return Kind.files
         media = islice((path for path in found if _by_name(path) is kind), _FIRST_MEDIA)
         depths = {os.path.relpath(path, patterns[0].base).count("/") for path in media}
-        if (1 if has_split else 0) in depths and kind is not Kind.audio_folder:  # Only sound needs no classes.
+        if (1 if "split" in options else 0) in depths and kind is not Kind.audio_folder:  # Only sound needs no classes.
             return Kind.files
         return Kind.image_folder if kind is Kind.files else kind
     if kind is Kind.jsonl and is_one and not patterns[0].parts and found[0].lower().endswith(".json"):
-        return Kind.coco if _COCO.match(walk.file(found[0]).read(0, 1 << 16)) else kind
+        head = walk.file(found[0]).read(0, 1 << 16)
+        return Kind.coco if _COCO.match(head) and "field" not in options and not _NEXT_OBJECT.search(head) else kind
     if kind in (Kind.lines, Kind.csv) and is_one and not patterns[0].parts:
         [head] = walk.file(found[0]).read_ranges([(0, 1 << 12)])
         text = head.replace(b"\0", b"").replace(b"\r", b"\n").decode("latin-1")  # Near enough for any encoding.
