@@ -46,7 +46,7 @@ def splits_in(name: str) -> set[str]:
 
 def share_a_split(names: Sequence[str]) -> bool:
     """Whether all have one split's keyword below their common folder, as math-train and unit-test-train do."""
-    start = len(commonpath(list(map(dirname, names))))
+    start = len(commonpath([dirname(name).lstrip("/") for name in names]))  # A key may have two slashes in a row.
     return bool(set.intersection(*(splits_in(name[start:]) for name in names)))
 
 
