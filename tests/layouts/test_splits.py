@@ -108,6 +108,8 @@ def test_splits_that_only_the_card_tells_are_warned_of(tmp_path):
         f"web{ONE} books{ONE}",
         "train/0.jsonl test_tube/0.jsonl cat/0.jsonl dog/0.jsonl ship/0.jsonl",
         "train/test-0.jsonl train/train-0.jsonl",
+        "train_test_split.jsonl",
+        "math-train.jsonl unit-test-train.jsonl web-dev-train.jsonl",
     ],
 )
 def test_an_ordinary_folder_gives_no_warning(tmp_path, layout):
@@ -155,6 +157,7 @@ def test_class_folders_have_splits(tmp_path):
         ("Train.jsonl Test.jsonl", "", "train", "Train.jsonl"),
         ("train.jsonl val.jsonl dev.jsonl", "", "dev", "dev.jsonl"),
         (f"en/train_a{ONE} en/train_b{ONE}", "en", "train_b", f"en/train_b{ONE}"),
+        ("split=train/0.jsonl split=test/0.jsonl", "", "train", "split=train/0.jsonl"),
         ("test/0.jsonl", "test", "test", "test/0.jsonl"),
         ("train.jsonl test.jsonl train/0.csv test/0.csv", "", "train", "train.jsonl"),
     ],
@@ -167,9 +170,18 @@ def test_test_data_is_never_given_as_training_data(tmp_path):
     write(tmp_path, "train_test/train.jsonl train_test/test.jsonl test/0.jsonl")
     with pytest.raises(fl.DataError, match=r"train_test/test\.jsonl is named for both train and test"):
         fl.jsonl(tmp_path, split="train")
+    with pytest.warns(UserWarning, match="the splits test, train"):
+        fl.jsonl(tmp_path / "train_*/*")
     for path in ("test", "train_test/test.jsonl"):
         with pytest.raises(fl.DataError, match=r"Choose among test\."):
             fl.jsonl(tmp_path / path, split="train")
+
+
+def test_it_is_said_when_all_files_are_taken_for_training(tmp_path, caplog):
+    write(tmp_path, "train/0.jsonl train/1.jsonl sets/trainset.jsonl sets/testset.jsonl")
+    assert (len(fl.jsonl(tmp_path / "train", split="train")), caplog.text) == (2, "")
+    assert len(fl.jsonl(tmp_path / "sets", split="train")) == 2
+    assert "all 2 files are read as train" in caplog.text
 
 
 def test_files_of_no_split_and_merged_configurations_are_mentioned(tmp_path, caplog):
@@ -178,11 +190,46 @@ def test_files_of_no_split_and_merged_configurations_are_mentioned(tmp_path, cap
     assert "the folders de, en each have a split train" in caplog.text
 
 
-@pytest.mark.parametrize("card", ["- [", "- data_files: a", "  7", "- {config_name: a, data_files: [{split: train}]}"])
+@pytest.mark.parametrize(
+    "card",
+    [
+        "- [",
+        '- "\\U99999999"',
+        "- &a [*a]",
+        "- data_files: a",
+        "  7",
+        "- {config_name: a, data_files: [{split: train}]}",
+    ],
+)
 def test_a_damaged_card_matters_only_with_split(tmp_path, card):
     assert len(fl.jsonl(write(tmp_path, "train.jsonl", card))) == len(fl.jsonl(tmp_path / "*", split="train")) == 1
     with pytest.raises(fl.DataError, match=r"README\.md: its configs"):
         fl.jsonl(tmp_path, split="train")
+
+
+@pytest.mark.parametrize(
+    ("card", "problem"),
+    [
+        (
+            f"- &c {{config_name: a, data_files: [&s {{split: x, path: [{'a,' * 99}]}}, {'*s,' * 99}]}}"
+            + "\n- *c" * 99,
+            "more than 100,000",
+        ),
+        ("- " + "[" * 200 + "]" * 200, "more than 100 levels"),
+        (f"- {{config_name: a, data_files: '{'**/' * 2000}a'}}", "more than 1,024 characters"),
+        ("- &a {config_name: a, data_files: b}\n- {<<: *a, config_name: default}", "merge key"),
+    ],
+    ids=["aliases", "nesting", "stars", "merge"],
+)
+def test_a_card_past_the_limits_is_refused_only_with_split(tmp_path, card, problem):
+    assert len(fl.jsonl(write(tmp_path, "train.jsonl", card))) == 1
+    with pytest.raises(fl.DataError, match=f"its header has .*{problem}"):
+        fl.jsonl(tmp_path, split="train")
+
+
+def test_a_card_may_have_aliases(tmp_path):
+    card = "- {config_name: a, data_files: &files [a.jsonl]}\n- {config_name: default, data_files: *files}"
+    assert names(fl.jsonl(write(tmp_path, "a.jsonl train.jsonl", card), split="train")) == ["a.jsonl"]
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
