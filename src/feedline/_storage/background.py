@@ -16,7 +16,18 @@ _PREFETCH_THREADS = 64
 _MOST_WAITING = 1 << 16
 _REPEAT_AFTER = 10.0  # Seconds, after which what was fetched may have left the cache.
 _IDLE_SECONDS = _EXIT_SECONDS = 2.0
+_WAKE_SECONDS = 0.25
 _NAME = "feedline-fetch"
+
+
+class _WakingFuture(Future[T]):
+    """Python sleeps through a signal that comes just before a wait starts, so this one never waits for long."""
+
+    def result(self, timeout: float | None = None) -> T:
+        while timeout is None and not self.done():
+            with suppress(TimeoutError):
+                self.exception(_WAKE_SECONDS)
+        return super().result(timeout)
 
 
 class DaemonPool(Executor):
@@ -40,7 +51,7 @@ class DaemonPool(Executor):
             except BaseException as error:
                 future.set_exception(error)
 
-        self._add(future := Future[T](), run)
+        self._add(future := _WakingFuture[T](), run)
         return future
 
     def stop(self, timeout: float | None = _EXIT_SECONDS) -> None:
