@@ -76,7 +76,8 @@ def test_prefetch_is_the_number_of_chunks_that_a_lane_reads_ahead(monkeypatch, p
 
 
 @pytest.mark.slow
-def test_batches_before_a_bad_record_arrive_although_it_was_read_ahead():
+def test_batches_before_a_bad_record_arrive_although_it_was_read_ahead(monkeypatch):
+    monkeypatch.setattr("feedline._streams.mapped._LARGEST_CHUNK", 1)  # A chunk fails as a whole.
     data = records().stream(1).shuffle(buffer=1).map(lambda n: 1 // (n - 40)).batch(2, collate=len)
     with fl.Loader(data, workers=1, prefetch=1, max_bytes=1, steps=99) as loader:
         found = []

@@ -84,21 +84,16 @@ def test_a_level_of_folders_that_holds_no_classes_warns(tmp_path, folders, warni
 
 class Notes(ClassFolder):
     tag, field, suffixes, noun, may_be_flat = "Notes", "note", (".txt",), "notes", True
-    arrays = {"label": "labels", "size": "lengths"}  # noqa: RUF012
-
-    def _add_arrays(self, writer, paths, walk):
-        writer.append("lengths", np.array([walk.size(path) for path in paths]))
 
 
-def test_another_kind_of_folder_may_add_fields_and_have_no_labels(tmp_path):
+def test_another_kind_of_folder_may_have_no_labels(tmp_path):
     write_files(tmp_path, "deep/a/1.txt", "deep/b/22.txt", "flat/1.txt", "flat/covers/1.jpg")
     assert records(Notes(tmp_path / "deep"))[1] == {
         "note": b"deep/b/22.txt",
         "label": 1,
-        "size": 13,
         "path": "b/22.txt",
     }
-    assert records(Notes(tmp_path / "flat")) == [{"note": b"flat/1.txt", "size": 10, "path": "1.txt"}]
+    assert records(Notes(tmp_path / "flat")) == [{"note": b"flat/1.txt", "path": "1.txt"}]
 
 
 FORMS = {

@@ -188,3 +188,15 @@ def test_the_file_is_parsed_once_and_again_when_it_changes(tmp_path):
         second = coco(tmp_path, edited("annotations", 1, bbox=[0, 0, 41, 30])).select("boxes")
     assert second[0]["boxes"].tolist() == [[0, 0, 41, 30]]
     assert second.source.stamp() != first.source.stamp()
+
+
+def test_boxes_or_labels_that_are_left_behind_are_warned_of(folder):
+    data = coco(folder)
+    with pytest.warns(UserWarning, match=r"Pass per_box=\['labels'\]"):
+        data.map(Decode(8, boxes="boxes"))[0]
+    with pytest.warns(UserWarning, match='Pass boxes="boxes"'):
+        data.map(Decode(8, "random"))[0]
+    with warnings.catch_warnings(action="error"):
+        data.map(Decode(8))[0]
+        data.map(Decode(8, "random", boxes="boxes", per_box=["labels"]))[0]
+    assert {data[2]["labels"].max(): "car"} == {4: "car"}

@@ -200,8 +200,7 @@ class _Run:
             data, skipped = result()
         except DataError as error:
             advice = filter(None, (operation.skip_advice for operation in self._pass.reader.chain.operations))
-            if not self._pass.reader.skip_limit:
-                error.add_note(next(advice, f"skip_errors() must come before {self._pass.verb} to guard its pass."))
+            error.add_note(next(advice, f"skip_errors() must come before {self._pass.verb} to guard its pass."))
             raise
         self._skips.add(skipped)
         return [data]

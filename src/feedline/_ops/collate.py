@@ -105,7 +105,6 @@ class _Merger:
 
 
 def _is_unstacked(value: Any) -> bool:
-    """A sum or a maximum of an `Unstacked` keeps the class, but is a number."""
     return type(value) is UnstackedList or (type(value) is Unstacked and value.ndim > 0)
 
 

@@ -75,6 +75,10 @@ class Tuples(View[tuple[Any, ...]]):
 class Unstacked(np.ndarray[Any, Any]):
     """An array with as many rows as its record has things, such as boxes. A batch holds these in a list."""
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False, /) -> Any:
+        """A sum or a maximum is a plain number."""
+        return array.view(Unstacked) if array.ndim else array[()]
+
 
 class UnstackedList(list[Any]):
     """The same, for rows that make no array of numbers, such as names or polygons."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from itertools import compress, islice
+from itertools import compress
 from typing import ClassVar
 
 import numpy as np
@@ -17,8 +17,6 @@ from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.paths import EVERYTHING, PathLike, absolute
 from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import AnyWalk, new_walk, stores_of
-
-_PATHS_AT_ONCE = 1 << 16
 
 
 class ClassFolder(ListedSource):
@@ -52,12 +50,6 @@ class ClassFolder(ListedSource):
         """The names in label order: `classes=`, or else the folders, empty ones too, sorted as in torchvision."""
         return list(self._listing.metadata["classes"])
 
-    def _add_arrays(self, writer: ArrayWriter, paths: list[str], walk: AnyWalk) -> None:
-        """Appends to a subclass's own `arrays` a value for each of these files, which are the next in the listing.
-
-        The fingerprint leaves them out.
-        """
-
     def _build(self, writer: ArrayWriter) -> Metadata:
         walk = new_walk(self._stores, self._root)
         folders = self._class_folders(walk)
@@ -66,11 +58,7 @@ class ClassFolder(ListedSource):
         listing = FolderListingWriter(writer, self._root, walk)
 
         def add(paths: Iterator[str]) -> int:
-            wanted, count = (path for path in paths if path.lower().endswith(self.suffixes)), 0
-            while chunk := list(islice(wanted, _PATHS_AT_ONCE)):
-                count += listing.add_files(iter(chunk))
-                self._add_arrays(writer, chunk, walk)
-            return count
+            return listing.add_files(path for path in paths if path.lower().endswith(self.suffixes))
 
         total = 0
         below = walk.below_each([os.path.join(self._root, name) for name in folders])

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from feedline._log import warn
 from feedline.vision._boxes import framed_boxes, kept_rows, read_boxes
 from feedline.vision._faults import BadImage
 from feedline.vision._geometry import Framing, Placement, Stored
@@ -21,6 +22,23 @@ class Annotations:
     @property
     def fields(self) -> list[str]:
         return list(dict.fromkeys([*self.masks, *([] if self.boxes is None else [self.boxes]), *self.per_box]))
+
+    def warn_of_others(self, listed: Sequence[str], is_random: bool) -> None:
+        """`listed` are the records' fields with a row for each thing, as `coco` gives them.
+
+        Boxes may stay in the stored image's pixels for an evaluation, so without `boxes` only a random crop warns.
+        """
+        others = [name for name in listed if name not in self.fields]
+        if self.boxes in listed and others:
+            warn(
+                f"Decode drops the boxes that leave its crop, and not their rows in {others[0]!r}, so they no longer "
+                f"match.\nPass per_box={[*self.per_box, *others]}."
+            )
+        elif is_random and "boxes" in others:
+            warn(
+                "The records' boxes do not follow Decode's random crop or flip.\n"
+                'Pass boxes="boxes" and per_box=["labels"], or drop them with select().'
+            )
 
     def follow(
         self, record: Mapping[str, Any], stored: Stored, frames: Sequence[tuple[Framing, Placement]], max_pixels: int

@@ -8,7 +8,7 @@ from typing import Any
 from feedline._errors import DataError
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
 from feedline._ops.root import Root
-from feedline._records.columns import Column, Columns, Tuples, View, column_of
+from feedline._records.columns import Column, Columns, Tuples, View, column_of, unstacked_fields
 from feedline._sources.file_bytes import FileBytes
 from feedline.vision._annotations import Annotations, named_mask_input
 from feedline.vision._faults import BadImage
@@ -69,6 +69,8 @@ class DecodeOperation(BuiltInOperation):
         return Halves(host, formats if self.gives_tuples else formats[0], self.key)
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
+        if self.key == "image":
+            self.annotations.warn_of_others(unstacked_fields(records), self.is_random)
         made = self.made(self.images(records, context), partial(self._column, records, context), context)
         if isinstance(records, Columns):
             return Columns({**records.columns, **made}, len(records))

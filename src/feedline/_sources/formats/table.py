@@ -135,7 +135,7 @@ class TableFormat(Format):
             raise DataError(f"{file}: has several columns named {twice[0]!r}.\nRename them, or pass columns= others.")
 
     def _remedy_for(self, missing: str, file: DataFile, names: list[str]) -> str:
-        return f"Keep columns= to those that it has: {names}."
+        return f"Ask only for those that it has, or make this one with map() first: {names}."
 
     @contextmanager
     def _parsing(self, file: DataFile, is_open: bool = False) -> Iterator[None]:
@@ -152,7 +152,8 @@ class TableFormat(Format):
                 raise MalformedError(f"its block is damaged ({reason}).\nCopy the file again, {SKIP}") from None
             raise DataError(
                 f"{file}: not {self.title} file, or one that is damaged or cut short ({reason}).\n"
-                "Copy or download it again, or leave it out."
+                "If it has another format, use that one's source: arrow() reads what save_to_disk wrote. Otherwise "
+                "copy or download it again, or leave it out."
             ) from None
 
 
