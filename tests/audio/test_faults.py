@@ -15,7 +15,7 @@ import pytest
 import soundfile
 
 import feedline as fl
-from feedline._sources import sound_file
+from feedline._sources import media_file, sound_file
 from feedline.audio import Decode
 from tests.audio.sounds import FORMATS, encoded, put
 
@@ -71,8 +71,8 @@ def test_a_bad_file_is_named_and_can_be_skipped(case, tmp_path):
         ({"audio": {"bytes": None, "path": None}}, "expected sound"),
         ({"audio": {"array": [0.0]}}, "sampling_rate"),
         ({"audio": {"array": [[0.0], []], "sampling_rate": 8000}}, "must hold floats"),
-        ({"audio": "/no/such.wav"}, "such.wav: No such file"),
-        ({"audio": "a\0"}, "no file has such a name"),
+        ({"audio": "/no/such.wav"}, "such.wav: cannot open the file"),
+        ({"audio": "a\0"}, "null character"),
         ({"audio": encoded(), "duration": 100}, "in seconds"),
         ({"audio": encoded(), "offset": 0.1}, "ends at 0.1 s"),
         ({"audio": encoded(), "offset": -1}, "from 0 up"),
@@ -103,7 +103,7 @@ def test_a_named_pipe_is_refused_at_once(tmp_path):
 def test_a_failing_disk_is_not_taken_for_a_bad_file(tmp_path, monkeypatch):
     """Every read of a descriptor that is open only for writing fails."""
     path = put(tmp_path / "a.wav", encoded())
-    monkeypatch.setattr(sound_file, "open_without_blocking", lambda path, *_: os.open(path, os.O_WRONLY))
+    monkeypatch.setattr(media_file, "open_without_blocking", lambda path, *_: os.open(path, os.O_WRONLY))
     with pytest.raises(OSError, match=os.strerror(errno.EBADF)):
         Decode(8000)(path)
 

@@ -77,14 +77,17 @@ def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> I
 
 def image_fields(record: Any) -> list[str]:
     """The fields that hold images, judged by their names and first bytes."""
-    if not isinstance(record, Mapping):
-        return []
-    found = []
-    for name, value in record.items():
+    return list(encoded_fields(record, _IMAGE_NAMES, lambda data: data.startswith(_SIGNATURES)))
+
+
+def encoded_fields(record: Any, names: tuple[str, ...], looks_right: Callable[[bytes], bool]) -> dict[str, bytes]:
+    """The fields that hold bytes which look right, or whose own or file's name ends in one of `names`."""
+    found = {}
+    for name, value in record.items() if isinstance(record, Mapping) else ():
         data = value.get("bytes") if isinstance(value, Mapping) else value
         known_as = f".{record.get('path') if name == 'data' else name}".lower()
-        if isinstance(data, bytes) and (known_as.endswith(_IMAGE_NAMES) or data.startswith(_SIGNATURES)):
-            found.append(name)
+        if isinstance(data, bytes) and (known_as.endswith(names) or looks_right(data)):
+            found[name] = data
     return found
 
 

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from feedline._cli.output import counted, table
+from feedline._cli.reading import encoded_fields
 from feedline._log import warn
 from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
+from feedline._sources.media_file import BadMedia
 from feedline._storage import heartbeat
 
 if TYPE_CHECKING:
@@ -64,15 +66,7 @@ class Durations:
 
 def sound_fields(record: Any) -> dict[str, bytes]:
     """The fields that hold encoded sound, judged by their names and first bytes."""
-    found = {}
-    for name, value in record.items() if isinstance(record, Mapping) else ():
-        data = value.get("bytes") if isinstance(value, Mapping) else value
-        known_as = f".{record.get('path') if name == 'data' else name}".lower()
-        if isinstance(data, bytes) and (
-            known_as.endswith(_SOUND_NAMES) or data[:4] == b"fLaC" or data[8:12] == b"WAVE"
-        ):
-            found[name] = data
-    return found
+    return encoded_fields(record, _SOUND_NAMES, lambda data: data[:4] == b"fLaC" or data[8:12] == b"WAVE")
 
 
 def durations_of(record: Any) -> list[float]:
@@ -105,9 +99,9 @@ def _decode_all(sound: "SoundFile") -> None:
 
 
 def _using(data: bytes, use: "Callable[[SoundFile], Any]") -> Any:
-    from feedline._sources.sound_file import BadSound, with_sound
+    from feedline._sources.sound_file import with_sound
 
     try:
         return with_sound(data, use)
-    except BadSound as fault:
+    except BadMedia as fault:
         raise fault.at("this record") from None

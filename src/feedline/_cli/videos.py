@@ -1,12 +1,14 @@
 """Which fields hold video, whether it decodes, how long it is, and what it looks like."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._cli.reading import encoded_fields
+from feedline._sources.media_file import BadMedia
 from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import heartbeat
 from feedline.vision import Decode
@@ -19,13 +21,7 @@ _VIDEO_NAMES = (".video", *VIDEO_SUFFIXES)
 
 def video_fields(record: Any) -> dict[str, bytes]:
     """The fields that hold encoded video, judged by their names: the same containers also hold sound and images."""
-    found = {}
-    for name, value in record.items() if isinstance(record, Mapping) else ():
-        data = value.get("bytes") if isinstance(value, Mapping) else value
-        known_as = f".{record.get('path') if name == 'data' else name}".lower()
-        if isinstance(data, bytes) and known_as.endswith(_VIDEO_NAMES):
-            found[name] = data
-    return found
+    return encoded_fields(record, _VIDEO_NAMES, lambda data: False)
 
 
 def video_durations(record: Any) -> list[float]:
@@ -58,10 +54,10 @@ def spread_frames(data: bytes, count: int, decode: Decode, rng: np.random.Genera
 
 @contextmanager
 def _opened(data: bytes) -> Iterator["Video"]:
-    from feedline.video._opening import MAX_PIXELS, BadVideo, Video
+    from feedline.video._opening import MAX_PIXELS, Video
 
     try:
         with Video.opened(data, MAX_PIXELS, heartbeat.beat) as video:
             yield video
-    except BadVideo as fault:
+    except BadMedia as fault:
         raise fault.at("this record") from None

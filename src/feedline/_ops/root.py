@@ -13,7 +13,7 @@ from feedline._storage import heartbeat
 from feedline._storage.paths import PathLike, absolute
 from feedline._storage.remote.tree import Stores
 from feedline._storage.resolve import stores_of
-from feedline._storage.urls import split
+from feedline._storage.urls import is_url, split
 
 _T = TypeVar("_T")
 
@@ -72,3 +72,13 @@ class Root:
                     "Restore the object, correct its name or root=, or add .skip_errors() to train past it."
                 ) from None
         return found
+
+
+def checked_root(root: PathLike | None, options: Mapping[str, Any] | None) -> Root | None:
+    """For an operation's `root=` and `storage_options=`. `dataclasses.replace` passes the `Root` of the original."""
+    if isinstance(root, Root | None) and not options:
+        return root
+    place = root.name if isinstance(root, Root) else root
+    if place is None or (options and not is_url(place)):
+        raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
+    return Root(place, options)

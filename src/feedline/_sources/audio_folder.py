@@ -13,6 +13,7 @@ from feedline._records.needs import Needs
 from feedline._sources.class_folder import ClassFolder
 from feedline._sources.classes import Classes
 from feedline._sources.file_bytes import FileBytes
+from feedline._sources.media_file import BadMedia
 from feedline._sources.source import MappedFields, Source, VersionedSource
 from feedline._storage import heartbeat
 from feedline._storage.build_once import digest
@@ -118,10 +119,10 @@ class _Headers(VersionedSource):
 
 
 def _seconds(file: str | bytes) -> float:
-    from feedline._sources.sound_file import BadSound, with_sound
+    from feedline._sources.sound_file import with_sound
 
     heartbeat.beat()
     try:
         return with_sound(file, lambda sound: float(sound.frames / sound.samplerate))
-    except BadSound:
+    except BadMedia:
         return 0.0

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import TypeVar
@@ -12,8 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from feedline._errors import DataError, shortened
-from feedline._sources.file_bytes import NO_SUCH_FILE
+from feedline._sources.media_file import BadMedia, opened_file
 from feedline._storage.data_file import open_without_blocking
 
 T = TypeVar("T")
@@ -31,17 +29,6 @@ _READ_AGAIN_UP_TO = 1 << 28  # Bytes.
 _CUT_WAV = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _CUT_OGG = re.compile("Last page lacks an end-of-stream bit|Junk after the last page")
 _PIPED_WAV = 0x7FFF0000  # A program that writes to a pipe cannot go back, and leaves a size beyond this one.
-
-
-class BadSound(Exception):
-    """A fault of one record, raised by code that does not know where the record lies."""
-
-    def __init__(self, problem: str, remedy: str = "Replace or remove the file") -> None:
-        self.problem, self.remedy = problem, remedy
-
-    def at(self, where: str, path: object = None) -> DataError:
-        named = f"{shortened(path)}: " if isinstance(path, str) and not where.endswith(shortened(path)) else ""
-        return DataError(f"{where}: {named}{self.problem}.\n{self.remedy}, or add .skip_errors() to train past it.")
 
 
 class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
@@ -64,9 +51,9 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
         check_size(self.frames, self.samplerate)
         log = self.extra_info
         if _CUT_OGG.search(log):
-            raise BadSound("the file is cut short, or has other bytes after its end")
+            raise BadMedia("the file is cut short, or has other bytes after its end")
         if any(int(has) + 1 < int(said) < _PIPED_WAV for said, has in _CUT_WAV.findall(log)):
-            raise BadSound("the file is cut short")
+            raise BadMedia("the file is cut short")
 
     def samples(self, start: int, count: int) -> Samples:
         """Shaped (count, channels), or shorter where an MP3's length was only an estimate."""
@@ -76,7 +63,7 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
             self.seek(start - lead)
         found = self._next(start - lead, lead + count)[lead:]
         if not len(found):
-            raise BadSound(
+            raise BadMedia(
                 f"the MP3 ends before {start / self.samplerate:.6g} s, and has no header that gives its length",
                 "Encode it again, to a file and not to a pipe",
             )
@@ -90,7 +77,7 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
     def _next(self, start: int, count: int) -> Samples:
         found: Samples = self.read(count, "float32", always_2d=True)
         if len(found) < count and (self.format != "MP3" or _states_its_length(self.source)):
-            raise BadSound(
+            raise BadMedia(
                 f"the sound is damaged or ends before {(start + count) / self.samplerate:.6g} s, "
                 f"and its header gives {self.frames / self.samplerate:.6g} s"
             )
@@ -110,42 +97,30 @@ class _Bytes(io.BytesIO):
 
 def check_size(frames: int, rate: int) -> None:
     if rate not in RATES:
-        raise BadSound(f"its sample rate is {rate:,} Hz, outside the limits of {RATES[0]:,} to {RATES[-1]:,}")
+        raise BadMedia(f"its sample rate is {rate:,} Hz, outside the limits of {RATES[0]:,} to {RATES[-1]:,}")
     if frames <= 0:
-        raise BadSound("the sound is empty")
+        raise BadMedia("the sound is empty")
     if frames >= _UNKNOWN_FRAMES:
-        raise BadSound("its header gives no length", "Encode it again, to a file and not to a pipe")
+        raise BadMedia("its header gives no length", "Encode it again, to a file and not to a pipe")
 
 
 def check_values(samples: Samples) -> None:
     if not np.abs(samples).max(initial=0) <= _LOUDEST:
-        raise BadSound("some samples are NaN, infinite or huge")
+        raise BadMedia("some samples are NaN, infinite or huge")
 
 
 def with_sound(source: str | bytes, use: Callable[[SoundFile], T]) -> T:
-    """Calls `use` on the open sound at a path or in bytes. Bad data raises `BadSound`, and bad storage `OSError`."""
+    """Calls `use` on the open sound at a path or in bytes. Bad data raises `BadMedia`, and bad storage `OSError`."""
     if isinstance(source, bytes):
         return _using(_Bytes(source), source, use)
-    try:
-        if "\0" in source:
-            raise BadSound("no file has such a name", "Correct the name")
-        descriptor = open_without_blocking(source)
-    except OSError as error:
-        if error.errno not in NO_SUCH_FILE:
-            raise
-        raise BadSound(str(error.strerror), "Restore the file, correct its name or root=") from None
-    try:
-        if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-            raise BadSound("not a regular file", "Save its contents to one")
+    with opened_file(source) as (descriptor, size):
         try:
             return _using(os.dup(descriptor), source, use)  # libsndfile closes its descriptor, even if it fails.
-        except BadSound:
-            if status.st_size > _READ_AGAIN_UP_TO:
+        except BadMedia:
+            if size > _READ_AGAIN_UP_TO:
                 raise
         # libsndfile reports a failed read as damage, and skipping for that would put ranks out of step.
-        return with_sound(os.pread(descriptor, status.st_size, 0), use)
-    finally:
-        os.close(descriptor)
+        return with_sound(os.pread(descriptor, size, 0), use)
 
 
 def _using(file: int | io.BytesIO, source: str | bytes, use: Callable[[SoundFile], T]) -> T:
@@ -153,15 +128,15 @@ def _using(file: int | io.BytesIO, source: str | bytes, use: Callable[[SoundFile
         sound = SoundFile(file)
     except soundfile.LibsndfileError:
         if not (start := _bytes_at(source, 0, 16)):
-            raise BadSound("the file is empty") from None
-        raise BadSound(f"not sound in a known format, or its header is damaged (it starts with {start!r})") from None
+            raise BadMedia("the file is empty") from None
+        raise BadMedia(f"not sound in a known format, or its header is damaged (it starts with {start!r})") from None
     try:
         with sound:
             sound.source = source
             sound.check_header()
             return use(sound)
     except soundfile.LibsndfileError as error:
-        raise BadSound(f"the sound is damaged ({error.error_string.rstrip('.')})") from None
+        raise BadMedia(f"the sound is damaged ({error.error_string.rstrip('.')})") from None
 
 
 def _states_its_length(mp3: str | bytes) -> bool:

@@ -1,6 +1,5 @@
 """One record's sound: which samples of its file it is, and those samples at the wanted rate."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -10,7 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import soxr
 
-from feedline._sources.sound_file import MOST_VALUES, BadSound, Samples, SoundFile, check_size, check_values, with_sound
+from feedline._sources.media_file import BadMedia, File, as_file
+from feedline._sources.sound_file import MOST_VALUES, Samples, SoundFile, check_size, check_values, with_sound
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class Waveform:
         except ValueError:  # Rows of different lengths.
             values = np.array(None)
         if values.dtype.kind != "f" or values.ndim not in (1, 2) or not isinstance(rate, Integral):
-            raise BadSound('"array" must hold floats, and "sampling_rate" a whole number', _GIVE)
+            raise BadMedia('"array" must hold floats, and "sampling_rate" a whole number', _GIVE)
         self.values = np.atleast_2d(values).T  # Hugging Face puts channels first.
         (self.frames, self.channels), self.samplerate = self.values.shape, int(rate)
         check_size(self.values.size, self.samplerate)
@@ -37,22 +37,14 @@ class Waveform:
         return found.astype(np.float32, order="C")
 
 
-Input = str | bytes | Waveform
+Input = File | Waveform
 Sound = SoundFile | Waveform
 
 
 def as_input(value: object) -> Input:
-    if isinstance(value, Mapping):
-        if value.get("array") is not None:
-            return Waveform(value["array"], value.get("sampling_rate"))
-        value = value.get("bytes") or value.get("path") or value.get("bytes", value)
-    if isinstance(value, str | bytes):
-        return value
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, bytearray | memoryview):
-        return bytes(value)
-    raise BadSound(f"expected sound, not {type(value).__name__}", _GIVE)
+    if isinstance(value, Mapping) and value.get("array") is not None:
+        return Waveform(value["array"], value.get("sampling_rate"))
+    return as_file(value, "sound")
 
 
 def using(source: Input, use: Callable[[Sound], T]) -> T:
@@ -69,7 +61,7 @@ class Segment(NamedTuple):
         rate, frames = sound.samplerate, sound.frames
         start = round(self.offset * rate)
         if start >= frames or self.offset + self.duration > frames / rate + _SLACK:
-            raise BadSound(
+            raise BadMedia(
                 f"the record takes {f'{self.duration:g} s' if self.duration else 'the rest'} from {self.offset:g} s "
                 f"on, and the sound ends at {frames / rate:g} s",
                 "Correct its offset and duration, which are in seconds",
@@ -99,7 +91,7 @@ class Settings(NamedTuple):
         if self.seconds is not None:
             return self.seconds if self.pad else min(self.seconds, uncropped)
         if uncropped > self.max_seconds:
-            raise BadSound(
+            raise BadMedia(
                 f"the sound is {uncropped:g} s long, over the limit of {self.max_seconds:g} s",
                 "Crop it with seconds=, raise max_seconds=",
             )
@@ -111,7 +103,7 @@ class Settings(NamedTuple):
         size = None if self.seconds is None else round(self.seconds * self.rate)
         count = len(frames) if size is None else min(len(frames), -(-size * sound.samplerate // self.rate))
         if max(count, duration * self.rate) * sound.channels > MOST_VALUES:
-            raise BadSound(
+            raise BadMedia(
                 f"{duration:g} s in {sound.channels} channels is over the limit of {MOST_VALUES:,} samples",
                 "Crop it with seconds=",
             )
@@ -122,7 +114,7 @@ class Settings(NamedTuple):
         if sound.samplerate != self.rate:
             samples = soxr.resample(samples, sound.samplerate, self.rate)[:size]
         if not (length := len(samples)):
-            raise BadSound(f"the sound is shorter than one sample at {self.rate} Hz")
+            raise BadMedia(f"the sound is shorter than one sample at {self.rate} Hz")
         if self.pad and size is not None and length < size:
             samples = np.concatenate([samples, np.zeros((size - length, *samples.shape[1:]), np.float32)])
         return Clip(samples, length, duration)
@@ -143,5 +135,5 @@ class Encoded:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         try:
             return np.asarray(using(self.source, self.read).samples, dtype)
-        except BadSound as fault:
+        except BadMedia as fault:
             raise fault.at("a lazy clip", self.source) from None

@@ -7,10 +7,9 @@ from numbers import Real
 from typing import Any, Literal
 
 from feedline._arguments import one_of, whole_number
-from feedline._ops.root import Root
+from feedline._ops.root import Root, checked_root
 from feedline._sources.sound_file import RATES
 from feedline._storage.paths import PathLike
-from feedline._storage.urls import is_url
 from feedline.audio._clips import Settings
 from feedline.audio._operation import DecodeSound, Fields
 from feedline.vision._record_map import RecordMap
@@ -70,10 +69,7 @@ class Decode(RecordMap):
         names = [self.key, self.offset, self.duration]
         if not all(isinstance(name, str) for name in names) or len(set(names)) < 3:
             raise ValueError(f"key, offset and duration must name three fields, not {names}.")
-        if self.storage_options and not (self.root and is_url(self.root)):
-            raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
-        if self.root is not None and (self.storage_options or not isinstance(self.root, Root)):
-            settle("root", Root(self.root, self.storage_options))
+        settle("root", checked_root(self.root, self.storage_options))
         settle("storage_options", None)  # The root has them, and keeps them out of messages and keys.
 
     def _checked_seconds(self, name: str, most: float) -> float:

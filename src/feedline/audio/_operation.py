@@ -1,7 +1,7 @@
 """The operation behind `Decode`, and the cheaper one that gives only its durations."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._errors import DataError, shortened
+from feedline._ops.media import for_each, media_of, with_fields
 from feedline._ops.operation import BuiltInOperation, Context, Operation
 from feedline._ops.root import Root
 from feedline._plan.keys import uniform
-from feedline._records.columns import DICTS, Column, Columns, cell, column_of
+from feedline._records.columns import DICTS, Columns, cell
 from feedline._records.needs import Needs
-from feedline._sources.file_bytes import FileBytes
-from feedline._sources.sound_file import BadSound
 from feedline.audio._clips import Encoded, Input, Segment, Settings, as_input, using
 
 
@@ -82,32 +81,16 @@ class DecodeSound(BuiltInOperation):
             clip = using(sources[index], read)
             return Encoded(sources[index], read) if self.lazy else clip.samples, clip.duration, clip.length
 
-        rows = _each(decode, range(len(records)), context, sources)
-        made = Columns({name: [row[n] for row in rows] for n, name in enumerate(self.writes)}, len(records))
-        if isinstance(records, Columns):
-            return Columns({**records.columns, **made.columns}, len(records))
-        pairs = zip(records, made, strict=True)
-        return [{**old, **new} if isinstance(old, DICTS) else new[self.fields.sound] for old, new in pairs]
+        rows = for_each(decode, range(len(records)), context, sources)
+        made = {name: [row[n] for row in rows] for n, name in enumerate(self.writes)}
+        return with_fields(records, made, self.fields.sound)
 
     def segments(self, records: Sequence[Any], context: Context) -> list[Segment]:
         offsets, durations = (_seconds(records, name, context) for name in (self.fields.offset, self.fields.duration))
         return list(map(Segment, offsets, durations))
 
     def sources(self, records: Sequence[Any], indexes: Sequence[int], context: Context) -> dict[int, Input]:
-        """The sound of these records, with names resolved and remote ones fetched."""
-
-        def refusal(index: int) -> DataError:
-            return DataError(
-                f"{context.locate(index)}: the record has no {self.fields.sound!r}, only {list(records[index])}.\n"
-                "Name the sound's field with Decode(key=...)."
-            )
-
-        column = column_of(records, self.fields.sound, refusal, may_be_bare=True)
-        cells: Column = column.paths if isinstance(column, FileBytes) else column
-        found = _each(lambda index: as_input(cells[index]), indexes, context, {})
-        if self.root:
-            found = self.root.find(found, replace(context, locate=lambda n: context.locate(indexes[n])))
-        return dict(zip(indexes, found, strict=True))
+        return media_of(records, self.fields.sound, as_input, self.root, context, indexes)
 
 
 @dataclass(frozen=True)
@@ -135,23 +118,8 @@ class FindDuration(Operation):
             segment = segments[index]
             return self.decode.settings.duration(segment.duration or using(sources[index], segment.seconds))
 
-        durations = np.array(_each(duration, range(len(records)), context, sources), np.float64)
+        durations = np.array(for_each(duration, range(len(records)), context, sources), np.float64)
         return Columns({self.decode.fields.duration: durations}, len(records))
-
-
-def _each(
-    work: Callable[[int], Any], indexes: Sequence[int], context: Context, sources: Mapping[int, Input]
-) -> list[Any]:
-    """Runs `work` on each record, so that an error, a stall or a crash names that record."""
-    results = []
-    for index in indexes:
-        context.workspace.beat(context.indexes[index])
-        try:
-            results.append(work(index))
-        except BadSound as fault:
-            raise fault.at(context.locate(index), sources.get(index)) from None
-    context.workspace.beat()
-    return results
 
 
 def _seconds(records: Sequence[Any], name: str, context: Context) -> list[float]:

@@ -1,6 +1,6 @@
 """`Clip`: the options that turn a record's video into frames, and the operation behind them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, cast
@@ -8,17 +8,16 @@ from typing import Any, Literal, cast
 from numpy.typing import NDArray
 
 from feedline._arguments import one_of, whole_number
-from feedline._errors import DataError
+from feedline._ops.media import for_each, media_of, with_fields
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target, operation_of
-from feedline._ops.root import Root
+from feedline._ops.root import Root, checked_root
 from feedline._plan.keys import subkeys, uniform
-from feedline._records.columns import Column, Columns, View, as_columns, column_of
+from feedline._records.columns import Column, as_columns
 from feedline._records.needs import Needs
-from feedline._sources.file_bytes import FileBytes
+from feedline._sources.media_file import File, as_file
 from feedline._storage.paths import PathLike
-from feedline._storage.urls import is_url
 from feedline._workers.workspace import Workspace
-from feedline.video._opening import BadVideo, Input, Video, as_input
+from feedline.video._opening import Video
 from feedline.video._pixels import ClipWriter
 from feedline.video._seeking import decode_chosen
 from feedline.vision._buckets import BucketedDecode
@@ -72,10 +71,8 @@ class Clip(RecordMap):
             raise ValueError("Clip cannot take a Decode with a list of sizes, masks or boxes.\nLeave them out.")
         if images.root or images.key not in ("image", self.key):
             raise ValueError("Clip finds the video, and its Decode sees only frames.\nGive key= and root= to Clip.")
-        if self.storage_options and not (self.root and is_url(self.root)):
-            raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
-        if not isinstance(self.root, Root | None):  # Only the `Root` keeps the credentials.
-            vars(self).update(root=Root(self.root, self.storage_options), storage_options=None)
+        # Only the `Root` keeps the credentials.
+        vars(self).update(root=checked_root(self.root, self.storage_options), storage_options=None)
 
     def _operation(self) -> "ClipOperation":
         images = cast(DecodeOperation, operation_of(self.decode))
@@ -128,51 +125,30 @@ class ClipOperation(BuiltInOperation):
         return Halves(replace(self, settings=self.settings.as_uint8()), format, self.public.key)
 
     def apply(self, records: Sequence[Any], context: Context) -> Sequence[Any]:
-        key, clips = self.public.key, self._clips(self._inputs(records, context), context)
-        if table := as_columns(records):
-            return Columns({**table.columns, key: clips}, len(table))
-        return [{**r, key: clip} if isinstance(r, Mapping) else clip for r, clip in zip(records, clips, strict=True)]
+        key = self.public.key
+        clips = self._clips(media_of(records, key, partial(as_file, noun="a video"), self.root, context), context)
+        return with_fields(as_columns(records) or records, {key: clips}, key)
 
-    def _inputs(self, records: Sequence[Any], context: Context) -> Sequence[Input]:
-        def refusal(index: int) -> DataError:
-            return DataError(
-                f"{context.locate(index)}: the record has no {self.public.key!r}, only {list(records[index])}.\n"
-                "Name the video's field with Clip(key=...)."
-            )
-
-        column = column_of(records, self.public.key, refusal, may_be_bare=True)
-        if isinstance(column, FileBytes):
-            return column.paths
-        cells: Iterable[object] = column.to_read() if isinstance(column, View) else column
-        videos: list[Input] = []
-        for index, cell in enumerate(cells):
-            try:
-                videos.append(as_input(cell))
-            except BadVideo as fault:
-                raise fault.at(context.locate(index)) from None
-        return self.root.find(videos, context) if self.root else videos
-
-    def _clips(self, videos: Sequence[Input], context: Context) -> Column:
+    def _clips(self, videos: Mapping[int, File], context: Context) -> Column:
         """One array, or a list if there is no crop."""
         clip, workspace, count, [view] = self.public, context.workspace, len(videos), self.settings.views
         shape = (count, clip.frames, 3, view.framing.height, view.framing.width)
         batch = None if view.framing.crop is None else workspace.empty(shape, view.format.dtype)
         [(crops, steps)] = self.settings.draw(count, context)
         places = uniform(subkeys(context.keys(), "start"), 1)[:, 0].tolist() if clip.start == "random" else None
-        clips: list[NDArray[Any]] = []
-        for n, each in enumerate(videos):
+
+        def decode(n: int) -> NDArray[Any]:
             drawn = Drawn(crops[n : n + 1], steps[n : n + 1])
             writer = ClipWriter(self.settings, drawn, clip.frames, None if batch is None else batch[n])
             progress = partial(_progress, workspace, context.indexes[n])
             try:
-                with Video.opened(each, self.settings.max_pixels, progress) as video:
+                with Video.opened(videos[n], self.settings.max_pixels, progress) as video:
                     decode_chosen(video, partial(self._chosen, places[n] if places else None), writer.write)
-            except BadVideo as fault:
-                raise fault.at(context.locate(n), each) from None
             finally:
                 workspace.limit_cpu(0)
-            clips.append(writer.finished())
-        workspace.beat()
+            return writer.finished()
+
+        clips = for_each(decode, range(count), context, videos)
         return clips if batch is None else batch
 
     def _chosen(self, place: float | None, count: int) -> range:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, Self
@@ -14,9 +13,8 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.frame import VideoFrame
 
-from feedline._errors import DataError, printable
-from feedline._sources.file_bytes import NO_SUCH_FILE
-from feedline._storage.data_file import open_without_blocking, read_at
+from feedline._sources.media_file import BadMedia, File, opened_file
+from feedline._storage.data_file import read_at
 
 MAX_BYTES = 4 << 30
 MAX_FRAMES = 1_000_000
@@ -26,38 +24,10 @@ MAX_PIXELS = 8192 * 4352
 _CONFINED = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif", "protocol_whitelist": "none"}
 _FORMATS = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, Ogg or GIF"
 
-Input = str | bytes | memoryview
-"""A path, or the bytes of a file."""
-
-
-class BadVideo(Exception):
-    """A cause and a remedy, from code that does not know where the record came from."""
-
-    def __init__(self, cause: str, remedy: str = "Replace or remove the video") -> None:
-        super().__init__(cause, remedy)
-
-    def at(self, where: str, video: object = None) -> DataError:
-        cause, remedy = self.args
-        file = f"{printable(video)}: " if isinstance(video, str) and printable(video) not in where else ""
-        return DataError(f"{where}: {file}{printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
-
-
-def as_input(value: Any) -> Input:
-    if isinstance(value, Mapping) and ("bytes" in value or "path" in value):  # Hugging Face's undecoded videos
-        value = value.get("path") if value.get("bytes") is None else value["bytes"]
-    if isinstance(value, str | os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return memoryview(value).cast("B")
-    raise BadVideo(
-        f"expected a video, not {type(value).__name__}",
-        "Give Clip a path or a file's bytes, as datasets.Video(decode=False) does",
-    )
-
 
 def check_length(frames: int) -> None:
     if frames > MAX_FRAMES:
-        raise BadVideo(f"the video is over the limit of {MAX_FRAMES:,} frames", "Cut it into parts")
+        raise BadMedia(f"the video is over the limit of {MAX_FRAMES:,} frames", "Cut it into parts")
 
 
 class Video:
@@ -65,19 +35,19 @@ class Video:
 
     def __init__(self, size: int, read: Callable[[int, int], bytes], max_pixels: int, progress: Callable[[], None]):
         if not size:
-            raise BadVideo("the file is empty")
+            raise BadMedia("the file is empty")
         if size > MAX_BYTES:
-            raise BadVideo(f"{size:,} bytes is over the limit of {MAX_BYTES:,}", "Cut the video into parts")
+            raise BadMedia(f"{size:,} bytes is over the limit of {MAX_BYTES:,}", "Cut the video into parts")
         if size < _declared_size(read(0, 128)):
-            raise BadVideo("the video is truncated")
+            raise BadMedia("the video is truncated")
         self.size, self.progress = size, progress
         self._read, self._max_pixels = read, min(max_pixels, MAX_PIXELS)
         self._open()
 
     @classmethod
     @contextmanager
-    def opened(cls, video: Input, max_pixels: int, progress: Callable[[], None]) -> Iterator[Self]:
-        """Whatever FFmpeg raises inside becomes a `BadVideo`. An `OSError` is the storage's fault."""
+    def opened(cls, video: File, max_pixels: int, progress: Callable[[], None]) -> Iterator[Self]:
+        """Whatever FFmpeg raises inside becomes a `BadMedia`. An `OSError` is the storage's fault."""
         with ExitStack() as stack:
             try:
                 progress()
@@ -85,7 +55,7 @@ class Video:
                 stack.callback(lambda: self.container.close())  # `rewind` replaces it.
                 yield self
             except av.FFmpegError as error:
-                raise BadVideo(f"the video is damaged ({error.strerror})") from None
+                raise BadMedia(f"the video is damaged ({error.strerror})") from None
 
     @property
     def seconds(self) -> float:
@@ -114,7 +84,7 @@ class Video:
         for frame in frames:
             self._check_size(frame.width, frame.height)
             if frame.is_corrupt:  # What the decoder paints over the gap would depend on where it had started.
-                raise BadVideo("the video is damaged (a frame is incomplete)")
+                raise BadMedia("the video is damaged (a frame is incomplete)")
         return frames
 
     def frames(self) -> Iterator[VideoFrame]:
@@ -135,39 +105,28 @@ class Video:
                 metadata_errors="replace",
             )
         except av.FFmpegError:
-            raise BadVideo(f"the file is damaged, or is no {_FORMATS}") from None
+            raise BadMedia(f"the file is damaged, or is no {_FORMATS}") from None
         streams = [each for each in self.container.streams.video if not each.disposition & Disposition.attached_pic]
         if not streams:
-            raise BadVideo("the file has no video stream")
+            raise BadMedia("the file has no video stream")
         self.stream = streams[0]
         if (decoder := self.stream.codec_context) is None:
-            raise BadVideo("FFmpeg has no decoder for the video", "Encode it as H.264")
+            raise BadMedia("FFmpeg has no decoder for the video", "Encode it as H.264")
         self._check_size(decoder.width, decoder.height)
         decoder.options = limit
         decoder.thread_count = 1  # The loader's workers already fill the cores.
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self._max_pixels:
-            raise BadVideo(f"{width} x {height} pixels is over the limit of {self._max_pixels:,}", "Shrink the video")
+            raise BadMedia(f"{width} x {height} pixels is over the limit of {self._max_pixels:,}", "Shrink the video")
 
 
-def _contents(video: Input, stack: ExitStack) -> tuple[int, Callable[[int, int], bytes]]:
+def _contents(video: File, stack: ExitStack) -> tuple[int, Callable[[int, int], bytes]]:
     """Its size, and the function that reads from a start to a stop."""
     if not isinstance(video, str):
-        return len(video), lambda start, stop: bytes(video[start:stop])
-    try:
-        descriptor = open_without_blocking(video)
-    except ValueError:
-        raise BadVideo("the name has a null character", "Correct it") from None
-    except OSError as error:
-        if error.errno not in NO_SUCH_FILE:
-            raise
-        remedy = "Restore the file, correct its name" if os.path.isabs(video) else "Give Clip the folder as root="
-        raise BadVideo(f"cannot open the file ({error.strerror})", remedy) from None
-    stack.callback(os.close, descriptor)
-    if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-        raise BadVideo("not a regular file")
-    return status.st_size, partial(read_at, descriptor)
+        return len(video), lambda start, stop: video[start:stop]
+    descriptor, size = stack.enter_context(opened_file(video))
+    return size, partial(read_at, descriptor)
 
 
 def _declared_size(head: bytes) -> int:

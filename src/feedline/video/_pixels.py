@@ -8,7 +8,7 @@ from av.video.frame import VideoFrame
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
-from feedline.video._opening import BadVideo
+from feedline._sources.media_file import BadMedia
 from feedline.vision._backend import backend
 from feedline.vision._settings import Drawn, Settings
 
@@ -55,7 +55,7 @@ class ClipWriter:
             crop = self._drawn.crops[0].tolist()
             width, height = view.framing.place(crop, frame.width, frame.height, self._orientation).size
             if width * height * self._frames > self._settings.max_pixels:
-                raise BadVideo(f"a clip of {width} x {height} frames is over Decode's max_pixels", "Crop it")
+                raise BadMedia(f"a clip of {width} x {height} frames is over Decode's max_pixels", "Crop it")
             self._view = replace(view, framing=replace(view.framing, crop="stretch", width=width, height=height))
             self._clip = np.empty((self._frames, 3, height, width), view.format.dtype)
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import av
 from av.video.frame import VideoFrame
 
-from feedline.video._opening import BadVideo, Video, check_length
+from feedline._sources.media_file import BadMedia
+from feedline.video._opening import Video, check_length
 
 _REORDERED = 32  # Twice the most packets by which any codec sends a frame late.
 
@@ -47,7 +48,7 @@ def decode_chosen(video: Video, choose: Choose, take: Callable[[int, VideoFrame]
     except (_Irregular, av.FFmpegError):  # If the file is damaged, this fails too.
         video.rewind()
         if not (count := sum(1 for _ in video.frames())):
-            raise BadVideo("the video has no frames") from None
+            raise BadMedia("the video has no frames") from None
         video.rewind()
         _hand_over(enumerate(video.frames()), choose(count), take)
 
@@ -61,7 +62,7 @@ def _hand_over(
             take(index, frame)
             if (index := index + 1) == len(wanted):
                 return
-    raise BadVideo("the video changed while it was read")
+    raise BadMedia("the video changed while it was read")
 
 
 class _Timeline:
@@ -179,7 +180,7 @@ def _indexed(video: Video, first: Sequence[av.Packet[Any]]) -> list[_Entry] | No
     delay = (first[0].pts or 0) - start  # The index has times of decoding, and a seek takes one of showing.
     entries = [_Entry((e.pos, e.size), e.timestamp + delay, e.is_keyframe, not e.is_discard) for e in index if e.size]
     if any((pos or 0) + size > video.size for (pos, size), *_ in entries):
-        raise BadVideo("the video is truncated")
+        raise BadMedia("the video is truncated")
     if len({entry.place for entry in entries}) < len(entries):  # An edit list plays a part twice.
         raise _Irregular
     return entries if len(entries) >= len(first) else None
