@@ -1,5 +1,7 @@
 """`inspect` and `verify` on video."""
 
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -22,6 +24,14 @@ def test_inspect_shows_frames_and_durations(path, format, tmp_path, report):
     sheet = np.asarray(Image.open(found["contact_sheet"])).transpose(2, 0, 1)
     first_row = [sheet[:, 4 : 4 + SIDE, left : left + SIDE] for left in range(4, sheet.shape[2], SIDE + 4)]
     assert np.array_equal(first_row, all_frames(members["0.mp4"])[::2])
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["verify", "--workers=0"]])
+def test_without_the_extra_the_commands_do_the_rest(command, tmp_path, report, monkeypatch):
+    write_tar(tmp_path / "0.tar", {"a.mp4": b"not looked at"})
+    monkeypatch.setitem(sys.modules, "av", None)
+    found = report(*command, tmp_path)
+    assert (found["records"], found["bad"]) == (1, [])
 
 
 @pytest.mark.slow

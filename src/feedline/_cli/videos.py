@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from feedline._cli.reading import encoded_fields
+from feedline._log import warn
 from feedline._sources.media_file import BadMedia
 from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import heartbeat
@@ -20,8 +22,14 @@ _VIDEO_NAMES = (".video", *VIDEO_SUFFIXES)
 
 
 def video_fields(record: Any) -> dict[str, bytes]:
-    """The fields that hold encoded video, judged by their names: the same containers also hold sound and images."""
-    return encoded_fields(record, _VIDEO_NAMES, lambda data: False)
+    """The fields that hold encoded video, judged by their names: the same containers also hold sound and images.
+
+    Without the extra there are none, and the commands do the rest of their work.
+    """
+    if (fields := encoded_fields(record, _VIDEO_NAMES, lambda data: False)) and find_spec("av") is None:
+        warn("The records hold video, which is not looked at.\nInstall feedline with its `video` extra.")
+        return {}
+    return fields
 
 
 def video_durations(record: Any) -> list[float]:
