@@ -71,6 +71,7 @@ def test_a_bad_file_is_named_and_can_be_skipped(case, tmp_path):
         ({"audio": {"bytes": None, "path": None}}, "expected sound"),
         ({"audio": {"array": [0.0]}}, "sampling_rate"),
         ({"audio": {"array": [[0.0], []], "sampling_rate": 8000}}, "must hold floats"),
+        ({"audio": {"array": np.zeros((800, 2)), "sampling_rate": 8000}}, "Transpose"),
         ({"audio": "/no/such.wav"}, "such.wav: cannot open the file"),
         ({"audio": "a\0"}, "null character"),
         ({"audio": encoded(), "duration": 100}, "in seconds"),

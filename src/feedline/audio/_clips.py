@@ -31,6 +31,8 @@ class Waveform:
         self.values = np.atleast_2d(values).T  # Hugging Face puts channels first.
         (self.frames, self.channels), self.samplerate = self.values.shape, int(rate)
         check_size(self.values.size, self.samplerate)
+        if self.channels > self.frames:
+            raise BadMedia(f'"array" is shaped {values.shape}, and must be (channels, time)', "Transpose it")
 
     def samples(self, start: int, count: int) -> Samples:
         check_values(found := self.values[start : start + count])
