@@ -30,6 +30,11 @@ def wav(samples, rate=8000):
     return file.getvalue()
 
 
+def aiff():
+    soundfile.write(file := io.BytesIO(), np.zeros(800), 8000, format="AIFF")
+    return file.getvalue()
+
+
 def with_a_hole(data):
     return data[: len(data) // 2] + bytes(50) + data[len(data) // 2 + 50 :]
 
@@ -46,6 +51,7 @@ BAD = {
     "claims nothing": (lambda: flac_that_claims(0), "gives no length"),
     "a hole in a FLAC": (lambda: with_a_hole(encoded("flac", 1.5)), "damaged"),
     "a hole in an Opus": (lambda: with_a_hole(encoded("opus", 3)), "damaged"),
+    "a cut AIFF": (lambda: aiff()[:-500], "cut short"),
     **{f"a cut {name}": (lambda name=name: encoded(name, 3)[:-500], "cut short|damaged") for name in FORMATS},
 }
 

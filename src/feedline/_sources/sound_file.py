@@ -26,7 +26,7 @@ _MP3_LEAD = 0.5  # Seconds. A frame may keep its bits in earlier frames, and is 
 _LOUDEST = 2.0**32  # Some files hold the values of 32-bit integers as floats.
 _READ_AGAIN_UP_TO = 1 << 28  # Bytes.
 # libsndfile shortens these files in silence, and only its log tells.
-_CUT_WAV = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_CUT_WAV_OR_AIFF = re.compile(r"^(?:data| SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _CUT_OGG = re.compile("Last page lacks an end-of-stream bit|Junk after the last page")
 _PIPED_WAV = 0x7FFF0000  # A program that writes to a pipe cannot go back, and leaves a size beyond this one.
 
@@ -52,7 +52,7 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
         log = self.extra_info
         if _CUT_OGG.search(log):
             raise BadMedia("the file is cut short, or has other bytes after its end")
-        if any(int(has) + 1 < int(said) < _PIPED_WAV for said, has in _CUT_WAV.findall(log)):
+        if any(int(has) + 1 < int(said) < _PIPED_WAV for said, has in _CUT_WAV_OR_AIFF.findall(log)):
             raise BadMedia("the file is cut short")
 
     def samples(self, start: int, count: int) -> Samples:
