@@ -161,3 +161,11 @@ def test_a_buckets_headers_are_fetched_once(tmp_path, monkeypatch):
             assert_array_equal(record["audio"], expected(tmp_path / "clips/023.wav", 8000, 800))
         finally:
             background.stop()
+
+
+def test_files_beside_class_folders_are_not_lost_in_silence(tmp_path):
+    for name in ("loose.wav", "a/0.wav", "b/0.wav"):
+        put(tmp_path / "clips" / name, encoded())
+    with pytest.raises(fl.DataError, match=r"loose\.wav: .*no class"):
+        fl.audio_folder(tmp_path / "clips")
+    assert len(fl.audio_folder(tmp_path / "clips", classes=["a", "b"])) == 2

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from feedline._errors import DataError, printable
 from feedline._extras import require
 from feedline._plan.keys import Ids
 from feedline._records.columns import Column, Columns, View
@@ -16,9 +17,11 @@ from feedline._sources.file_bytes import FileBytes
 from feedline._sources.media_file import BadMedia
 from feedline._sources.source import MappedFields, Source, VersionedSource
 from feedline._storage import heartbeat
+from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.build_once import digest
 from feedline._storage.paths import PathLike
 from feedline._storage.remote.tree import Options
+from feedline._storage.resolve import new_walk
 
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".aif", ".aiff", ".sph")
 DURATION = "duration"
@@ -59,6 +62,18 @@ class AudioFolder(ClassFolder):
         durations = store(_Headers(self, self._quick_stamp()))
         _ = durations.numbers  # Now, and not in a worker's first read.
         self._durations = durations
+
+    def _build(self, writer: ArrayWriter) -> Metadata:
+        """A flat folder with some sound in a subfolder must not be taken for that subfolder alone."""
+        metadata = super()._build(writer)
+        if metadata["classes"] and not self._classes:
+            for path in new_walk(self._stores, self._root).matches(self._root, ("*",)):
+                if path.lower().endswith(self.suffixes):
+                    raise DataError(
+                        f"{printable(path)}: this file lies beside folders of sound files, and so has no class.\n"
+                        "Move it, name the folders with classes= to read only those, or read all with files()."
+                    )
+        return metadata
 
     def _values(self, ids: Ids) -> dict[str, Column]:
         if self._durations is None:
