@@ -59,7 +59,7 @@ def test_a_bad_file_is_named_and_can_be_skipped(tmp_path, name):
     (folder := tmp_path / "videos" / "a").mkdir(parents=True)
     (folder / "bad.mp4").write_bytes(make(tmp_path))
     (folder / "good.mp4").write_bytes(encoded(count=2))
-    data = fl.video_folder(tmp_path / "videos").map(CLIP)
+    data = fl.video_folder(tmp_path / "videos", classes=["a"]).map(CLIP)
     with pytest.raises(fl.DataError, match=rf"a/bad\.mp4: .*{cause}.*\n.*skip_errors"):
         data[0]
     [batch] = fl.Loader(data.skip_errors().batch(2), workers=0)
