@@ -1,4 +1,4 @@
-"""A sound or video file that a record holds or names: opening it, and what can be wrong with it."""
+"""A media file that a record holds or names: opening it, and what can be wrong with it."""
 
 import os
 import stat

@@ -7,9 +7,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from feedline._ops.root import Root
+from feedline._ops.root import checked_root
 from feedline._storage.paths import PathLike
-from feedline._storage.urls import is_url
 from feedline.vision import _arguments
 from feedline.vision._annotations import Annotations
 from feedline.vision._augmentation import Augmentation, checked, first_warp
@@ -89,7 +88,8 @@ class Decode(RecordMap):
     def __post_init__(self) -> None:
         self._check_pixels()
         self._check_fields()
-        vars(self).update(root=self._checked_root(), storage_options=None)  # Only the `Root` keeps the credentials.
+        # Only the `Root` keeps the credentials.
+        vars(self).update(root=checked_root(self.root, self.storage_options), storage_options=None)
         for name in _OPTIONAL.keys() - self._options().keys():
             vars(self).pop(name, None)
 
@@ -163,15 +163,6 @@ class Decode(RecordMap):
                 "Use augmentations that move no pixel, such as ColorJitter."
             )
 
-    def _checked_root(self) -> Root | None:
-        """`dataclasses.replace` passes the `Root` of the original."""
-        if isinstance(self.root, Root | None) and not self.storage_options:
-            return self.root
-        place = self.root.name if isinstance(self.root, Root) else self.root
-        if place is None or (self.storage_options and not is_url(place)):
-            raise ValueError("storage_options are for a root that is a URL.\nGive one, or leave them out.")
-        return Root(place, self.storage_options)
-
     @property
     def _is_bucketed(self) -> bool:
         return np.ndim(self.size) == 2
@@ -194,7 +185,7 @@ class Decode(RecordMap):
         settings = Settings((view,), self.exif, self.dct_scaling, self.max_pixels)
         annotations = Annotations(tuple(self.masks), self.boxes, tuple(self.per_box), self.mask_padding)
         options = f"{self!r}{self._options() or ''}"  # The repr of a user's dataclass leaves them out.
-        parts = self, self.key, settings, annotations, self._checked_root(), options
+        parts = self, self.key, settings, annotations, checked_root(self.root, self.storage_options), options
         if not self._is_bucketed:
             return DecodeOperation(*parts)
         return BucketedDecode(*parts, framings=tuple(self._framing.at(*size) for size in np.array(self.size).tolist()))

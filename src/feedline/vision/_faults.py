@@ -2,21 +2,15 @@
 
 import os
 
-from feedline._errors import DataError, printable
 from feedline._sources.file_bytes import NO_SUCH_FILE
+from feedline._sources.media_file import BadMedia
 
 SHRINK = "Shrink the image, raise Decode's max_pixels"
 
 
-class BadImage(Exception):
-    """A cause and a remedy, from code that does not know where the record came from."""
-
+class BadImage(BadMedia):
     def __init__(self, cause: str, remedy: str = "Replace or remove the image") -> None:
         super().__init__(cause, remedy)
-
-    def at(self, where: str) -> DataError:
-        cause, remedy = self.args
-        return DataError(f"{where}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
 
 
 def truncated() -> BadImage:
