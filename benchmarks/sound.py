@@ -6,6 +6,7 @@ SPEECH is any recording. Clips of 2 to 20 s are cut from it and written as 16 kH
 48 kHz MP3, as Common Voice is. Each contender makes one epoch of padded 16 kHz batches of at most 200 s, with their
 lengths. The bare loop is given feedline's batches, so it plans nothing. Figures are the least CPU time of the rounds,
 over all threads, with files in the page cache and with feedline's durations and Lhotse's manifest already stored.
+Last, it compares threads with supervised processes, in loaders that stay open, by the CPU time of all processes.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import psutil
 import soundfile
 import soxr
 
@@ -100,6 +102,22 @@ def to_first_batch(root: Path, state: dict | None) -> float:
         return time.process_time() - start
 
 
+def cpu_seconds() -> float:
+    ours = psutil.Process()
+    return sum(sum(each.cpu_times()[:4]) for each in [ours, *ours.children(recursive=True)])
+
+
+def epochs_on(executor: str, root: Path, rounds: int) -> list[float]:
+    """The CPU seconds of each epoch of one loader. The first includes starting its worker."""
+    marks = [cpu_seconds()]
+    with fl.Loader(pipeline(root), workers=1, executor=executor) as loader:
+        for _ in range(1 + rounds):
+            for batch in loader:
+                batch["audio"].max()  # A reader pays for mapping a worker's shared pages.
+            marks.append(cpu_seconds())
+    return np.diff(marks).tolist()
+
+
 def compare(root: Path, suffix: str, rounds: int) -> None:
     start = time.process_time()
     steps = len(pipeline(root))
@@ -119,6 +137,10 @@ def compare(root: Path, suffix: str, rounds: int) -> None:
         state = loader.state_dict()
     first, resumed = (min(to_first_batch(root, each) for _ in range(4 * rounds)) for each in (None, state))
     print(f"To the first batch: {first * 1e3:.0f} ms at the start, {resumed * 1e3:.0f} ms on a resume at 90%")
+
+    for executor in ("thread", "process"):
+        first, *later = epochs_on(executor, root, rounds)
+        print(f"executor={executor!r}: {first:.2f} s for the first epoch, then a median of {np.median(later):.2f} s")
 
 
 def main() -> None:
