@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import warnings
 
 import pytest
 
@@ -264,3 +265,14 @@ def test_a_state_of_one_split_is_refused_by_another(tmp_path):
     train, test = (fl.Loader(fl.jsonl(tmp_path, split=each).batch(1), workers=0) for each in ("train", "test"))
     with pytest.raises(fl.StateError):
         test.load_state_dict(train.state_dict())
+
+
+def test_a_split_that_lacks_a_class_is_told_of_classes(tmp_path):
+    for name in ("train/a", "train/b", "train/c", "test/b", "test/c"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "0.jpg").write_bytes(b"0")
+    with pytest.warns(UserWarning, match="lacks the class 'a', which train has.*\n.*classes="):
+        fl.image_folder(tmp_path, split="test")
+    with warnings.catch_warnings(action="error"):
+        classes = fl.image_folder(tmp_path, split="train").source.classes
+        assert [record["label"] for record in fl.image_folder(tmp_path, split="test", classes=classes)] == [1, 2]

@@ -65,7 +65,7 @@ def image_folder(
     root: Path, *, classes: Classes = None, split: str | None = None, storage_options: Options = None
 ) -> Dataset:
     """`{"image", "label", "path"}` for each image in `root/<class>/`. Labels follow `classes`, or sorted order."""
-    return Dataset(ImageFolder(split_folder(root, split, storage_options), storage_options, classes=classes))
+    return Dataset(ImageFolder(split_folder(root, split, storage_options, classes), storage_options, classes=classes))
 
 
 @described
@@ -81,7 +81,7 @@ def audio_folder(
         reader = Reader(headers, Chain((SkipErrors(len(headers)),)))  # A header may kill its worker.
         return FieldValues(reader, AsStored(headers), DURATION, "audio_folder()")
 
-    return Dataset(AudioFolder(split_folder(root, split, storage_options), storage_options, classes, stored))
+    return Dataset(AudioFolder(split_folder(root, split, storage_options, classes), storage_options, classes, stored))
 
 
 @described
@@ -89,7 +89,7 @@ def video_folder(
     root: Path, *, classes: Classes = None, split: str | None = None, storage_options: Options = None
 ) -> Dataset:
     """`{"video", "label", "path"}` for each video in `root/<class>/`. Labels follow `classes`, or sorted order."""
-    return Dataset(VideoFolder(split_folder(root, split, storage_options), storage_options, classes=classes))
+    return Dataset(VideoFolder(split_folder(root, split, storage_options, classes), storage_options, classes=classes))
 
 
 @described

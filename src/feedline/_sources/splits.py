@@ -137,18 +137,33 @@ class Layout:
         return splits_by_name(names) or {"train": names}
 
 
-def split_folder(root: PathLike, split: str | None, options: Options) -> PathLike:
+def split_folder(root: PathLike, split: str | None, options: Options, classes: object) -> PathLike:
     """The folder in `root` that holds this split's class folders, or `root` itself if there is no `split`."""
     if split is None:
         return root
     _require_name(split)
     stores = stores_of([root], options)
     folder = stores.urls[0] if stores else absolute(root)
-    names = new_walk(stores).subfolders(folder)
+    names = (walk := new_walk(stores)).subfolders(folder)
     fitting = [split] if split in names else [name for name in names if splits_in(name) == {split}]
     if len(fitting) != 1:
         raise _unknown(printable(folder), split, names)
+    if classes is None:
+        _warn_of_missing_classes(walk, folder, fitting[0], [name for name in names if splits_in(name)])
     return os.path.join(root, fitting[0])
+
+
+def _warn_of_missing_classes(walk: AnyWalk, folder: str, chosen: str, splits: Iterable[str]) -> None:
+    ours = set(walk.subfolders(os.path.join(folder, chosen)))
+    for other in splits:
+        theirs = set(walk.subfolders(os.path.join(folder, other)))
+        if ours & theirs and (missing := theirs - ours):
+            warn(
+                f"{printable(os.path.join(folder, chosen))}: lacks the class {shortened(min(missing))!r}, which "
+                f"{printable(other)} has, so the two may number their labels differently.\n"
+                "Give every split the same classes=, such as train.source.classes."
+            )
+            return
 
 
 def _require_name(split: object) -> None:
