@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline._cli.output import counted, table
+from feedline._cli.output import counted, histogram, table
 from feedline._cli.reading import sample
 from feedline._errors import DataError
 from feedline._pipeline.sources import sequence
@@ -16,7 +16,6 @@ from feedline._storage.progress import Progress
 from feedline._text.pad import Pad
 from feedline._text.tokenize import Tokenize
 
-_BAR = 40
 _TOKENISED_AT_ONCE = 256
 
 
@@ -55,12 +54,7 @@ class Lengths:
             f"Tokens in {counted(self.sampled, 'sampled record')}: "
             f"mean {self.mean:,.1f}, median {self.median:,}, longest {self.longest:,}"
         )
-        most = max(bin.records for bin in self.histogram)
-        rows = [
-            (f"{bin.low:,}", "to", f"{bin.high:,}", f"{bin.records:,}", "#" * -(-_BAR * bin.records // most))
-            for bin in self.histogram
-        ]
-        yield from table(rows, right=[0, 2, 3])
+        yield from histogram([(f"{bin.low:,}", f"{bin.high:,}", bin.records) for bin in self.histogram])
         calls = {
             "batch": f"batch({self.batch_size})",
             "batch_by_tokens": f"batch_by_tokens({self.max_tokens})",

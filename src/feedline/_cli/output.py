@@ -88,3 +88,10 @@ def counted(number: int, noun: str) -> str:
 def _echo(lines: Iterable[str], to_stderr: bool = False) -> None:
     for line in lines:
         typer.echo(printable(line), err=to_stderr)
+
+
+def histogram(bins: Sequence[tuple[str, str, int]]) -> Iterator[str]:
+    """A line for each bin: its bounds, its count, and a bar of up to 40 marks."""
+    most = max(count for _, _, count in bins)
+    rows = [(low, "to", high, f"{count:,}", "#" * -(-40 * count // most)) for low, high, count in bins]
+    yield from table(rows, right=[0, 2, 3])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from feedline._cli.output import counted, table
+from feedline._cli.output import counted, histogram
 from feedline._cli.reading import encoded_fields
 from feedline._log import warn
 from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from feedline._sources.sound_file import SoundFile
 
-_BAR = 40
 _VALUES_AT_ONCE = 1 << 22
 _SOUND_NAMES = (".audio", *SOUND_SUFFIXES)
 
@@ -56,12 +55,7 @@ class Durations:
             f"Seconds in {counted(self.sampled, 'sampled clip')}: "
             f"mean {self.mean:,.2f}, median {self.median:,.2f}, longest {self.longest:,.2f}"
         )
-        most = max(bin.records for bin in self.histogram)
-        rows = [
-            (f"{bin.low:g}", "to", f"{bin.high:g}", f"{bin.records:,}", "#" * -(-_BAR * bin.records // most))
-            for bin in self.histogram
-        ]
-        yield from table(rows, right=[0, 2, 3])
+        yield from histogram([(f"{bin.low:g}", f"{bin.high:g}", bin.records) for bin in self.histogram])
 
 
 def sound_fields(record: Any) -> dict[str, bytes]:
