@@ -1,4 +1,4 @@
-"""What the operations that decode sound and video share: finding each record's file, and naming a bad one."""
+"""What the operations that decode media share: finding each record's file, and naming a bad one."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from feedline._errors import DataError
+from feedline._ops.media import with_fields
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target
 from feedline._ops.root import Root
 from feedline._records.columns import Column, Columns, Tuples, View, column_of, unstacked_fields
@@ -72,14 +73,10 @@ class DecodeOperation(BuiltInOperation):
         if self.key == "image":
             self.annotations.warn_of_others(unstacked_fields(records), self.is_random)
         made = self.made(self.images(records, context), partial(self._column, records, context), context)
-        if isinstance(records, Columns):
-            return Columns({**records.columns, **made}, len(records))
-        if records and all(isinstance(r, Mapping) and r.keys() == records[0].keys() for r in records):
-            return Columns({name: [record[name] for record in records] for name in records[0]} | made, len(records))
-        fields = Columns(made, len(records))
-        return [
-            {**r, **new} if isinstance(r, Mapping) else new[self.key] for r, new in zip(records, fields, strict=True)
-        ]
+        is_dict_list = records and not isinstance(records, Columns) and all(isinstance(r, Mapping) for r in records)
+        if is_dict_list and all(r.keys() == records[0].keys() for r in records):
+            records = Columns({name: [record[name] for record in records] for name in records[0]}, len(records))
+        return with_fields(records, made, self.key)
 
     def images(self, records: Sequence[Any], context: Context) -> Sequence[Input]:
         return self._inputs(self._column(records, context, self.key), context)
