@@ -6,7 +6,6 @@ import posixpath
 import time
 import zlib
 from abc import abstractmethod
-from collections.abc import Mapping
 from functools import partial
 from hashlib import blake2b
 from typing import Any, ClassVar
@@ -33,7 +32,7 @@ _USUAL_BYTES = 128 << 10  # Of an image whose size is not known.
 
 
 class ListedSource(VersionedSource):
-    """Files named in a listing, which holds the strings "names" and may hold `arrays`.
+    """Files named in a listing, which holds the strings "names" and may hold the array "labels".
 
     It pickles without the listing. A copy maps it again at its first read, and refuses one with other records.
     """
@@ -43,9 +42,6 @@ class ListedSource(VersionedSource):
 
     field: ClassVar[str]
     """The field that holds a file's contents."""
-
-    arrays: ClassVar[Mapping[str, str]] = {"label": "labels"}
-    """Other fields, each with the listing's array of its values. Records lack those whose array the listing lacks."""
 
     def __init__(self, root: str, *, origin: str, key: object, stores: Stores | None) -> None:
         """Names are relative to `root`. `origin` is what messages call the data, and `key` identifies it."""
@@ -84,8 +80,8 @@ class ListedSource(VersionedSource):
 
     def _values(self, ids: Ids) -> dict[str, Column]:
         """The fields besides the contents and the path."""
-        stored = self._listing.arrays
-        return {field: stored[array][ids] for field, array in self.arrays.items() if array in stored}
+        labels = self._listing.arrays.get("labels")
+        return {} if labels is None else {"label": labels[ids]}
 
     def only(self, needs: Needs) -> VersionedSource | None:
         """What the listing holds needs no file to be opened, or even stamped."""

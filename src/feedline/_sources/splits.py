@@ -149,7 +149,9 @@ def split_folder(root: PathLike, split: str | None, options: Options, classes: o
     if len(fitting) != 1:
         raise _unknown(printable(folder), split, names)
     if classes is None:
-        _warn_of_missing_classes(walk, folder, fitting[0], [name for name in names if splits_in(name)])
+        _warn_of_missing_classes(
+            walk, folder, fitting[0], [name for name in names if name != fitting[0] and splits_in(name)]
+        )
     return os.path.join(root, fitting[0])
 
 
