@@ -68,6 +68,9 @@ SEEKING = {
     "a late start": lambda: encoded(first=500),
     "a variable rate": lambda: encoded(uneven=True),
     "fragments": lambda: encoded(flags="frag_keyframe"),
+    "MOV, Motion JPEG": lambda: encoded("mov", "mjpeg"),
+    "MP4, MPEG-4": lambda: encoded("mp4", "mpeg4 b"),
+    "MP4, VP9": lambda: encoded("mp4", "vp9"),
     "MKV": lambda: encoded("matroska", "h264 open", uneven=True),
     "WebM": lambda: encoded("webm", "vp9"),
     "AVI": lambda: encoded("avi", "mpeg4 b"),
@@ -77,6 +80,8 @@ SEEKING = {
 }
 IRREGULAR = {
     "AVI with H.264 B-frames": lambda: encoded("avi", "h264 open"),
+    "MP4 with no times of showing": lambda: remuxed(encoded(), "mp4", untimed=True),
+    "MP4 with no times of showing, HEVC": lambda: remuxed(encoded("mp4", "hevc open"), "mp4", untimed=True),
     "AVI with empty frames": with_repeats,
     "cut inside a GOP": lambda: remuxed(encoded("mpegts"), "mpegts", skip=3),
     "cut at an open GOP": lambda: remuxed(encoded("mpegts", "mpeg2"), "matroska", skip=10),

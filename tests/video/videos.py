@@ -23,6 +23,7 @@ CODECS = {
     "mpeg4": ("mpeg4", {"g": "10"}),
     "mpeg4 b": ("mpeg4", {"g": "10", "bf": "2"}),
     "mpeg2": ("mpeg2video", {"g": "10", "bf": "2"}),
+    "mjpeg": ("mjpeg", {"strict": "-2"}),
     "wmv": ("wmv2", {"g": "10"}),
     "gif": ("gif", {}),
 }
@@ -52,13 +53,18 @@ def encoded(format="mp4", codec="h264", count=34, *, size=(SIDE, SIDE), first=0,
     return file.getvalue()
 
 
-def remuxed(data, format, skip=0, options=None, file=None):
-    """The same packets, less the first `skip`, in another container. Returns its bytes unless `file` names one."""
+def remuxed(data, format, skip=0, options=None, file=None, untimed=False):
+    """The same packets, less the first `skip`, in another container. Returns its bytes unless `file` names one.
+
+    With `untimed` each is said to be shown when it is decoded, as after copying a bare H.264 stream into a container.
+    """
     file = file or io.BytesIO()
     with av.open(io.BytesIO(data)) as source, av.open(file, "w", format, container_options=options or {}) as container:
         stream = container.add_stream_from_template(source.streams.video[0])
-        for packet in [packet for packet in source.demux(video=0) if packet.size][skip:]:
+        for number, packet in enumerate([each for each in source.demux(video=0) if each.size][skip:]):
             packet.stream = stream
+            if untimed:
+                packet.pts = packet.dts = number * packet.duration
             container.mux(packet)
     return None if isinstance(file, str) else file.getvalue()
 

@@ -10,7 +10,8 @@ from typing import Any, Self
 
 import av
 from av.container import InputContainer
-from av.stream import Disposition
+from av.logging import Capture
+from av.stream import Discard, Disposition
 from av.video.frame import VideoFrame
 
 from feedline._sources.media_file import BadMedia, File, opened_file
@@ -22,6 +23,9 @@ MAX_PIXELS = 8192 * 4352
 
 # None of these formats is a list of other files. MOV can refer to some, but no protocol is allowed to open them.
 _CONFINED = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif", "protocol_whitelist": "none"}
+# FFmpeg decodes the first frames of every stream to learn about it, which takes a tenth of a clip's time. An MP4's header
+# tells all that a seek needs.
+_UNPROBED = {**_CONFINED, "codec_whitelist": "none"}
 _FORMATS = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, Ogg or GIF"
 
 
@@ -38,11 +42,11 @@ class Video:
             raise BadMedia("the file is empty")
         if size > MAX_BYTES:
             raise BadMedia(f"{size:,} bytes is over the limit of {MAX_BYTES:,}", "Cut the video into parts")
-        if size < _declared_size(read(0, 128)):
+        if size < _declared_size(head := read(0, 128)):
             raise BadMedia("the video is truncated")
         self.size, self.progress = size, progress
         self._read, self._max_pixels = read, min(max_pixels, MAX_PIXELS)
-        self._open()
+        self._open(_UNPROBED if head[4:8] == b"ftyp" else _CONFINED)
 
     @classmethod
     @contextmanager
@@ -67,7 +71,7 @@ class Video:
     def rewind(self) -> None:
         """Goes back to the first packet, which a seek does not do in every format."""
         self.container.close()
-        self._open()
+        self._open(_CONFINED)
 
     def packets(self) -> Iterator[av.Packet[Any]]:
         """From the current place on, in the order of decoding."""
@@ -88,28 +92,33 @@ class Video:
         return frames
 
     def frames(self) -> Iterator[VideoFrame]:
-        """Every frame in order, of a video that was just opened or rewound."""
+        """Every frame in order."""
+        self.rewind()
         for packet in self.packets():
             yield from self.decode(packet)
         yield from self.decode(None)
 
-    def _open(self) -> None:
+    def _open(self, options: dict[str, str]) -> None:
         # The size is checked below, with a better message. This stops a decoder before it allocates far more.
         limit = {"max_pixels": str(2 * MAX_PIXELS), "threads": "1"}
         try:
-            self.container: InputContainer = av.open(
-                _Nameless(self.size, self._read),
-                "r",
-                options=limit,
-                container_options=_CONFINED,
-                metadata_errors="replace",
-            )
+            with Capture():  # FFmpeg logs an error for each decoder that it may not use.
+                self.container: InputContainer = av.open(
+                    _Nameless(self.size, self._read),
+                    "r",
+                    options=limit,
+                    container_options=options,
+                    metadata_errors="replace",
+                )
         except av.FFmpegError:
             raise BadMedia(f"the file is damaged, or is no {_FORMATS}") from None
         streams = [each for each in self.container.streams.video if not each.disposition & Disposition.attached_pic]
         if not streams:
             raise BadMedia("the file has no video stream")
         self.stream = streams[0]
+        for other in self.container.streams:
+            if other is not self.stream:
+                other.discard = Discard.all
         if (decoder := self.stream.codec_context) is None:
             raise BadMedia("FFmpeg has no decoder for the video", "Encode it as H.264")
         self._check_size(decoder.width, decoder.height)

@@ -46,10 +46,8 @@ def decode_chosen(video: Video, choose: Choose, take: Callable[[int, VideoFrame]
         wanted = choose(timeline.count)
         _hand_over(timeline.frames(wanted), wanted, take)
     except (_Irregular, av.FFmpegError):  # If the file is damaged, this fails too.
-        video.rewind()
         if not (count := sum(1 for _ in video.frames())):
             raise BadMedia("the video has no frames") from None
-        video.rewind()
         _hand_over(enumerate(video.frames()), choose(count), take)
 
 
@@ -137,6 +135,8 @@ class _Timeline:
         decoder, last = self._video.stream.codec_context, max(at for at, each in enumerate(numbers) if each in wanted)
         # Only H.264 promises that nothing depends on a frame which is not marked as a reference.
         may_skip = decoder.name == "h264"
+        # A bare stream that was copied into an MP4 has its times of decoding for times of showing.
+        is_untimed = all(packet.pts == packet.dts for packet in packets)
         due = sorted(wanted, reverse=True)
         for at, packet in enumerate([*packets[: last + 1], None]):
             if packet is not None:
@@ -146,7 +146,7 @@ class _Timeline:
                 if frame.pts is None or not 0 <= frame.pts <= last:
                     raise _Irregular
                 if (number := numbers[frame.pts]) in wanted:
-                    if not due or number != due.pop():
+                    if not due or number != due.pop() or (is_untimed and decoder.has_b_frames):
                         raise _Irregular
                     yield number, frame
         if due:
