@@ -7,12 +7,12 @@ from numbers import Real
 from typing import Any, Literal
 
 from feedline._arguments import one_of, whole_number
+from feedline._ops.record_map import RecordMap
 from feedline._ops.root import Root, checked_root
 from feedline._sources.sound_file import RATES
 from feedline._storage.paths import PathLike
 from feedline.audio._clips import Settings
 from feedline.audio._operation import DecodeSound, Fields
-from feedline.vision._record_map import RecordMap
 
 Crop = Literal["center", "random"]
 

@@ -37,6 +37,7 @@ class DecodeSound(BuiltInOperation):
     lazy: bool
     tag = "DecodeSound"
     name = "Decode"
+    needs_process = True  # libsndfile may crash on a damaged file. It releases the GIL, so threads are as fast.
 
     @property
     def identity(self) -> object:
@@ -95,7 +96,10 @@ class DecodeSound(BuiltInOperation):
 
 @dataclass(frozen=True)
 class FindDuration(Operation):
-    """Gives records with the duration alone. Only a record that states none has its header read."""
+    """Gives records with the duration alone. Only a record that states none has its header read.
+
+    It has no `left_out`. Most manifests need no file read, and a stale duration changes a batch's size but no sample.
+    """
 
     decode: DecodeSound
     tag = "FindDuration"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline._arguments import one_of, whole_number
 from feedline._ops.media import for_each, media_of, with_fields
 from feedline._ops.operation import BuiltInOperation, Context, Halves, Target, operation_of
+from feedline._ops.record_map import RecordMap
 from feedline._ops.root import Root, checked_root
 from feedline._plan.keys import subkeys, uniform
 from feedline._records.columns import Column, as_columns
@@ -24,7 +25,6 @@ from feedline.vision._buckets import BucketedDecode
 from feedline.vision._decode import Decode
 from feedline.vision._format import UINT8
 from feedline.vision._operation import DecodeOperation
-from feedline.vision._record_map import RecordMap
 from feedline.vision._settings import Drawn, Settings
 
 Start = Literal["center", "random"]

@@ -23,8 +23,8 @@ MAX_PIXELS = 8192 * 4352
 
 # None of these formats is a list of other files. MOV can refer to some, but no protocol is allowed to open them.
 _CONFINED = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif", "protocol_whitelist": "none"}
-# FFmpeg decodes the first frames of every stream to learn about it, which takes a tenth of a clip's time. An MP4's header
-# tells all that a seek needs.
+# FFmpeg decodes the first frames of every stream to learn about it, which takes a tenth of a clip's time.
+# An MP4's header tells all that a seek needs.
 _UNPROBED = {**_CONFINED, "codec_whitelist": "none"}
 _FORMATS = "MP4, MOV, MKV, WebM, AVI, MPEG-TS, MPEG-PS, FLV, WMV, Ogg or GIF"
 

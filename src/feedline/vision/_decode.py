@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from feedline._ops.record_map import RecordMap
 from feedline._ops.root import checked_root
 from feedline._storage.paths import PathLike
 from feedline.vision import _arguments
@@ -17,7 +18,6 @@ from feedline.vision._format import IMAGENET, Format
 from feedline.vision._geometry import Crop, Framing
 from feedline.vision._like import options_like
 from feedline.vision._operation import DecodeOperation
-from feedline.vision._record_map import RecordMap
 from feedline.vision._settings import Settings, View
 from feedline.vision._steps import Interpolation
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import cast
 
 from feedline._ops.operation import operation_of
+from feedline._ops.record_map import RecordMap
 from feedline.vision._buckets import BucketedDecode
 from feedline.vision._decode import Decode
 from feedline.vision._operation import DecodeOperation
-from feedline.vision._record_map import RecordMap
 
 _SHARED = ("key", "exif", "dct_scaling", "max_pixels", "root", "masks", "boxes", "per_box", "mask_padding")
 

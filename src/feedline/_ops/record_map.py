@@ -1,4 +1,4 @@
-"""Calling a built-in image operation on one record, outside any pipeline."""
+"""Calling a built-in operation on one record, outside any pipeline."""
 
 import random
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from feedline._workers.workspace import Workspace
 
 class RecordMap(BuiltIn):
     def __call__(self, record: Any, rng: np.random.Generator | None = None) -> Any:
-        """One record, or one bare image, decoded. Random choices come from `rng`, else from the `random` module."""
+        """One record, or one bare value, decoded. Random choices come from `rng`, else from the `random` module."""
 
         def keys() -> Any:
             key = random.getrandbits(64) if rng is None else rng.integers(2**64, dtype=np.uint64)
