@@ -84,7 +84,7 @@ def test_options_reach_the_source(tmp_path, report):
         (["a.dat"], "Pass --format"),
         (["a.dat", "-f", "lines", "-o", "delimiter=,"], "Choose among encoding"),
         (["a.dat", "-f", "lines", "-o", "secret"], "has no value"),
-        (["a.dat", "a.dat", "--root", "."], "takes one path"),
+        (["a.dat", "a.dat", "-f", "file_list"], "takes one path"),
     ],
 )
 def test_what_cannot_be_done_exits_with_2_and_says_why(tmp_path, monkeypatch, text, report, arguments, said):

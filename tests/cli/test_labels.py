@@ -65,5 +65,5 @@ def test_json_that_only_starts_as_coco_does_is_read_as_jsonl(tmp_path):
     record = '{"images": ["a.jpg", "b.jpg", "c.jpg"], "objects": {"bbox": [0, 0, 1, 1]}}\n'
     for name, copies, settings, records in (("lines.json", 2, [], 2), ("one.json", 1, ["field=images"], 3)):
         (tmp_path / name).write_text(record * copies)
-        kind, data = open_data([tmp_path / name], None, None, None, settings)
+        kind, data, _ = open_data([tmp_path / name], None, None, None, settings)
         assert (kind, len(data)) == ("jsonl", records)

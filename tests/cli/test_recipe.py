@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.audio.sounds import encoded, put
+from tests.video import videos
+
 RECIPES = """
 from feedline.vision import IMAGENET, Decode, Mixup, Views
 
@@ -76,3 +79,23 @@ def test_a_function_gives_the_whole_pipeline(report):
 )
 def test_what_is_no_recipe_is_refused(report, place, message):
     assert message in report("inspect", "a.jsonl", "--recipe", place, status=2)["error"]
+
+
+@pytest.mark.parametrize("name", ["clip", "pipeline"])
+def test_a_clip_is_a_row_of_its_frames(tmp_path, report, name):
+    put(tmp_path / "videos/a/0.mp4", video := videos.encoded(count=11))
+    (tmp_path / "train.py").write_text(
+        "from feedline.video import Clip\nfrom feedline.vision import IMAGENET, Decode\n"
+        f"clip = Clip(11, Decode({(side := videos.SIDE)}, normalize=IMAGENET))\npipeline = lambda data: data.map(clip)"
+    )
+    sheet = np.asarray(Image.open(report("inspect", "videos", "--recipe", f"train.py:{name}")["contact_sheet"]))
+    row = [sheet[4 : 4 + side, left : left + side] for left in range(4, sheet.shape[1], side + 4)]
+    assert np.array_equal(np.transpose(row, (0, 3, 1, 2)), videos.all_frames(video)[::2])
+
+
+def test_sound_is_a_waveform_with_its_padding(tmp_path, report):
+    put(tmp_path / "sounds/0.wav", encoded(seconds=2))
+    (tmp_path / "train.py").write_text("from feedline.audio import Decode\ndecode = Decode(8000, 4, mono=False)")
+    sheet = np.asarray(Image.open(report("inspect", "sounds", "--recipe", "train.py:decode")["contact_sheet"]))
+    heights = (sheet[4:100, 4:228, 0] == 0).sum(axis=0)
+    assert (heights[:112].min() > 20, heights[112:].tolist()) == (True, [1] * 112)

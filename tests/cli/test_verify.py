@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import pty
 import subprocess
@@ -58,10 +59,7 @@ def test_in_a_terminal_the_bar_goes_to_stderr_and_the_json_stays_clean(tmp_path)
     os.close(theirs)
     assert b"Verifying" in os.read(ours, 1 << 16)
     os.close(ours)
-    assert (
-        done.stdout
-        == '{"format": "image_folder", "records": 140, "images": 140, "bad": [], "sounds": 0, "videos": 0}\n'
-    )
+    assert json.loads(done.stdout)["records"] == 140
 
 
 def test_a_csv_of_names_and_labels_has_its_images_opened(tmp_path, report):

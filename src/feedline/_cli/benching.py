@@ -63,6 +63,8 @@ def bench(
     opened: Opened, decode: Decode, tokenize: Tokenize | None, batch: int, counts: Sequence[int], seconds: float
 ) -> Benched:
     """Rounds alternate between the settings, so that a warming cache or a drifting machine favours none."""
+    if opened.named.root:
+        raise ValueError("bench does not open the files that a manifest names.\nLeave --root out.")
     data, cores = _pipeline(opened.data, decode, tokenize, batch), cores_per_rank()
     counts = sorted(set(counts or [*(1 << power for power in range(cores.bit_length())), cores, 2 * cores]))
     executors: tuple[Literal["thread", "process"], ...] = ("thread", "process")
@@ -92,7 +94,7 @@ def _pipeline(data: Dataset, decode: Decode, tokenize: Tokenize | None, batch: i
         return data.map(tokenize).select("input_ids").batch(batch, collate=Pad(0))
     if isinstance(data.source, TokenSource):
         return data.batch(batch, collate=Pad(0))
-    if images := image_fields(record):
+    if images := list(image_fields(record)):
         return data.select(images[0]).map(replace(decode, key=images[0])).batch(batch)
     return data.batch(batch, collate=list)  # Raw rows need not stack.
 

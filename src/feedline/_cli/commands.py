@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 import feedline
 from feedline._cli import benching, cache_verifying, caches, indexing, inspecting, verifying
+from feedline._cli.kinds import Kind
 from feedline._cli.lengths import TokenOptions
-from feedline._cli.opening import Kind, open_data
+from feedline._cli.opening import open_data
 from feedline._cli.output import Commands, Report, finish
 from feedline.vision import IMAGENET, Decode
 
@@ -21,7 +22,13 @@ app.add_typer(cache, name="cache")
 
 Paths = Annotated[list[str], Argument(metavar="PATH...", help="Files, folders, quoted globs or URLs.")]
 Format = Annotated[Kind | None, Option("--format", "-f", help="By default told from the files' names.")]
-Root = Annotated[str | None, Option(help="The folder that a list's or a COCO file's names start from.")]
+Root = Annotated[
+    str | None, Option(help="The folder or URL that the names in a list, a COCO file or a manifest start from.")
+]
+Media = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD", help="A manifest's field that names files. May repeat. By default all that seem to."),
+]
 Split = Annotated[str | None, Option(help="The split to read, such as train, where a folder holds several.")]
 Settings = Annotated[
     list[str] | None,
@@ -64,19 +71,22 @@ def inspect(
     random_crop: Annotated[bool, Option("--random-crop", help="Crop and flip as for training.")] = False,
     recipe: Annotated[
         str | None,
-        Option(metavar="FILE:NAME", help="Run this Python file, and show what its Decode or pipeline gives."),
+        Option(metavar="FILE:NAME", help="Run this Python file, and show what its Decode, Clip or pipeline gives."),
     ] = None,
     tokenizer: Tokenizer = None,
     key: Key = "text",
     max_tokens: Annotated[int, Option(min=1, max=1 << 24, help="The budget to work out padding for.")] = 8192,
     sample: Annotated[int, Option(min=1, help="How many records to tokenise.")] = 10_000,
+    media: Media = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the format, size and fields, a few records, and images as decoded or lengths in tokens."""
     decode = recipe or (Decode(size, "random", flip=True) if random_crop else Decode(size))
     tokens = TokenOptions(tokenizer, key, max_tokens, sample)
     finish(
-        lambda: inspecting.inspect(open_data(paths, format, root, split, option), show, count, decode, sheet, tokens),
+        lambda: inspecting.inspect(
+            open_data(paths, format, root, split, option, media), show, count, decode, sheet, tokens
+        ),
         as_json,
     )
 
@@ -89,10 +99,11 @@ def verify(
     split: Split = None,
     option: Settings = None,
     workers: Annotated[int | None, Option(min=0, help="By default one a core.")] = None,
+    media: Media = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read every record, decode every image, and list the bad ones."""
-    finish(lambda: verifying.verify(open_data(paths, format, root, split, option), workers), as_json)
+    """Read every record, decode every image, sound and video, and list the bad ones."""
+    finish(lambda: verifying.verify(open_data(paths, format, root, split, option, media), workers), as_json)
 
 
 @app.command()

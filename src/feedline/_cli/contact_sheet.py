@@ -1,12 +1,14 @@
 """One picture of what `Decode` makes of some records."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from feedline._cli.named_files import NamedFiles
 from feedline._cli.reading import image_fields, sample
 from feedline._cli.videos import spread_frames, video_fields
 from feedline._sources.source import Source
@@ -15,7 +17,7 @@ from feedline.vision import Decode
 
 COLUMNS, ROWS = 6, 4
 _GAP, _CAPTION = 4, 14
-_VIDEOS = 6
+VIDEOS = 6
 
 
 class Cell(NamedTuple):
@@ -23,19 +25,21 @@ class Cell(NamedTuple):
     caption: str
 
 
-def decoded_cells(source: Source, decode: Decode, has_videos: bool) -> list[Cell]:
+def decoded_cells(source: Source, named: NamedFiles, decode: Decode, has_videos: bool) -> list[Cell]:
     """An image, or a row of a video's frames, for each record. Bad ones are left out."""
     cells, rng = [], np.random.default_rng(0)
 
     def add(record: Any) -> None:
-        for name in [] if has_videos else image_fields(record)[:1]:
-            pixels = decode({"image": record[name]}, rng)["image"]
-            cells.append(Cell(Image.fromarray(pixels.transpose(1, 2, 0)), caption_of(record)))
-        for data in list(video_fields(record).values())[:1]:
-            frames = spread_frames(data, COLUMNS, decode, rng).transpose(0, 2, 3, 1)
-            cells.extend(Cell(Image.fromarray(frame), caption_of(record)) for frame in frames)
+        names = named.names(record)
+        caption, record = caption_of(record, *islice(names.values(), 1)), named.with_files(record, names)
+        for image in islice(image_fields(record).values(), 0 if has_videos else 1):
+            pixels = decode({"image": image}, rng)["image"]
+            cells.append(Cell(Image.fromarray(pixels.transpose(1, 2, 0)), caption))
+        for video in islice(video_fields(record).values(), 1):
+            frames = spread_frames(video, COLUMNS, decode, rng).transpose(0, 2, 3, 1)
+            cells.extend(Cell(Image.fromarray(frame), caption) for frame in frames)
 
-    for _ in sample(source, _VIDEOS if has_videos else COLUMNS * ROWS, add):
+    for _ in sample(source, VIDEOS if has_videos else COLUMNS * ROWS, add):
         pass
     return cells
 
@@ -58,8 +62,8 @@ def write_sheet(cells: Sequence[Cell], path: Path | None, columns: int = COLUMNS
     return str(path.absolute())
 
 
-def caption_of(record: Mapping[str, Any]) -> str:
-    name, label = str(record.get("path", record.get("__key__", ""))).rpartition("/")[2], record.get("label", "")
+def caption_of(record: Mapping[str, Any], path: str = "") -> str:
+    name, label = str(path or record.get("path", record.get("__key__", ""))).rpartition("/")[2], record.get("label", "")
     if isinstance(label, np.ndarray) and label.ndim == 1:  # Mixup's.
         label = " + ".join(f"{label[at]:.0%} {at}" for at in np.argsort(-label)[:2] if label[at] > label.min())
     return f"{label} {name}".strip()

@@ -13,9 +13,10 @@ import numpy as np
 
 from feedline._cli.boxes import boxed_cells
 from feedline._cli.contact_sheet import decoded_cells, write_sheet
+from feedline._cli.layouts import warn_of_partitions, warn_of_unopened
 from feedline._cli.lengths import Lengths, TokenOptions, measure
 from feedline._cli.opening import FileSource, Opened
-from feedline._cli.output import Report, counted, table
+from feedline._cli.output import Report, counted, table, warning_lines
 from feedline._cli.reading import Fault, decode_images, image_fields, sample
 from feedline._cli.recipe import write_recipe_sheet
 from feedline._cli.sounds import Durations, durations_of, sound_fields
@@ -54,6 +55,7 @@ class Inspected(Report):
     contact_sheet: str | None
     lengths: Lengths | None
     durations: Durations | None
+    warnings: list[str]
 
     def lines(self) -> Iterator[str]:
         facts = {
@@ -77,20 +79,30 @@ class Inspected(Report):
         if self.bad:
             yield from ("", f"The sample has {counted(len(self.bad), 'bad record')}. `feedline verify` lists all.")
             yield from (*map(str, self.bad[:3]), self.bad[0].remedy)
+        if self.warnings:
+            yield from ("", *warning_lines(self.warnings))
 
 
 def inspect(
     opened: Opened, shown: int, count: bool, decode: Decode | str, sheet: Path | None, tokens: TokenOptions
 ) -> Inspected:
     """`decode` may be the place of the user's own recipe."""
-    source, found, seconds = opened.data.source, _Sample(), list[float]()
+    source, named, found = opened.data.source, opened.named, _Sample()
+    seconds, unopened = list[float](), list[str]()
 
     def check(record: Any) -> None:
-        decode_images(record)
+        names = named.names(record)
+        unopened.extend(named.unopened(names))
+        record = named.with_files(record, names)
+        found.has_images |= bool(decode_images(record))
         seconds.extend(durations_of(record) + video_durations(record))
+        found.has_videos |= bool(video_fields(record))
 
     for record in sample(source, max(_SAMPLED, shown), check):
         found.add(record, keep=shown)
+    warn_of_partitions(source, [field.name for field in found.fields()])
+    if unopened and not isinstance(decode, str):
+        warn_of_unopened(source, unopened, has_root=named.root is not None)
     if isinstance(source, FileSource):
         files, size, is_estimated = len(source.file_set.files), source.file_set.size, False
         records = len(source) if count or not _is_expensive_to_count(source) else None
@@ -102,7 +114,7 @@ def inspect(
     elif isinstance(source, Coco):
         written = write_sheet(boxed_cells(source, decode), sheet)
     else:
-        cells = decoded_cells(source, decode, found.has_videos) if found.has_images or found.has_videos else []
+        cells = decoded_cells(source, named, decode, found.has_videos) if found.has_images or found.has_videos else []
         written = write_sheet(cells, sheet)
     return Inspected(
         format=opened.kind,
@@ -120,6 +132,7 @@ def inspect(
         if tokens.tokenizer or (isinstance(source, TokenSource) and found.count)
         else None,
         durations=Durations.of(seconds) if seconds else None,
+        warnings=[],
     )
 
 
@@ -142,9 +155,7 @@ class _Sample:
             self.bad.append(record)
             return
         self.count += 1
-        self.has_images |= bool(images := image_fields(record))
-        self.has_videos |= bool(videos := video_fields(record))
-        media = {"image": images, "sound": sound_fields(record), "video": videos}
+        media = {"image": image_fields(record), "sound": sound_fields(record), "video": video_fields(record)}
         self.examples += [_abridged(record)] if len(self.examples) < keep else []
         for name, value in record.items() if isinstance(record, Mapping) else ():
             kind = next((kind for kind, names in media.items() if name in names), _type_of(value))

@@ -4,16 +4,16 @@ import json
 import os
 import sys
 import traceback
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NoReturn
 
 import typer
 from rich.cells import cell_len
 from typer.core import TyperGroup
 
+from feedline._cli.heard import heard
 from feedline._errors import printable
 
 FOUND_FAULTS, FAILED = 1, 2
@@ -33,16 +33,20 @@ class Report(ABC):
 
 def finish(command: Callable[[], Report], as_json: bool) -> NoReturn:
     """Runs the command, prints its report or what stopped it, and exits. Warnings come last, where they are seen."""
-    with warnings.catch_warnings(record=True) as caught:
-        status = _run(command, as_json)
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        _echo(f"Warning: {message}".split("\n"), to_stderr=True)
+    with heard() as said:
+        status = _run(command, as_json, said)
+    _echo(warning_lines(said), to_stderr=True)
     raise typer.Exit(status)
 
 
-def _run(command: Callable[[], Report], as_json: bool) -> int:
+def warning_lines(messages: Iterable[str]) -> list[str]:
+    return [line for message in dict.fromkeys(messages) for line in f"Warning: {message}".split("\n")]
+
+
+def _run(command: Callable[[], Report], as_json: bool, said: list[str]) -> int:
+    """A report that has `warnings` gets those that were `said`. It takes them out if it prints them for people."""
     try:
-        report = command()
+        report: Any = command()
     except Exception as error:
         if not isinstance(error, ValueError | TypeError | OSError | ImportError):  # Those come from input or arguments.
             _echo(traceback.format_exc().split("\n"), to_stderr=True)
@@ -51,11 +55,14 @@ def _run(command: Callable[[], Report], as_json: bool) -> int:
             typer.echo(json.dumps({"error": message}))
         _echo(f"Error: {message}".split("\n"), to_stderr=True)
         return FAILED
+    if hasattr(report, "warnings"):
+        report = replace(report, warnings=list(dict.fromkeys([*said, *report.warnings])))
+        said[:] = report.warnings if as_json else []
     try:
         _echo([json.dumps(asdict(report), allow_nan=False)] if as_json else report.lines())
     except BrokenPipeError:  # As into `head`. Python flushes once more at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return report.status
+    return int(report.status)
 
 
 class Commands(TyperGroup):

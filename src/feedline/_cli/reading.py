@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from feedline._errors import DataError
+from feedline._errors import DataError, printable
 from feedline._ops.skipping import is_records_fault, summary
 from feedline._plan.keys import Ids
 from feedline._records.columns import Unstacked
+from feedline._sources.audio_folder import SOUND_SUFFIXES
 from feedline._sources.image_folder import IMAGE_SUFFIXES
+from feedline._sources.media_file import File
 from feedline._sources.source import ROW_BITS, BlockSource, Source
+from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import heartbeat
 from feedline.vision import Decode
 
 _READ_AT_ONCE = 64
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 _IMAGE_NAMES = (".image", ".img", *IMAGE_SUFFIXES)
+_NO_IMAGES = (*SOUND_SUFFIXES, *VIDEO_SUFFIXES)
 _WHOLE_IMAGE = Decode(32, crop=None)
 _WITH_BOXES = Decode(32, crop=None, boxes="boxes")
 
@@ -40,6 +44,13 @@ class Fault:
 
     def __str__(self) -> str:
         return f"{self.where}: {self.problem}."
+
+
+class Named(NamedTuple):
+    """In a record, a file in the place of its name."""
+
+    name: str
+    file: File
 
 
 def read_past_faults(source: Source, ids: Ids, check: Callable[[Any], object] = id) -> Iterator[Any]:
@@ -75,27 +86,44 @@ def sample(source: Source, count: int, check: Callable[[Any], object] = id) -> I
             return
 
 
-def image_fields(record: Any) -> list[str]:
+def image_fields(record: Any) -> dict[str, File]:
     """The fields that hold images, judged by their names and first bytes."""
-    return list(encoded_fields(record, _IMAGE_NAMES, lambda data: data.startswith(_SIGNATURES)))
+    return encoded_fields(record, _IMAGE_NAMES, lambda data: data.startswith(_SIGNATURES))
 
 
-def encoded_fields(record: Any, names: tuple[str, ...], looks_right: Callable[[bytes], bool]) -> dict[str, bytes]:
+def encoded_fields(record: Any, names: tuple[str, ...], looks_right: Callable[[bytes], bool]) -> dict[str, File]:
     """The fields that hold bytes which look right, or whose own or file's name ends in one of `names`."""
     found = {}
     for name, value in record.items() if isinstance(record, Mapping) else ():
         data = value.get("bytes") if isinstance(value, Mapping) else value
-        known_as = f".{record.get('path') if name == 'data' else name}".lower()
-        if isinstance(data, bytes) and (known_as.endswith(names) or looks_right(data)):
+        if isinstance(data, Named) and data.name.rstrip().lower().endswith(names):
+            found[name] = data.file
+        elif isinstance(data, bytes) and (_known_as(name, data, record).endswith(names) or looks_right(data)):
             found[name] = data
     return found
+
+
+def _known_as(field: str, data: bytes, record: Mapping[str, Any]) -> str:
+    """`files` calls every file "data", and `file_list` calls it "image"."""
+    path = str(record.get("path")).lower()
+    is_no_image = field == "image" and path.endswith(_NO_IMAGES) and not data.startswith(_SIGNATURES)
+    return f".{path if field == 'data' or is_no_image else field}".lower()
 
 
 def decode_images(record: Any) -> int:
     """Decodes the record's images whole and counts them. Raises if one is damaged, or its boxes do not fit it."""
     if isinstance(record, Mapping) and isinstance(record.get("boxes"), Unstacked):
         return len([_WITH_BOXES({"image": record["image"], "boxes": record["boxes"]})])
-    return len([_WHOLE_IMAGE({"image": record[name]}) for name in image_fields(record)])
+    return len(list(map(_decode_image, image_fields(record).values())))
+
+
+def _decode_image(image: File) -> None:
+    try:
+        _WHOLE_IMAGE({"image": image})
+    except DataError as error:
+        if isinstance(image, bytes) or printable(image) in str(error):
+            raise
+        raise DataError(str(error).replace("this record", printable(image), 1)) from None
 
 
 def _is_datas_fault(error: Exception) -> bool:

@@ -1,28 +1,29 @@
-"""`feedline inspect --recipe`: what the user's own pipeline gives, with masks and boxes drawn."""
+"""`feedline inspect --recipe`: what the user's own pipeline gives, as pictures."""
 
 import runpy
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from feedline._cli.contact_sheet import COLUMNS, ROWS, Cell, as_ascii, caption_of, write_sheet
+from feedline._cli.contact_sheet import COLUMNS, ROWS, VIDEOS, Cell, as_ascii, caption_of, write_sheet
 from feedline._errors import printable
 from feedline._indexed.program import DatasetProgram
-from feedline._ops.operation import operation_of
+from feedline._ops.operation import BuiltInOperation, operation_of
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import is_batched, program_of
-from feedline.vision import Decode, Views
 from feedline.vision._annotations import Annotations
 from feedline.vision._format import Format
 from feedline.vision._operation import DecodeOperation
+from feedline.vision._record_map import RecordMap
 
 _HUE_STEP = 157  # Of 256, so that neighbouring labels get far hues.
+_WAVE_WIDTH, _WAVE_HEIGHT = 224, 96
 
 
 def write_recipe_sheet(data: Dataset, place: str, path: Path | None) -> str | None:
@@ -30,14 +31,24 @@ def write_recipe_sheet(data: Dataset, place: str, path: Path | None) -> str | No
     data = _applied(_loaded(place), data, printable(place))
     program = program_of(data)
     assert isinstance(program, DatasetProgram)
-    decodes = [each for each in program.reader.chain.operations if isinstance(each, DecodeOperation)]
+    operations = program.reader.chain.operations
+    decodes = [each for each in operations if isinstance(each, BuiltInOperation) and isinstance(each.public, RecordMap)]
     if not decodes:
-        raise ValueError(f"{printable(place)} ends in no Decode or Views.\nPass one to map(), after any cache().")
-    decode = cast(DecodeOperation, operation_of(decodes[-1].public))  # In the chain, Mixup may normalise for it.
-    views = len(decode.settings.views)
-    across = max(1, COLUMNS // views)
-    cells = [cell for record in islice(data, across * ROWS) for cell in _cells(record, decode)]
-    return write_sheet(cells, path, across * views)
+        raise ValueError(f"{printable(place)} ends in no Decode, Views or Clip.\nPass one to map(), after any cache().")
+    decode: Any = operation_of(decodes[-1].public)  # In the chain, Mixup may normalise for it.
+    if isinstance(decode, DecodeOperation):
+        draw, width, rows = _views, len(decode.settings.views), ROWS
+    elif decode.tag == "Clip":  # Its class needs an extra.
+        draw, width, rows = _frames, min(decode.public.frames, COLUMNS), VIDEOS
+    else:
+        draw, width, rows = _waveform, 1, ROWS
+    across, cells = max(1, COLUMNS // width), []
+    for record in islice(data, across * rows):
+        wanted = decode.writes if draw is _views else decode.writes[:1]
+        if not (isinstance(record, Mapping) and record.keys() >= set(wanted)):
+            raise ValueError(f"The recipe's records lack one of {list(wanted)}.\nEnd it before they are renamed.")
+        cells += [Cell(picture, caption_of(record)) for picture in draw(record, decode)]
+    return write_sheet(cells, path, across * width)
 
 
 def _loaded(place: str) -> Any:
@@ -53,24 +64,42 @@ def _loaded(place: str) -> Any:
 
 
 def _applied(recipe: Any, data: Dataset, place: str) -> Dataset:
-    if isinstance(recipe, Decode | Views):
+    if isinstance(recipe, RecordMap):
         return (data if getattr(data.source, "random_access_cost", None) else data.shuffle()).map(recipe)
     made = recipe(data) if callable(recipe) else recipe
     if not isinstance(made, Dataset) or is_batched(made):
         raise ValueError(
             f"{place} is no recipe.\n"
-            "Name a Decode, a Views, or a function that takes a Dataset and returns one, before batch()."
+            "Name a Decode, a Views, a Clip, or a function that takes a Dataset and returns one, before batch()."
         )
     return made
 
 
-def _cells(record: Any, decode: DecodeOperation) -> Iterator[Cell]:
-    if not (isinstance(record, Mapping) and record.keys() >= set(decode.writes)):
-        raise ValueError(f"The recipe's records lack one of {list(decode.writes)}.\nEnd it before they are renamed.")
+def _views(record: Mapping[str, Any], decode: Any) -> Iterator[Image.Image]:
     for number, view in enumerate(decode.settings.views):
         fields = {name: record[name][number] if decode.gives_tuples else record[name] for name in decode.writes}
         picture = _picture(np.asarray(fields[decode.key]), view.format)
-        yield Cell(annotated(picture, fields, decode.annotations), caption_of(record))
+        yield annotated(picture, fields, decode.annotations)
+
+
+def _frames(record: Mapping[str, Any], decode: Any) -> Iterator[Image.Image]:
+    """Evenly spaced ones, from the clip's first to its last."""
+    frames = np.asarray(record[decode.public.key])
+    for index in np.linspace(0, len(frames) - 1, min(decode.public.frames, COLUMNS)).round().astype(int):
+        yield _picture(frames[index], decode.settings.views[0].format)
+
+
+def _waveform(record: Mapping[str, Any], decode: Any) -> Iterator[Image.Image]:
+    """The range of the samples at each time, from -1 to 1, over all channels."""
+    samples = np.asarray(record[decode.public.key])
+    if samples.dtype.kind != "f" or samples.ndim not in (1, 2) or not samples.size:
+        raise ValueError(
+            f"The recipe gives {samples.dtype} of shape {samples.shape}, not samples.\nEnd it after Decode."
+        )
+    levels = np.rint((1 - samples.reshape(len(samples), -1).clip(-1, 1)) * (_WAVE_HEIGHT - 1) / 2)
+    starts, rows = np.arange(_WAVE_WIDTH) * len(levels) // _WAVE_WIDTH, np.arange(_WAVE_HEIGHT)[:, None]
+    tops, bottoms = np.minimum.reduceat(levels.min(1), starts), np.maximum.reduceat(levels.max(1), starts)
+    yield Image.fromarray(np.where((tops <= rows) & (rows <= bottoms), 0, 230).astype(np.uint8))
 
 
 def _picture(pixels: NDArray[Any], format: Format) -> Image.Image:

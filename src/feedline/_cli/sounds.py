@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self
@@ -10,10 +11,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from feedline._cli.output import counted, histogram
-from feedline._cli.reading import encoded_fields
+from feedline._cli.reading import Named, encoded_fields
+from feedline._errors import shortened
 from feedline._log import warn
 from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
-from feedline._sources.media_file import BadMedia
+from feedline._sources.media_file import BadMedia, File
 from feedline._storage import heartbeat
 
 if TYPE_CHECKING:
@@ -22,7 +24,8 @@ if TYPE_CHECKING:
     from feedline._sources.sound_file import SoundFile
 
 _VALUES_AT_ONCE = 1 << 22
-_SOUND_NAMES = (".audio", *SOUND_SUFFIXES)
+SOUND_NAMES = (*SOUND_SUFFIXES, ".m4a", ".aac")
+"""With those that are not read, so that they are reported."""
 
 
 @dataclass(frozen=True)
@@ -58,44 +61,65 @@ class Durations:
         yield from histogram([(f"{bin.low:g}", f"{bin.high:g}", bin.records) for bin in self.histogram])
 
 
-def sound_fields(record: Any) -> dict[str, bytes]:
+def sound_fields(record: Any) -> dict[str, File]:
     """The fields that hold encoded sound, judged by their names and first bytes."""
-    return encoded_fields(record, _SOUND_NAMES, lambda data: data[:4] == b"fLaC" or data[8:12] == b"WAVE")
+    return encoded_fields(record, (".audio", *SOUND_NAMES), lambda data: data[:4] == b"fLaC" or data[8:12] == b"WAVE")
 
 
 def durations_of(record: Any) -> list[float]:
-    """Its sounds' seconds by their headers; or for a manifest's record, which only names its sound, as it states."""
+    """Its sounds' seconds by their headers; or where it only names its sound, as it states."""
     if sounds := _readable(record):
-        return [_using(data, lambda sound: sound.frames / sound.samplerate) for data in sounds]
+        return [_using(file, lambda sound: len(_part(record, sound)) / sound.samplerate) for file in sounds]
     fields = record if isinstance(record, Mapping) else {}
-    names_sound = any(isinstance(value, str) and value.lower().endswith(SOUND_SUFFIXES) for value in fields.values())
-    seconds = fields.get(DURATION)
-    return [float(seconds)] if names_sound and isinstance(seconds, int | float) and 0 < seconds < 1e12 else []
+    if any(isinstance(value, str) and value.lower().endswith(SOUND_SUFFIXES) for value in fields.values()):
+        with suppress(BadMedia):
+            return [seconds] if (seconds := _seconds(record, DURATION)) else []
+    return []
 
 
 def decode_sounds(record: Any) -> int:
-    """Decodes the record's sounds to their ends and counts them. Raises if one is damaged."""
-    return len([_using(data, _decode_all) for data in _readable(record)])
+    """Decodes the record's sounds and counts them. Raises if one is damaged."""
+    return len([_using(file, lambda sound: _decode(sound, _part(record, sound))) for file in _readable(record)])
 
 
-def _readable(record: Any) -> list[bytes]:
+def _readable(record: Any) -> list[File]:
     """Without the extra there are none, and the commands do the rest of their work."""
-    if (sounds := list(sound_fields(record).values())) and find_spec("soundfile") is None:
+    if (sounds := list(sound_fields(record).values())) and not (find_spec("soundfile") and find_spec("soxr")):
         warn("The records hold sound, which is not looked at.\nInstall feedline with its `audio` extra.")
         return []
     return sounds
 
 
-def _decode_all(sound: "SoundFile") -> None:
-    """In parts, so that a recording of hours takes little memory."""
-    for _ in sound.parts(_VALUES_AT_ONCE // sound.channels):
+def _part(record: Mapping[str, Any], sound: "SoundFile") -> range:
+    """The frames that `Decode` would read of a manifest's one sound, by its offset and duration. Of any other, all."""
+    from feedline.audio._clips import Segment
+
+    [name, *others] = sound_fields(record)
+    if others or not isinstance(record[name], Named):
+        return range(sound.frames)
+    return Segment(_seconds(record, "offset"), _seconds(record, DURATION)).frames(sound)
+
+
+def _seconds(record: Mapping[str, Any], name: str) -> float:
+    """0 where the record states none. A CSV's cells are text."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (seconds := float(record.get(name) or 0)) < 1e12:
+            return seconds
+    raise BadMedia(f"{name!r} is {shortened(repr(record[name]))}, and must be seconds, from 0 up", "Correct it")
+
+
+def _decode(sound: "SoundFile", frames: range) -> None:
+    """A little at a time, so that a recording of hours takes little memory."""
+    count = _VALUES_AT_ONCE // sound.channels
+    some = (sound.samples(start, min(count, frames.stop - start)) for start in frames[::count])
+    for _ in sound.parts(count) if len(frames) == sound.frames else some:
         heartbeat.beat()
 
 
-def _using(data: bytes, use: "Callable[[SoundFile], Any]") -> Any:
+def _using(file: File, use: "Callable[[SoundFile], Any]") -> Any:
     from feedline._sources.sound_file import with_sound
 
     try:
-        return with_sound(data, use)
+        return with_sound(file, use)
     except BadMedia as fault:
-        raise fault.at("this record") from None
+        raise fault.at("this record", file) from None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from feedline._cli.reading import encoded_fields
 from feedline._log import warn
-from feedline._sources.media_file import BadMedia
+from feedline._sources.media_file import BadMedia, File
 from feedline._sources.video_folder import VIDEO_SUFFIXES
 from feedline._storage import heartbeat
 from feedline.vision import Decode
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _VIDEO_NAMES = (".video", *VIDEO_SUFFIXES)
 
 
-def video_fields(record: Any) -> dict[str, bytes]:
+def video_fields(record: Any) -> dict[str, File]:
     """The fields that hold encoded video, judged by their names: the same containers also hold sound and images.
 
     Without the extra there are none, and the commands do the rest of their work.
@@ -51,7 +51,7 @@ def decode_videos(record: Any) -> int:
     return len(fields)
 
 
-def spread_frames(data: bytes, count: int, decode: Decode, rng: np.random.Generator) -> NDArray[np.uint8]:
+def spread_frames(data: File, count: int, decode: Decode, rng: np.random.Generator) -> NDArray[np.uint8]:
     """Frames from all over the video, cropped alike."""
     from feedline.video import Clip
 
@@ -61,11 +61,11 @@ def spread_frames(data: bytes, count: int, decode: Decode, rng: np.random.Genera
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator["Video"]:
+def _opened(data: File) -> Iterator["Video"]:
     from feedline.video._opening import MAX_PIXELS, Video
 
     try:
         with Video.opened(data, MAX_PIXELS, heartbeat.beat) as video:
             yield video
     except BadMedia as fault:
-        raise fault.at("this record") from None
+        raise fault.at("this record", data) from None
