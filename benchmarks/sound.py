@@ -1,12 +1,12 @@
 """Batches of speech by duration: feedline, a bare loop over soundfile and soxr, and Lhotse.
 
-    python benchmarks/sound.py SPEECH [--clips 1000] [--rounds 5] [--formats flac mp3] [--folder build/sound]
+    python benchmarks/sound.py SPEECH [--clips 1000] [--rounds 9] [--formats flac mp3] [--folder build/sound]
 
 SPEECH is any recording. Clips of 2 to 20 s are cut from it and written as 16 kHz FLAC, as LibriSpeech is, and as
 48 kHz MP3, as Common Voice is. Each contender makes one epoch of padded 16 kHz batches of at most 200 s, with their
-lengths. The bare loop is given feedline's batches, so it plans nothing. Figures are the least CPU time of the rounds,
-over all threads, with files in the page cache and with feedline's durations and Lhotse's manifest already stored.
-Last, it compares threads with supervised processes, in loaders that stay open, by the CPU time of all processes.
+lengths. The bare loop is given feedline's batches, so it plans nothing. They take turns, and figures are the medians of
+the rounds, in CPU time over all processes. Files are in the page cache, workers have started, and feedline's durations
+and Lhotse's manifest are already stored.
 """
 
 import argparse
@@ -18,9 +18,9 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import psutil
 import soundfile
 import soxr
+from cpu_time import measured
 
 import feedline as fl
 from feedline.audio import Decode
@@ -49,9 +49,8 @@ def pipeline(root: Path) -> fl.Dataset:
     return clips.batch_by_length(BUDGET, key="duration", collate=fl.Pad(fields={"audio": 0.0}))
 
 
-def feedline(root: Path) -> Batches:
-    with fl.Loader(pipeline(root), workers=1) as loader:
-        yield from ((batch["audio"], batch["audio_length"]) for batch in loader)
+def feedline(loader: fl.Loader) -> Batches:
+    return ((batch["audio"], batch["audio_length"]) for batch in loader)
 
 
 def bare(plan: list[list[Path]]) -> Batches:
@@ -85,12 +84,13 @@ def lhotse_for(root: Path, suffix: str) -> Callable[[], Batches]:
     return batches
 
 
-def epoch(batches: Callable[[], Batches]) -> tuple[float, float, int]:
-    """Its CPU seconds, its share of padding, and its samples."""
-    start, real, total = time.process_time(), 0, 0
+def epoch(batches: Callable[[], Batches]) -> tuple[float, int]:
+    """Its share of padding, and its samples."""
+    real, total = 0, 0
     for audio, lengths in batches():
+        audio.ravel()[::1024].max()  # A reader pays for mapping a worker's shared pages.
         real, total = real + int(lengths.sum()), total + audio.size
-    return time.process_time() - start, 1 - real / total, real
+    return 1 - real / total, real
 
 
 def to_first_batch(root: Path, state: dict | None) -> float:
@@ -102,52 +102,44 @@ def to_first_batch(root: Path, state: dict | None) -> float:
         return time.process_time() - start
 
 
-def cpu_seconds() -> float:
-    ours = psutil.Process()
-    return sum(sum(each.cpu_times()[:4]) for each in [ours, *ours.children(recursive=True)])
-
-
-def epochs_on(executor: str, root: Path, rounds: int) -> list[float]:
-    """The CPU seconds of each epoch of one loader. The first includes starting its worker."""
-    marks = [cpu_seconds()]
-    with fl.Loader(pipeline(root), workers=1, executor=executor) as loader:
-        for _ in range(1 + rounds):
-            for batch in loader:
-                batch["audio"].max()  # A reader pays for mapping a worker's shared pages.
-            marks.append(cpu_seconds())
-    return np.diff(marks).tolist()
-
-
 def compare(root: Path, suffix: str, rounds: int) -> None:
     start = time.process_time()
     steps = len(pipeline(root))
     print(f"\n{suffix} at {CORPORA[suffix]} Hz: {steps} steps, planned in {time.process_time() - start:.2f} s")
     plan = [[root / path for path in batch["path"]] for batch in pipeline(root)]
-    for ours, theirs in zip(feedline(root), bare(plan[:5]), strict=False):
-        assert np.array_equal(ours[0], theirs[0])
-    contenders = {"bare": partial(bare, plan), "feedline": partial(feedline, root), "Lhotse": lhotse_for(root, suffix)}
-    runs = [{name: epoch(batches) for name, batches in contenders.items()} for _ in range(rounds)]
-    best = {name: min(run[name] for run in runs) for name in contenders}
-    print(f"{'':10}{'CPU s':>8}{'of bare':>9}{'x real time':>13}{'padding':>9}")
-    for name, (seconds, padding, real) in best.items():
-        print(f"{name:10}{seconds:8.2f}{seconds / best['bare'][0]:9.2f}{real / RATE / seconds:13,.0f}{padding:9.1%}")
+    for ours, theirs in zip(pipeline(root), bare(plan[:5]), strict=False):
+        assert np.array_equal(ours["audio"], theirs[0])
+    with (
+        fl.Loader(pipeline(root), workers=1) as default,
+        fl.Loader(pipeline(root), workers=1, executor="thread") as threads,
+    ):
+        contenders = {
+            "bare": partial(bare, plan),
+            "feedline": partial(feedline, default),
+            "on threads": partial(feedline, threads),
+            "Lhotse": lhotse_for(root, suffix),
+        }
+        first, *runs = (
+            {name: measured(partial(epoch, batches)) for name, batches in contenders.items()} for _ in range(1 + rounds)
+        )
+    print(f"{'':12}{'CPU s':>6}{'of bare':>20}{'x real time':>13}{'padding':>9}{'first epoch':>13}")
+    for name, (cold, (padding, real)) in first.items():
+        seconds, ratios = np.median([run[name][0] for run in runs]), [run[name][0] / run["bare"][0] for run in runs]
+        share = f"{np.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"{name:12}{seconds:6.2f}{share:>20}{real / RATE / seconds:13,.0f}{padding:9.1%}{cold:13.2f}")
 
     with fl.Loader(pipeline(root), workers=0) as loader:
         sum(1 for _ in islice(loader, steps * 9 // 10))
         state = loader.state_dict()
-    first, resumed = (min(to_first_batch(root, each) for _ in range(4 * rounds)) for each in (None, state))
+    first, resumed = (min(to_first_batch(root, each) for _ in range(20)) for each in (None, state))
     print(f"To the first batch: {first * 1e3:.0f} ms at the start, {resumed * 1e3:.0f} ms on a resume at 90%")
-
-    for executor in ("thread", "process"):
-        first, *later = epochs_on(executor, root, rounds)
-        print(f"executor={executor!r}: {first:.2f} s for the first epoch, then a median of {np.median(later):.2f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("speech", type=Path)
     parser.add_argument("--clips", type=int, default=1000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--formats", nargs="+", choices=CORPORA, default=list(CORPORA))
     parser.add_argument("--folder", type=Path, default=Path("build/sound"))
     options = parser.parse_args()

@@ -1,8 +1,8 @@
 """Clips for each second of CPU time: feedline against a DataLoader with PyAV and torchvision.
 
-    python benchmarks/video.py VIDEOS --peer-python ENV/bin/python
+    python benchmarks/video.py VIDEOS
 
-VIDEOS is a folder of MP4 files, which are used in turn. ENV needs av, psutil and torchvision. Both loaders do what
+VIDEOS is a folder of MP4 files, which are used in turn. It needs psutil and torchvision. Both loaders do what
 VideoMAE's training does: 16 frames at a stride of 4 from a random start, one random resized crop to 224 and one flip
 for the clip, normalised to float32, in batches of 8. CPU time is that of all processes, once the workers are warm.
 """
@@ -12,11 +12,10 @@ import random
 import statistics
 import subprocess
 import sys
-import time
 from itertools import cycle, islice
 from pathlib import Path
 
-import psutil
+from cpu_time import measured
 
 FRAMES, STRIDE, SIZE, BATCH = 16, 4, 224, 8
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -84,41 +83,24 @@ def peer_loader(paths, workers):
 LOADERS = {"feedline": feedline_loader, "DataLoader": peer_loader}
 
 
-def cpu_seconds():
-    ours = psutil.Process()
-    return sum(sum(each.cpu_times()[:4]) for each in [ours, *ours.children(recursive=True)])
-
-
 def measure(name, folder, batches, workers):
-    """Whole epochs are timed, so that nothing which was made ahead is left out or counted twice."""
     paths = list(islice(cycle(sorted(map(str, Path(folder).rglob("*.mp4")))), batches * BATCH))
     loader = LOADERS[name](paths, workers)
-    for _ in loader:
-        pass
-    wait_until_idle()
-    start = cpu_seconds()
-    for batch in loader:
-        assert batch["video"].shape == (BATCH, FRAMES, 3, SIZE, SIZE)
-    wait_until_idle()
-    return len(paths) / (cpu_seconds() - start)
 
+    def epoch():
+        for batch in loader:
+            assert batch["video"].shape == (BATCH, FRAMES, 3, SIZE, SIZE)
 
-def wait_until_idle():
-    """feedline starts on the next epoch. That work is in the measure at its end as it is left out at its start."""
-    for _ in range(100):
-        before = cpu_seconds()
-        time.sleep(0.3)
-        if cpu_seconds() - before < 0.02:
-            return
+    epoch()
+    return len(paths) / measured(epoch)[0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("videos")
-    parser.add_argument("--peer-python", default=sys.executable)
-    parser.add_argument("--batches", type=int, default=30)
+    parser.add_argument("--batches", type=int, default=16)
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=LOADERS, help="measure one loader in this process, and print its rate")
     args = parser.parse_args()
     if args.only:
@@ -127,13 +109,13 @@ def main():
 
     rates = {name: [] for name in LOADERS}
     for _ in range(args.rounds):
-        for name, python in zip(LOADERS, (sys.executable, args.peer_python), strict=True):
-            command = [python, __file__, *sys.argv[1:], "--only", name]
+        for name in LOADERS:
+            command = [sys.executable, __file__, *sys.argv[1:], "--only", name]
             rates[name].append(float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=1800).stdout))
     for name, found in rates.items():
         print(f"{name:10} {statistics.median(found):6.1f} clips a CPU second ({min(found):.1f} to {max(found):.1f})")
-    ours, theirs = map(statistics.median, rates.values())
-    print(f"feedline gives {ours / theirs:.2f} times as many")
+    ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
+    print(f"feedline gives {statistics.median(ratios):.2f} times as many ({min(ratios):.2f} to {max(ratios):.2f})")
 
 
 if __name__ == "__main__":
