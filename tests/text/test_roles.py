@@ -70,6 +70,39 @@ def test_a_value_for_each_class_keeps_its_width(name, values):
     assert (batch["input_ids"].shape, batch[name].tolist()) == ((2, 8), [values] * 2)
 
 
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("labels", [0.5, 1.0, 0.0]),
+        ("label_ids", np.array([1, 0, 1], np.float32)),
+        ("topic_labels", [True, False, True]),
+        ("aspect_labels", np.array([2, 0, 4], np.uint8)),
+        ("label_mask", [1.0, 1.0, 0.0]),
+    ],
+)
+def test_a_value_for_each_class_keeps_its_width_and_type_beside_as_many_tokens(name, values):
+    records, stacked = [{"input_ids": [5, 6, 7], name: values}] * 2, np.stack([values] * 2)
+    with pytest.warns(UserWarning, match=rf"keeps its width.\nPass fields=\{{'{name}': None\}}"):
+        np.testing.assert_array_equal(fl.Pad(0, multiple_of=8)(records)[name], stacked, strict=True)
+    with warnings.catch_warnings(action="error"):
+        for pad in (fl.Pad(0), fl.Pad(0, multiple_of=8, fields={name: None})):
+            np.testing.assert_array_equal(pad(records)[name], stacked, strict=True)
+        assert fl.Pad(0, multiple_of=8, fields={name: 0})(records)[name].shape == (2, 8)
+
+
+@pytest.mark.parametrize(
+    ("key", "name", "values"),
+    [
+        ("chosen_input_ids", "chosen_labels", [0, 1, 0]),
+        ("input_ids", "completion_mask", [0.0, 1.0, 1.0]),
+        ("input_ids", "attention_mask", [1.0, 1.0, 1.0]),
+    ],
+)
+def test_fields_whose_names_tie_them_to_the_tokens_get_the_tokens_width(key, name, values):
+    with warnings.catch_warnings(action="error"):
+        assert fl.Pad(0, multiple_of=8)([{key: [5, 6, 7], name: values}])[name].shape == (1, 8)
+
+
 def test_labels_that_may_be_classes_or_tags_are_padded_with_a_warning_until_declared():
     records = [{"input_ids": [5, 6, 7], "labels": [0, 1, 0]}]
     with pytest.warns(UserWarning, match=r"fields=\{'labels': None\}"):

@@ -34,7 +34,9 @@ from feedline._text.roles import (
     MASK,
     PLAIN,
     TOKENS,
+    Role,
     Side,
+    describes_tokens,
     label_sources,
     labels_from,
     may_be_classes,
@@ -173,25 +175,32 @@ class _Batch:
         role = role_of(name)
         if role is None or is_kept(column) or (rows := rows_of(column, flat=True)) is None:
             return self._collated(name)
-        if (rows.lengths == rows.lengths[0]).all() and not self._is_per_token(name, rows, sequences):
-            if role.kind == "labels" and role.side != PLAIN and not role.may_differ:  # Such as `topic_labels`.
-                return self._collated(name)
-            return self._padded(name, rows, role.fill, rows.lengths.item(0))[0]
-        return self._padded(name, rows, role.fill)[0]
+        if (rows.lengths != rows.lengths[0]).any():
+            return self._padded(name, rows, role.fill)[0]
+        return self._of_one_length(name, role, rows, sequences)
 
-    def _is_per_token(self, name: str, rows: Rows, sequences: Mapping[str, Rows]) -> bool:
-        """For rows of one length, which may also hold a value for each class. Only `multiple_of` needs to know."""
+    def _of_one_length(self, name: str, role: Role, rows: Rows, sequences: Mapping[str, Rows]) -> Any:
+        """Such rows may hold a value for each class, also where they are by chance as long as the tokens."""
         is_aligned = any(np.array_equal(rows.lengths, other.lengths) for other in sequences.values())
-        if not named("labels", [name]):
-            return is_aligned or isinstance(rows, Ragged)
-        if isinstance(rows, Ragged) and not may_be_classes(name, rows.joined()):
-            return is_aligned or bool(named("labels", [name], PLAIN))
-        if is_aligned and rows.lengths[0] % self.pad.multiple_of:
+        is_qualified = role.kind == "labels" and role.side != PLAIN and not role.may_differ  # As `topic_labels` is.
+        if is_aligned and describes_tokens(name, sequences):
+            return self._padded(name, rows, role.fill)[0]
+        if is_qualified or not isinstance(rows, Ragged):
+            if is_aligned:
+                self._warn_of_width(name, role, rows, "keeps its width")
+            return self._collated(name)
+        if not may_be_classes(name, rows.joined()):
+            return self._padded(name, rows, role.fill)[0]
+        if is_aligned:
+            self._warn_of_width(name, role, rows, "is padded with them")
+        return self._padded(name, rows, role.fill, 0 if is_aligned else rows.lengths.item(0))[0]
+
+    def _warn_of_width(self, name: str, role: Role, rows: Rows, outcome: str) -> None:
+        if rows.lengths[0] % self.pad.multiple_of:
             warn(
-                f"{name!r} holds floats or only 0 and 1, and is as long as the tokens, so it is padded with them.\n"
-                f"Pass fields={{{name!r}: None}} to Pad if it has a value for each class, or else -100."
+                f"{name!r} is as long as the tokens, and {outcome}.\nPass fields={{{name!r}: None}} to Pad if it has "
+                f"a value for each class, or fields={{{name!r}: {role.fill}}} if it has one for each token."
             )
-        return is_aligned
 
     def _collated(self, name: str) -> Any:
         return collate(Columns({name: self.columns[name]}, len(self.records)), self.locate, self.workspace)[name]

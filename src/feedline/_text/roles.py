@@ -125,6 +125,11 @@ def labels_of_sides(names: Collection[Any]) -> list[str]:
     return named("labels", names, *sides) if sides else []
 
 
+def describes_tokens(name: str, tokens: Iterable[str]) -> bool:
+    """Whether its name alone says that it has a value for each token, as with `chosen_labels` of a pair."""
+    return MASK in name or bool(named("loss mask", [name])) or name in labels_of_sides([name, *tokens])
+
+
 def may_be_classes(name: str, values: Any) -> bool:
     """Whether labels with these values may be one for each class or score, as multi-hot labels are."""
     values = np.asarray(values)
