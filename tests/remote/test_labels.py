@@ -15,6 +15,7 @@ def test_a_bucket_gives_the_records_of_a_disk(tmp_path, s3, options):
     write_files(tmp_path, *(f"val/b/{image['file_name']}" for image in CONTENT["images"]))
     (tmp_path / "instances.json").write_text(json.dumps(CONTENT))
     (tmp_path / "labels.csv").write_text("id,breed\nempty,pug\na,dingo\n")
+    (tmp_path / "swapped.csv").write_text("breed,id\nx,empty\ny,a\n")
     url, remote = s3.upload(tmp_path), {"storage_options": options}
 
     for annotations, root in [(url, url), (url, tmp_path), (tmp_path, url)]:
@@ -22,6 +23,8 @@ def test_a_bucket_gives_the_records_of_a_disk(tmp_path, s3, options):
         assert plain(data) == expected(CONTENT, tmp_path / "val/b")
     listed = fl.file_list(f"{url}/labels.csv", f"{url}/val/b", suffix=".png", classes="sorted", **remote)
     assert [(each["image"], each["label"]) for each in listed] == [(b"val/b/empty.png", 1), (b"val/b/a.png", 0)]
+    with pytest.raises(fl.DataError, match="labels seem to come before"):
+        fl.file_list(f"{url}/swapped.csv", f"{url}/val/b", suffix=".png", classes="sorted", **remote)
     assert [each["label"] for each in fl.image_folder(f"{url}/val", classes=["a", "b"], **remote)] == [1, 1, 1]
     with pytest.warns(UserWarning, match="all its images are in b/"):
         fl.image_folder(f"{url}/val", **remote)

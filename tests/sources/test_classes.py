@@ -163,6 +163,28 @@ def test_a_bad_list_names_its_line(tmp_path, content, options, message):
         fl.file_list(written(tmp_path, content), **{"classes": CLASSES} | options)
 
 
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("breed,id\npug,a\ndingo,b\n", {"classes": "sorted", "suffix": ".jpg"}),
+        ("breed,id\npug,a.jpg\ndingo,b.jpg\n", {"classes": "sorted"}),
+        ("breed,id\n1,70\n0,71\n", {"suffix": ".jpg"}),
+    ],
+)
+def test_a_list_with_its_labels_first_is_refused_until_its_columns_are_named(tmp_path, content, options):
+    write_files(tmp_path, "a.jpg", "b.jpg", "70.jpg", "71.jpg")
+    path = written(tmp_path, content)
+    for _ in range(2):  # The second time, the listing is there already.
+        with pytest.raises(fl.DataError, match=r"(?s)labels seem to come before its names.*columns="):
+            fl.file_list(path, **options)
+    assert [record["label"] for record in fl.file_list(path, columns=["id", "breed"], **options)] == [1, 0]
+
+
+def test_a_missing_first_image_is_only_a_bad_record(tmp_path):
+    write_files(tmp_path, "0.jpg", "1.jpg")
+    assert pairs(fl.file_list(written(tmp_path, "id,y\n9,0\n0,1\n"), suffix=".jpg")) == [("9.jpg", 0), ("0.jpg", 1)]
+
+
 def test_columns_are_picked_by_name(tmp_path):
     path = written(tmp_path, 'species,"photo no",label\npug,1,7\ndingo,2,7\n')
     assert pairs(fl.file_list(path, columns=["photo no", "species"], classes=CLASSES)) == [("1", 0), ("2", 2)]

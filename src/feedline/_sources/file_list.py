@@ -1,13 +1,21 @@
 """Images named in a text file of `name label` lines."""
 
+import os
+
+import numpy as np
+
+from feedline._errors import DataError, shortened
 from feedline._sources.classes import SORTED, Classes, class_names
 from feedline._sources.listing import fingerprint_of
 from feedline._sources.manifest import Manifest
 from feedline._storage.array_file import ArrayWriter, Metadata
 from feedline._storage.paths import PathLike
+from feedline._storage.remote.errors import RefusedError
 from feedline._storage.remote.tree import Options
-from feedline._storage.strings import StringWriter
+from feedline._storage.strings import StringWriter, read_strings
 from feedline._storage.text import require_encoding
+
+_NAMES_TRIED = 4
 
 
 class FileList(Manifest):
@@ -38,6 +46,34 @@ class FileList(Manifest):
             raise ValueError("classes is for labels, and columns names none.\nAdd their column, or leave classes out.")
         later = [self._classes, suffix, columns]
         super().__init__(path, root, options, key=[encoding, *(later if any(later) else ())])
+        if not columns and (self._classes == SORTED or (suffix and not self._classes)):
+            self._refuse_labels_first()
+
+    def _refuse_labels_first(self) -> None:
+        """Any word passes for a sorted class, and a number for an id, so only the files show which column is which.
+
+        It costs one `stat` where the first name is a file.
+        """
+        ids = np.arange(min(len(self), _NAMES_TRIED))
+        names = read_strings(self._listing, "names", ids)
+        if any(map(self._is_file, names)):
+            return
+        cells = self.classes if self._classes else None
+        others = [f"{cells[n] if cells else n}{self._suffix}" for n in self._listing.arrays["labels"][ids].tolist()]
+        if all(map(self._is_file, others)):
+            raise DataError(
+                f"{self._origin}: its labels seem to come before its names, since {shortened(repr(names[0]))} is no "
+                f"file and {shortened(repr(others[0]))} is one.\n"
+                'Name the header\'s column of names and then that of labels, as in columns=["id", "label"]. '
+                "If the list has no header, add one."
+            )
+
+    def _is_file(self, name: str) -> bool:
+        [path] = self._paths([name])
+        try:
+            return self._stores.file(path) is not None if self._stores else os.path.isfile(path)
+        except RefusedError:  # S3 says so of a missing key, under a policy that allows no listing.
+            return False
 
     @property
     def _has_labels(self) -> bool:
