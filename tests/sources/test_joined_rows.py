@@ -70,6 +70,32 @@ def test_only_lines_that_each_look_like_a_row_get_the_warning(tmp_path, caplog, 
     assert ("quote=None" in caplog.text) == warns
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["id", "code"], ["1", "def f():\n\treturn 1"]],
+        [["id", "text"], ["1", 'say "a"\nb\tc']],
+        [["text"], ['He said "no".\nThen he left.']],
+    ],
+)
+def test_cells_that_only_a_writer_would_quote_so_get_no_warning(tmp_path, caplog, rows):
+    csv.writer(text := io.StringIO(), delimiter="\t").writerows(rows)
+    data = fl.csv(written(tmp_path, text.getvalue(), "a.tsv"))
+    assert list(data.stream(lanes=1)) == list(data) == rows_of(text.getvalue())
+    assert not caplog.text
+
+
+def test_naming_the_quote_ends_the_warning_and_changes_nothing_else(tmp_path, caplog):
+    unsure = fl.csv(path := written(tmp_path, TSV, "a.tsv"))
+    assert len(unsure) == 3
+    assert """pass quote='"'.""" in caplog.text
+    caplog.clear()
+    sure = pickle.loads(pickle.dumps(fl.csv(path, quote='"')))
+    assert list(sure.stream(lanes=1)) == list(sure) == rows_of(TSV)
+    assert not caplog.text
+    assert (sure.source.stamp(), sure.source.fingerprint()) == (unsure.source.stamp(), unsure.source.fingerprint())
+
+
 def test_a_quote_that_closes_in_another_column_names_the_option(tmp_path):
     with pytest.raises(fl.DataError, match="quote=None"):
         fl.csv(written(tmp_path, 'a\tb\n1\t2\n3\t4\n"x\ty\nz\tw"\n', "a.tsv"))[2]

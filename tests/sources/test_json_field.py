@@ -60,6 +60,17 @@ def test_one_object_read_without_field_stays_one_record_and_points_to_it(tmp_pat
         assert caplog.text.count("pass field='data'.") == 1
 
 
+def test_saying_that_objects_are_records_ends_the_warning_and_changes_nothing_else(tmp_path, caplog):
+    paths = [written(tmp_path, json.dumps(SQUAD), f"{n}.json") for n in range(5)]
+    assert len(unsure := fl.jsonl(paths)) == 5
+    assert "pass field=False" in caplog.text
+    caplog.clear()
+    sure = fl.jsonl(paths, field=False)
+    assert list(sure.stream(lanes=1)) == list(sure) == [SQUAD] * 5
+    assert not caplog.text
+    assert (sure.source.stamp(), sure.source.fingerprint()) == (unsure.source.stamp(), unsure.source.fingerprint())
+
+
 def test_an_object_whose_lines_are_no_records_points_to_field_too(tmp_path, caplog):
     with pytest.raises(fl.DataError, match="not valid JSON"):
         list(fl.jsonl(written(tmp_path, '{"data": [\n{"a": 1}\n]}', "a.json")).stream(lanes=1))
@@ -70,6 +81,8 @@ def test_ordinary_records_get_no_warning(tmp_path, caplog):
     chat = json.dumps({"messages": ROWS})
     for name, text in {
         "a.jsonl": chat,
+        "a.jsonlines": chat,
+        "a.jl": chat,
         "b.json": f"{chat}\n{chat}",
         "c.json": f"[{chat}]",
         "d.json": '{"a": [1]}',

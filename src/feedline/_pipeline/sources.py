@@ -7,7 +7,7 @@ Any path may be a URL. `storage_options` then goes to obstore or fsspec, and `in
 import os
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,7 +26,7 @@ from feedline._sources.classes import Classes
 from feedline._sources.coco import Coco
 from feedline._sources.file_list import FileList
 from feedline._sources.files import Files
-from feedline._sources.formats.csv import Csv
+from feedline._sources.formats.csv import QUOTE, Csv
 from feedline._sources.formats.jsonl import Jsonl
 from feedline._sources.formats.lines import Lines
 from feedline._sources.hugging_face import HuggingFace, is_plain_dataset
@@ -142,7 +142,7 @@ def lines(
 def jsonl(
     paths: Paths,
     *,
-    field: str | None = None,
+    field: str | Literal[False] | None = None,
     encoding: str | None = None,
     split: str | None = None,
     index: Path | None = None,
@@ -150,9 +150,11 @@ def jsonl(
 ) -> Dataset:
     """`json.loads` of each line that is not blank, or of each item of a file that is one array.
 
-    For a file that is one object, `field` is the key of the array that holds the records.
+    For a file that is one object, `field` is the key of the array that holds the records. False says that the
+    object itself is the record, and so turns off the warning that names `field`.
     """
-    return Dataset(IndexedSource(Jsonl(encoding, field), paths, index, storage_options, split))
+    format = Jsonl(encoding, None if field is False else field)
+    return Dataset(IndexedSource(format, paths, index, storage_options, split, trusted=field is False))
 
 
 @described
@@ -161,7 +163,7 @@ def csv(
     *,
     types: Mapping[str, type] | None = None,
     delimiter: str | None = None,
-    quote: str | None = '"',
+    quote: str | None = QUOTE,
     names: Iterable[str] | None = None,
     skip_lines: int | None = None,
     encoding: str | None = None,
@@ -172,13 +174,16 @@ def csv(
     """A dict for each row. Cells are strings, but for the columns that `types` maps to int, float or bool.
 
     Each file's delimiter and header are told from its first lines, and an error names the option to pass where they
-    cannot be. `names` is for files with no header, and `skip_lines` counts the lines above the table.
+    cannot be. `names` is for files with no header, and `skip_lines` counts the lines above the table. Passing
+    `quote` turns off the warning that quotes may be plain text.
     """
     if not isinstance(types, Mapping | None):
         raise TypeError(f'types maps columns to types, as in types={{"label": int}}, not {types!r}.')
     skip_lines = None if skip_lines is None else whole_number("skip_lines", skip_lines, least=0)
+    is_stated = quote is not QUOTE
+    quote = quote if is_stated else str(QUOTE)  # A plain string, since its class would be part of cache keys.
     format = Csv(encoding, tuple((types or {}).items()), delimiter, quote, _names("names", names), skip_lines)
-    return Dataset(IndexedSource(format, paths, index, storage_options, split))
+    return Dataset(IndexedSource(format, paths, index, storage_options, split, trusted=is_stated))
 
 
 @described

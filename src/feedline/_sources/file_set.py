@@ -63,6 +63,10 @@ class FileSet(DataFiles):
             (file, doubt), more = new[0], f" {len(new):,} files are like this." * (len(new) > 1)
             announce(f"{file}, line {doubt.place + 1}: {doubt.text}{more}")
 
+    def trust(self) -> None:
+        """Silences all doubts, where the user has said how the files are meant. No key or fingerprint changes."""
+        self._doubted.update(file.path for file in self.files)
+
     def prefetch(self, key: object, find: Callable[[], Block | None]) -> None:
         """Finds a block and fetches it, both in the background, since either may take a request."""
 
@@ -83,7 +87,7 @@ class FileSet(DataFiles):
 
     @cached_property
     def _doubted(self) -> set[str]:
-        """The files that have had their warning. As a cached property, it stays out of users' cache keys."""
+        """The files that need no further warning. As a cached property, it stays out of users' cache keys."""
         return set()
 
     def _records(self, groups: Iterator[BlockRows], locate: Callable[[int], str], needs: Needs | None) -> list[Any]:

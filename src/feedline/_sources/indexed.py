@@ -39,8 +39,12 @@ class IndexedSource(BlockSource, Narrowable):
         index: PathLike | None = None,
         options: Options = None,
         split: str | None = None,
+        *,
+        trusted: bool = False,
     ) -> None:
         self.file_set = FileSet(format, paths, options, split)
+        if trusted:
+            self.file_set.trust()
         self._options = options
         self._published = None if index is None else published.find(index, options)
         self._mapped: Index | None = None

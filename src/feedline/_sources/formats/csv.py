@@ -17,7 +17,7 @@ from feedline._storage.text import text_file
 _FOUND_AT_ONCE = 1 << 13
 _JOINED = (
     "a quote opens here and closes on a later line, so several lines that each look like a row are read as one. "
-    "If quotes are plain text in this file, pass quote=None."
+    "If quotes are plain text in this file, pass quote=None. If the cell does have several lines, pass quote='\"'."
 )
 _MISSING = frozenset({"na", "n/a", "#n/a", "null"})
 _TRUTH = dict.fromkeys(("true", "t", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "f", "no", "0", "0.0"), False)
@@ -28,6 +28,13 @@ _CONVERTERS: dict[type, Callable[[str], Any]] = {
     float: float,
     bool: lambda cell: _TRUTH[cell.lower()],
 }
+
+
+class _DefaultQuote(str):
+    """The quote of a call that names none. Only such a call is warned that quotes may be plain text."""
+
+
+QUOTE = _DefaultQuote('"')
 
 
 @dataclass(frozen=True)
@@ -172,12 +179,19 @@ def _layout(options: Csv, file: DataFile) -> Layout:
 
 
 def _are_rows(cells: list[str], layout: Layout) -> bool:
-    """Whether each of a record's several lines has a cell for each column. Prose has commas, but spaces follow them."""
+    """Whether each of a record's several lines has a cell for each column, and nothing shows that a writer quoted it.
+
+    Only a writer doubles the quotes in a cell. Prose has commas, but spaces follow them. Code has tabs, but to indent.
+    """
     delimiter, width = layout.delimiter, len(layout.names)
     if delimiter != "\t" and (width < 2 or any(f"{delimiter[0]} " in cell for cell in cells)):
         return False
+    if any("\n" in cell and '"' in cell for cell in cells):
+        return False
     lines = [line for line in delimiter.join(cells[:width]).split("\n") if line.strip()]
-    return len(lines) > 1 and all(fits(line.split(delimiter[0]), width) for line in lines)
+    return any(not line.startswith("\t") for line in lines[1:]) and all(
+        fits(line.split(delimiter[0]), width) for line in lines
+    )
 
 
 def _convert(name: str, cell: str, kind: type) -> Any:

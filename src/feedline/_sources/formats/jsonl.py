@@ -24,6 +24,7 @@ MAX_DEPTH = 200
 _TOO_MANY_DIGITS, _DIGITS_AS_0 = b"0" * 4301, bytes.maketrans(b"123456789", b"0" * 9)
 _ARRAY_A_LINE = re.compile(rb"\[[^\n]*\][ \t\r]*\n\s*[^\s,\]]")
 _ONE_ARRAY_OF_VALUES = re.compile(rb"\[(?!\s*\{)[^\n]*(\]\s*)?")  # It may go on past the head.
+_ONLY_FOR_LINES = re.compile(r"\.(jsonl|ndjson|jl\b)[^/]*$", re.IGNORECASE)
 _INDENTED_OBJECT = re.compile(rb'\{[ \t\r]*\n\s*"')
 
 
@@ -53,7 +54,7 @@ class Jsonl(Lines):
         yield Found(0, 0, doubt=self.doubt(block, [0], []))
 
     def doubt(self, block: Block, rows: Sequence[int], records: Sequence[Any]) -> Doubt | None:
-        if block.start or rows[0] or self.field is not None or _is_named_for_lines(block.file):
+        if block.start or rows[0] or self.field is not None or _ONLY_FOR_LINES.search(block.file.path):
             return None
         return _doubt(self._narrowed(block), self.encoding)
 
@@ -93,7 +94,8 @@ def _doubt(file: DataFile, encoding: str | None) -> Doubt | None:
     if not (keys := keys_of_records(text_file(file, encoding).head())):
         return None
     options = " or ".join(f"field={shortened(repr(key))}" for key in keys)
-    return Doubt(0, f"the file seems to be one JSON object. If the records are in its array, pass {options}.")
+    remedy = f"If the records are in its array, pass {options}. If the object is the record, pass field=False."
+    return Doubt(0, f"the file seems to be one JSON object. {remedy}")
 
 
 def _whole(records: Iterator[bytes]) -> Iterator[Any]:
