@@ -127,6 +127,14 @@ def test_words_are_read_as_the_csv_module_writes_them(tmp_path, delimiter):
     assert [[name, data.source.classes[label]] for name, label in pairs(data)] == rows
 
 
+@pytest.mark.parametrize("delimiter", ";| ")
+def test_the_header_tells_the_separator_where_classes_hold_another(tmp_path, delimiter):
+    path = written(tmp_path, "id;breed\na;tench,Tinca\nb;shark,white\n".replace(";", delimiter))
+    for columns in [["id", "breed"], None][: 1 if delimiter == " " else 2]:
+        data = fl.file_list(path, classes="sorted", columns=columns)
+        assert (pairs(data), data.source.classes) == ([("a", 1), ("b", 0)], ["shark,white", "tench,Tinca"])
+
+
 def test_a_first_line_that_ends_in_a_class_is_no_header(tmp_path):
     path = written(tmp_path, "img_a pug\nimg_b pug\n")
     assert len(fl.file_list(path, classes=CLASSES)) == len(fl.file_list(path, classes="sorted")) == 2

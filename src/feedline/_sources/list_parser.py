@@ -32,6 +32,8 @@ class _Lines(NamedTuple):
     numbers: NDArray[np.intp]
     lines: pa.StringArray
     have_header: bool
+    mark: str
+    """What separates a name from a class: the separator of the header, or else of the first record."""
 
 
 class _Line(NamedTuple):
@@ -49,13 +51,12 @@ def parse_list(
     suffix: str = "",
 ) -> Iterator[ListChunk]:
     """The records of a list, at least one, a few MB at a time. Raises at a line that is malformed or in doubt."""
-    path, mark, numbering = file.path, "", None if classes is None else Numbering(classes)
+    path, numbering = file.path, None if classes is None else Numbering(classes)
     first: list[_Line] = []
     last: list[_Line] = []
-    for numbers, written, _ in _record_lines(file, encoding, columns, classes or ()):
+    for numbers, written, _, mark in _record_lines(file, encoding, columns, classes or ()):
         lines = written
         if numbering:
-            mark = mark or grammar.mark_of(written[0].as_py())
             lines, bad = numbering.numbered(written, mark)
             if bad.any():
                 raise _error(path, numbers[bad.argmax()], numbering.explain(written[bad.argmax()].as_py(), mark))
@@ -76,11 +77,11 @@ def parse_list(
 def sorted_classes(file: DataFile, encoding: str | None, columns: Sequence[str] | None) -> tuple[str, ...]:
     """The classes that a list names. It costs a pass of its own, and leaves malformed lines to `parse_list`."""
     counts, number, top, may_be_header = Counter[str | None](), 0, "", False
-    for numbers, lines, have_header in _record_lines(file, encoding, columns, ()):
+    for numbers, lines, have_header, mark in _record_lines(file, encoding, columns, ()):
         if not top:
             number, top = numbers[0], lines[0].as_py()
             may_be_header = not have_header and grammar.is_only_words(top)
-        names, found = pc.value_counts(cut_off_classes(lines, grammar.mark_of(top))[1]).flatten()
+        names, found = pc.value_counts(cut_off_classes(lines, mark)[1]).flatten()
         counts.update(dict(zip(names.to_pylist(), found.to_pylist(), strict=True)))
     if may_be_header and (name := class_of(top)) and counts[name] == 1:
         remedy = f"{grammar.NAME_THE_COLUMNS} Otherwise pass the list of classes."
@@ -92,7 +93,7 @@ def _record_lines(
     file: DataFile, encoding: str | None, columns: Sequence[str] | None, classes: Sequence[str]
 ) -> Iterator[_Lines]:
     """Line numbers and trimmed lines, less blank lines, comments, the header, and the columns that it sets aside."""
-    path, started, has_header, table = file.path, False, False, None
+    path, started, has_header, table, mark = file.path, False, False, None, ""
     for start, chunk in line_chunks(file, encoding, grammar.MAX_LINE_BYTES):
         rows = pc.split_pattern(pa.array([chunk], pa.string()), "\n").flatten()
         if (too_long := _lengths(rows) > grammar.MAX_LINE_BYTES).any():
@@ -107,6 +108,7 @@ def _record_lines(
             if has_header:
                 wanted[top] = False
                 table = grammar.Table.from_columns(row, columns) if columns else grammar.Table.from_header(row)
+                mark = grammar.mark_of(line) if table else grammar.mark_of(line).strip(" ")  # A title has spaces too.
             if columns and not table:
                 problem = f"is no header with each of {list(columns)} once.\nCorrect columns=, or add a header."
                 raise _error(path, start + top, f"{grammar.quote(line)} {problem}")
@@ -121,7 +123,8 @@ def _record_lines(
             problem = "the name is a URL.\nPass the part that the names share as root=, and list the rest of each."
             raise _error(path, start + urls.argmax(), problem)
         if wanted.any():
-            yield _Lines(start + np.flatnonzero(wanted), lines.filter(wanted), has_header)
+            mark = mark or grammar.mark_of(lines[wanted.argmax()].as_py())
+            yield _Lines(start + np.flatnonzero(wanted), lines.filter(wanted), has_header, mark)
 
 
 def _comments(lines: pa.StringArray) -> NDArray[np.bool_]:
