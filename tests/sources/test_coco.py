@@ -3,7 +3,10 @@
 import copy
 import gzip
 import json
+import os
 import pickle
+import subprocess
+import sys
 import warnings
 from unittest.mock import patch
 
@@ -200,3 +203,12 @@ def test_boxes_or_labels_that_are_left_behind_are_warned_of(folder):
         data.map(Decode(8))[0]
         data.map(Decode(8, "random", boxes="boxes", per_box=["labels"]))[0]
     assert {data[2]["labels"].max(): "car"} == {4: "car"}
+
+
+@pytest.mark.slow
+def test_names_with_accents_open_in_an_ascii_locale(folder):
+    path = written(folder, json.dumps(CONTENT), "instances.json")
+    program = "import sys, feedline; sys.stdout.buffer.write(feedline.coco(sys.argv[1])[2]['image'])"
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([sys.executable, "-c", program, path], env=env, capture_output=True, timeout=120, check=True)
+    assert done.stdout == (folder / "é.png").read_bytes()

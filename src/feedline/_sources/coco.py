@@ -28,8 +28,8 @@ class Coco(Manifest):
         from feedline._sources.coco_parser import parse_coco  # Only the builder needs msgspec.
 
         found = parse_coco(file := self._current_file, self._classes)
-        StringWriter(writer, "names").append(found.names)
-        StringWriter(writer, "ids").append(list(map(str, found.ids)))
+        StringWriter(writer, "names").append(found.names, str.encode)  # UTF-8 in any locale, as in a list.
+        StringWriter(writer, "ids").append(list(map(str, found.ids)), str.encode)
         writer.append("boxes", found.boxes.ravel())
         writer.append("box_labels", found.labels)
         writer.append("box_offsets", found.offsets)

@@ -5,7 +5,7 @@ They are kept as the file system has them, so that a name which is not valid in 
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,8 @@ class StringWriter:
         writer.append(name, np.empty(0, np.uint8))
         writer.append(f"{name}.offsets", np.zeros(1, np.int64))
 
-    def append(self, strings: Sequence[str]) -> None:
-        encoded = [os.fsencode(string) for string in strings]
+    def append(self, strings: Sequence[str], encode: Callable[[str], bytes] = os.fsencode) -> None:
+        encoded = list(map(encode, strings))
         ends = np.cumsum([len(string) for string in encoded], dtype=np.int64)
         self.append_encoded(np.frombuffer(b"".join(encoded), np.uint8), ends)
 
