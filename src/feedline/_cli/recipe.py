@@ -15,12 +15,12 @@ from feedline._cli.contact_sheet import COLUMNS, ROWS, VIDEOS, Cell, as_ascii, c
 from feedline._errors import printable
 from feedline._indexed.program import DatasetProgram
 from feedline._ops.operation import BuiltInOperation, operation_of
+from feedline._ops.record_map import RecordMap
 from feedline._pipeline.dataset import Dataset
 from feedline._pipeline.pipeline import is_batched, program_of
 from feedline.vision._annotations import Annotations
 from feedline.vision._format import Format
 from feedline.vision._operation import DecodeOperation
-from feedline.vision._record_map import RecordMap
 
 _HUE_STEP = 157  # Of 256, so that neighbouring labels get far hues.
 _WAVE_WIDTH, _WAVE_HEIGHT = 224, 96
