@@ -84,6 +84,8 @@ def enter_with(data, folder, monkeypatch):
     enter(folder, monkeypatch)
     monkeypatch.setenv("FEEDLINE_CACHE", "/proc/self/cwd/cache")  # A captured dataset may hold paths in it.
     as_if_large(monkeypatch)
+    monkeypatch.setattr("feedline._indexed.packing._PART", 3)  # A plan in parts has a layout of its own.
+    monkeypatch.setattr("feedline._indexed.packing.plan_ahead", lambda build: build())  # No thread races the checks.
     memory_cache.clear()
 
 

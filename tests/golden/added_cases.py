@@ -157,6 +157,8 @@ TEXT = {
     "windows": lambda: listed(cached(windows(reviews())).random_map(noise)),
     "windows of a stream": lambda: listed(windows(reviews().stream(2)).random_map(noise)),
     "marks of split rows": lambda: tokenised().shuffle().pack(8).batch(2),
+    "whole rows in parts": lambda: tokenised().shuffle().pack(12, "whole").batch(2),
+    "lengths of concat": lambda: fl.concat([tokenised()[:3], fl.megatron(f"{DATA}/pair")]).shuffle().pack(8).batch(2),
     "kept fields": lambda: listed(cached(tokenised().pack(12, "whole", keep=["id"]))),
     "kept fields of a stream": lambda: listed(tokenised().stream(2).pack(12, "whole", keep=["id"])),
     "Chat": lambda: listed(cached(fl.jsonl(f"{DATA}/chats.jsonl").map(chat()))),
