@@ -1,7 +1,7 @@
 """What release 0.2.0 added opens in every later one: its listings, indexes, caches, states and draws.
 
 `stored-3/data` is the input, and all beside it is what feedline wrote for `golden/added_cases.py` and for the values
-below. Never rewrite it. To record a later release, put the input in a new folder's `data`, and run:
+below. Never rewrite it. To record a later release's cases, put their input in a new folder's `data`, and run:
 
 python -m tests.test_stored_additions tests/fixtures/stored-N
 """

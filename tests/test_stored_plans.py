@@ -16,7 +16,8 @@ PLANS = FIXTURE.with_name("stored-plans-1")
 
 
 def as_if_large(monkeypatch):
-    for name in ("_cache.plans._SMALL_TABLE", "_cache.lengths.LARGE_CORPUS", "_indexed.packing.LARGE_CORPUS"):
+    """Packing comes first, or its first import would copy the patched limit and keep it."""
+    for name in ("_indexed.packing.LARGE_CORPUS", "_cache.lengths.LARGE_CORPUS", "_cache.plans._SMALL_TABLE"):
         monkeypatch.setattr(f"feedline.{name}", 1)
 
 
