@@ -31,7 +31,7 @@ ONLY_OVERRIDING = {"DataModule", "DPOTrainer", "Executor", "SFTTrainer", "Traine
 def signature_of(value):
     """Of a function, or of a class whose constructor is feedline's. Annotations may change."""
     function = value.__init__ if isinstance(value, type) else value
-    if not (inspect.isfunction(function) and function.__module__.startswith("feedline")):
+    if not (inspect.isroutine(function) and function.__module__.startswith("feedline")):
         return ""
     parameters = inspect.signature(value).parameters.values()
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
@@ -41,6 +41,7 @@ def members_of(cls):
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("feedline")]
     found = dict.fromkeys(field.name for field in dataclasses.fields(cls)) if dataclasses.is_dataclass(cls) else {}
     found |= {name: value for base in ours for name, value in vars(base).items()}
+    found |= {name: getattr(cls, name) for name, value in found.items() if isinstance(value, classmethod)}
     return [name + signature_of(found[name]) for name in sorted(found) if name[0] != "_" or name in PROTOCOLS]
 
 
