@@ -31,7 +31,9 @@ ONLY_OVERRIDING = {"DataModule", "DPOTrainer", "Executor", "SFTTrainer", "Traine
 def signature_of(value):
     """Of a function, or of a class whose constructor is feedline's. Annotations may change."""
     function = value.__init__ if isinstance(value, type) else value
-    if not (inspect.isroutine(function) and function.__module__.startswith("feedline")):
+    if not (
+        (inspect.isfunction(function) or inspect.ismethod(function)) and function.__module__.startswith("feedline")
+    ):
         return ""
     parameters = inspect.signature(value).parameters.values()
     return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters if each.name != "self"]))
