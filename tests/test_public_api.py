@@ -1,5 +1,6 @@
-"""A program written against a release keeps working: a line of the listing may gain, and never lose."""
+"""A program written against a release keeps working. Each release has a listing, and the last one is today's."""
 
+import ast
 import dataclasses
 import importlib
 import inspect
@@ -17,7 +18,9 @@ from feedline._cli.output import Report
 from feedline._loader.explanation import Explanation
 
 ROOT = Path(__file__).parents[1]
-LISTED = (ROOT / "tests/fixtures/public-api.txt").read_text().splitlines()
+*EARLIER, LISTED = (
+    (ROOT / "tests/fixtures" / name).read_text().splitlines() for name in ("public-api.txt", "public-api-2.txt")
+)
 MODULES = [
     "feedline",
     *(f"feedline.{module.name}" for module in pkgutil.iter_modules(feedline.__path__) if module.name[0] != "_"),
@@ -74,6 +77,29 @@ def field_lines(cls, path):
 def result_lines():
     for cls in (Explanation, *sorted(Report.__subclasses__(), key=lambda cls: cls.__name__)):
         yield from field_lines(cls, cls.__name__)
+
+
+def parsed(line):
+    """A line's name, its parts that go by position, and all of its parts with their defaults."""
+    if line[0] in "${":
+        name = re.match(r"\$( \w+(?= |$))+(?= |$)|\{\} \S+", line)[0]
+        return name, [], dict.fromkeys(line.removeprefix(name).split(), "")
+    name, bracket, rest = line.partition("(")
+    found = ast.parse(f"def f({rest if bracket else ')'}: ...").body[0].args
+    positional = [each.arg for each in found.posonlyargs + found.args]
+    defaults = [None] * (len(positional) - len(found.defaults)) + found.defaults + found.kw_defaults
+    names = positional + [each.arg for each in found.kwonlyargs]
+    return name, positional, {name: value and ast.unparse(value) for name, value in zip(names, defaults, strict=True)}
+
+
+@pytest.mark.parametrize("earlier", EARLIER, ids=["0.1.0"])
+def test_every_call_of_an_earlier_release_is_still_taken(earlier):
+    today = {name: rest for name, *rest in map(parsed, LISTED)}
+    for name, positional, defaults in map(parsed, earlier):
+        now_positional, now = today[name]
+        assert now_positional[: len(positional)] == positional, name
+        assert all(part in now and value in (None, now[part]) for part, value in defaults.items()), name
+        assert all(value is not None for part, value in now.items() if part not in defaults), name
 
 
 def test_the_public_modules_are_the_listed_ones():

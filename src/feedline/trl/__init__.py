@@ -1,8 +1,8 @@
 """feedline for TRL's supervised and preference trainers."""
 
-from feedline._extras import require
+from feedline._extras import require as _require
 
-require("trl", "trl")
+_require("trl", "trl")
 
 from feedline.trl._trainers import DPOTrainer, SFTTrainer
 

@@ -1,8 +1,8 @@
 """Video: from files or bytes to cropped, augmented, normalised clips."""
 
-from feedline._extras import require
+from feedline._extras import require as _require
 
-require("av", "video")
+_require("av", "video")
 
 from feedline.video._clip import Clip
 
