@@ -18,8 +18,10 @@ test: lint
 	$(BIN)/python -m compileall -q src
 	$(PYTEST)
 
+TESTS ?= $(addprefix tests/,contract engine golden loader pipeline plan storage streams workers) $(wildcard tests/test_*.py)
+
 quick: $(INSTALLED)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow" $(TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -79,7 +79,7 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
         if (self.format, self.subtype) == ("WAV", "PCM_16"):  # The same floats, four times as fast as libsndfile's.
             found = np.multiply(self.read(count, "int16", always_2d=True), 2**-15, dtype=np.float32)
         else:
-            found = self.read(count, "float32", always_2d=True)
+            found = np.asarray(self.read(count, "float32", always_2d=True))
         if len(found) < count and (self.format != "MP3" or _states_its_length(self.source)):
             raise BadMedia(
                 f"the sound is damaged or ends before {(start + count) / self.samplerate:.6g} s, "
