@@ -8,14 +8,16 @@ NATIVE := -C cmake.define.FEEDLINE_REQUIRE_NATIVE=ON
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# A module is compiled at its first import, once for the hundreds of processes that the tests start. That is far
+# quicker than having pip compile all that it installs.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test quick lint wheel test-install test-versions test-peers test-gpu gpu-wheels bench
 
 demo: .venv/installed-for-demo
 	$(BIN)/python examples/demo.py $(if $(DATA),"$(DATA)")
 
-# The tests start hundreds of processes, which must not each compile the package.
 test: lint
-	$(BIN)/python -m compileall -q src
 	$(PYTEST)
 
 TESTS ?= $(addprefix tests/,contract engine golden loader pipeline plan storage streams workers) $(wildcard tests/test_*.py)
@@ -38,7 +40,7 @@ lint: $(INSTALLED)
 $(INSTALLED): $(BUILT_FROM)
 	bash .ci/system-packages $(PYTHON)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]" $(NATIVE)
+	$(BIN)/pip install --quiet --no-compile --editable ".[dev]" $(NATIVE)
 	touch $@
 
 # The wheel is built from the sdist, which shows that to be complete. auditwheel copies libjpeg-turbo in.
