@@ -80,8 +80,8 @@ SEEKING = {
 }
 IRREGULAR = {
     "AVI with H.264 B-frames": lambda: encoded("avi", "h264 open"),
-    "MP4 with no times of showing": lambda: remuxed(encoded(), "mp4", untimed=True),
-    "MP4 with no times of showing, HEVC": lambda: remuxed(encoded("mp4", "hevc open"), "mp4", untimed=True),
+    "MP4 with no times of showing": lambda: remuxed(encoded(), "mp4", delay=0),
+    "MP4 with no times of showing, HEVC": lambda: remuxed(encoded("mp4", "hevc open"), "mp4", delay=0),
     "AVI with empty frames": with_repeats,
     "cut inside a GOP": lambda: remuxed(encoded("mpegts"), "mpegts", skip=3),
     "cut at an open GOP": lambda: remuxed(encoded("mpegts", "mpeg2"), "matroska", skip=10),
@@ -107,6 +107,11 @@ def test_frames_are_right_where_packets_do_not_tell_which_is_which(name):
 def test_an_index_of_fragments_is_not_taken_for_one_of_frames(tmp_path):
     remuxed(encoded(), "mp4", options={"movflags": "dash+global_sidx"}, file=str(path := tmp_path / "a.mp4"))
     assert_every_clip_is_right(path.read_bytes(), step=9)
+
+
+def test_times_of_showing_that_were_made_up_are_not_believed():
+    """As `ffmpeg -fflags +genpts -i a.avi -c copy a.mp4` writes them."""
+    assert_every_clip_is_right(remuxed(encoded(count=6), "mp4", delay=2), frames=1)
 
 
 def test_groups_between_sparse_frames_are_not_decoded():

@@ -53,18 +53,18 @@ def encoded(format="mp4", codec="h264", count=34, *, size=(SIDE, SIDE), first=0,
     return file.getvalue()
 
 
-def remuxed(data, format, skip=0, options=None, file=None, untimed=False):
+def remuxed(data, format, skip=0, options=None, file=None, delay=None):
     """The same packets, less the first `skip`, in another container. Returns its bytes unless `file` names one.
 
-    With `untimed` each is said to be shown when it is decoded, as after copying a bare H.264 stream into a container.
+    With `delay` each is said to be shown that many frames after it is decoded, as in a copy of a bare H.264 stream.
     """
     file = file or io.BytesIO()
     with av.open(io.BytesIO(data)) as source, av.open(file, "w", format, container_options=options or {}) as container:
         stream = container.add_stream_from_template(source.streams.video[0])
         for number, packet in enumerate([each for each in source.demux(video=0) if each.size][skip:]):
             packet.stream = stream
-            if untimed:
-                packet.pts = packet.dts = number * packet.duration
+            if delay is not None:
+                packet.pts, packet.dts = number * packet.duration, (number - delay) * packet.duration
             container.mux(packet)
     return None if isinstance(file, str) else file.getvalue()
 

@@ -69,6 +69,7 @@ class _Timeline:
     def __init__(self, video: Video) -> None:
         self._video, packets = video, video.packets()
         first = list(islice(packets, 8))
+        self._starts_in_order = _is_in_order(_times(first))
         self._entries = _indexed(video, first) or _scanned(video, chain(first, packets))
         self._keys = [at for at, entry in enumerate(self._entries) if entry.is_key]
         self._before = [0, *accumulate(entry.is_shown for entry in self._entries)]
@@ -135,8 +136,8 @@ class _Timeline:
         decoder, last = self._video.stream.codec_context, max(at for at, each in enumerate(numbers) if each in wanted)
         # Only H.264 promises that nothing depends on a frame which is not marked as a reference.
         may_skip = decoder.name == "h264"
-        # A bare stream that was copied into an MP4 has its times of decoding for times of showing.
-        is_untimed = all(packet.pts == packet.dts for packet in packets)
+        # A bare stream or an AVI that was copied into an MP4 has times that were made up, as if none were reordered.
+        is_untimed = self._starts_in_order and _is_in_order(_times(packets))
         due = sorted(wanted, reverse=True)
         for at, packet in enumerate([*packets[: last + 1], None]):
             if packet is not None:
@@ -158,6 +159,10 @@ def _times(packets: Sequence[av.Packet[Any]]) -> list[int]:
     if len(times := [packet.pts for packet in packets if packet.pts is not None]) < len(packets):
         raise _Irregular
     return times
+
+
+def _is_in_order(times: Sequence[int]) -> bool:
+    return all(a <= b for a, b in pairwise(times))
 
 
 def _place(packet: av.Packet[Any]) -> tuple[int | None, int]:
@@ -195,7 +200,7 @@ def _scanned(video: Video, packets: Iterator[av.Packet[Any]]) -> list[_Entry]:
         entries.append(_Entry(_place(packet), time, packet.is_keyframe, not packet.is_discard))
         times.append(packet.pts)
     # AVI stores no times of showing, and for H.264 FFmpeg makes them up as if no frame were reordered.
-    if video.stream.codec_context.has_b_frames and all(a <= b for a, b in pairwise(times)):
+    if video.stream.codec_context.has_b_frames and _is_in_order(times):
         raise _Irregular
     return entries
 
