@@ -89,6 +89,7 @@ IRREGULAR = {
     "two files joined": lambda: encoded("mpegts", count=14) + encoded("mpegts", count=14, size=(48, 64)),
     "MPEG-PS": lambda: encoded("mpeg", "mpeg2"),
     "WMV": lambda: encoded("asf", "wmv"),
+    "MOV with a palette": lambda: encoded("mov", "palette", 12),
     "GIF": lambda: encoded("gif", "gif", 12),
 }
 

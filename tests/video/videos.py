@@ -26,7 +26,9 @@ CODECS = {
     "mjpeg": ("mjpeg", {"strict": "-2"}),
     "wmv": ("wmv2", {"g": "10"}),
     "gif": ("gif", {}),
+    "palette": ("qtrle", {"g": "10"}),
 }
+_PIXELS = {"gif": "rgb8", "palette": "gray"}
 
 
 def picture(number, height=SIDE, width=SIDE):
@@ -42,7 +44,7 @@ def encoded(format="mp4", codec="h264", count=34, *, size=(SIDE, SIDE), first=0,
     with av.open(file, "w", format, container_options={"movflags": flags} if flags else {}) as container:
         stream = container.add_stream(name, 25, options)
         stream.height, stream.width = size
-        stream.pix_fmt, stream.thread_count = "rgb8" if codec == "gif" else "yuv420p", 1
+        stream.pix_fmt, stream.thread_count = _PIXELS.get(codec, "yuv420p"), 1
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         for number in range(count):

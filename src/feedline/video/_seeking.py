@@ -69,6 +69,8 @@ class _Timeline:
     def __init__(self, video: Video) -> None:
         self._video, packets = video, video.packets()
         first = list(islice(packets, 8))
+        if any(packet.has_sidedata("palette") for packet in first):  # It is not sent again after a seek.
+            raise _Irregular
         self._starts_in_order = _is_in_order(_times(first))
         self._entries = _indexed(video, first) or _scanned(video, chain(first, packets))
         self._keys = [at for at, entry in enumerate(self._entries) if entry.is_key]
