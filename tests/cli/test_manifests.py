@@ -93,6 +93,7 @@ def test_inspect_draws_and_times_the_named_files(tmp_path, report):
         ("a.csv", "a.flac,3\n", ["--root=."], "file_list", "sounds"),
         ("a.csv", "id,label\na,3\n", ["-o", "suffix=.flac"], "file_list", "sounds"),
         ("a.csv", "label,path,who\n3,a.jpg,b\n", ["--root=."], "file_list", "images"),
+        ("a.txt", "# From b.jpg\na.jpg 3\n", ["--root=."], "file_list", "images"),
         ("a.txt", "a.flac\n", ["--root=."], "lines", "sounds"),
         ("a.tsv", 'path\tsentence\na.flac\t"So\n', ["--root=.", "-o", "quote=None"], "csv", "sounds"),
     ],

@@ -53,7 +53,7 @@ def _with_root(path: PathLike, options: Mapping[str, Any]) -> Kind | None:
     lines = lines_of(head_of(file))
     if "columns" in options or not _most_have(lines[1:] or lines, MEDIA_SUFFIXES, _IN_A_CELL):
         return Kind.file_list
-    if kind is Kind.lines and is_name(lines[0]):
+    if kind is Kind.lines and is_name(lines[0]) and not _most_have(lines, MEDIA_SUFFIXES, _THEN_A_LABEL):
         return kind
     has_header = not _most_have(lines[:1], MEDIA_SUFFIXES, _IN_A_CELL)
     return kind if kind is Kind.csv and has_header and not _lists_images(path, lines, options) else Kind.file_list
