@@ -105,8 +105,11 @@ def test_lists_and_tables_are_told_apart(tmp_path, verify, name, content, option
     assert (found["format"], found["records"], found[kind]) == (format, 1, 1)
 
 
-def test_a_malformed_list_of_images_is_not_read_as_a_table(tmp_path, verify):
-    put(tmp_path / "a.csv", b"path,label\na.jpg,1\nb.jpg,2\nc.jpg,\n")
+@pytest.mark.parametrize(
+    "content", [b"path,label\na.jpg,1\nb.jpg,2\nc.jpg,\n", b"label,path\n1,a.jpg\n2,b.jpg\n,c.jpg\n"]
+)
+def test_a_malformed_list_of_images_is_not_read_as_a_table(tmp_path, verify, content):
+    put(tmp_path / "a.csv", content)
     assert "line 4" in verify("a.csv", "--root=.", status=2)["error"]
 
 

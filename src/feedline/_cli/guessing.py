@@ -15,6 +15,7 @@ from feedline._errors import DataError, printable
 from feedline._pipeline import sources
 from feedline._sources.files import at_least_one_match
 from feedline._sources.image_folder import IMAGE_SUFFIXES
+from feedline._sources.list_grammar import Table
 from feedline._sources.notes import is_note
 from feedline._sources.tokens.flat import FlatRows
 from feedline._sources.tokens.megatron import PAIR, Megatron
@@ -63,6 +64,8 @@ def _lists_images(path: PathLike, lines: list[str], options: Mapping[str, Any]) 
     """A list's header may put the names and the labels in any columns, so only its parser can tell."""
     if not _most_have(lines[1:], IMAGE_SUFFIXES, _IN_A_CELL):
         return False
+    if table := Table.from_header(lines[0]):
+        lines = [re.sub(table.row, table.record, line) for line in lines[1:]]
     with suppress(DataError):
         return _most_have(lines, IMAGE_SUFFIXES, _THEN_A_LABEL) or len(sources.file_list(path, **options)) > 0
     return False
