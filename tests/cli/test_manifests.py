@@ -132,6 +132,12 @@ def test_names_beside_the_bytes_are_not_looked_for(tmp_path, verify):
     assert (found["images"], found["sounds"], found["videos"], found["unopened"]) == (1, 1, 0, 0)
 
 
+def test_a_sound_that_is_not_read_is_bad_only_where_a_manifest_names_it(tmp_path, verify):
+    put(tmp_path / "a.m4a", data := b"\0\0\0\x14ftypM4A ")
+    assert verify(write_manifest(tmp_path / "a.parquet", [{"m4a": data}]))["bad"] == []
+    assert len(verify(write_manifest(tmp_path / "a.jsonl", [{"audio": "a.m4a"}]), "--root=.", status=1)["bad"]) == 1
+
+
 @pytest.mark.slow
 def test_workers_open_the_files_and_their_warnings_reach_the_report(tmp_path, report):
     put(tmp_path / "a.wav", encoded())

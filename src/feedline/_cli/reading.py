@@ -91,12 +91,17 @@ def image_fields(record: Any) -> dict[str, File]:
     return encoded_fields(record, _IMAGE_NAMES, lambda data: data.startswith(_SIGNATURES))
 
 
-def encoded_fields(record: Any, names: tuple[str, ...], looks_right: Callable[[bytes], bool]) -> dict[str, File]:
-    """The fields that hold bytes which look right, or whose own or file's name ends in one of `names`."""
+def encoded_fields(
+    record: Any, names: tuple[str, ...], looks_right: Callable[[bytes], bool], if_named: tuple[str, ...] = ()
+) -> dict[str, File]:
+    """The fields that hold bytes which look right, or whose own or file's name ends in one of `names`.
+
+    `if_named` are more such endings, for the files that a manifest names.
+    """
     found = {}
     for name, value in record.items() if isinstance(record, Mapping) else ():
         data = value.get("bytes") if isinstance(value, Mapping) else value
-        if isinstance(data, Named) and data.name.rstrip().lower().endswith(names):
+        if isinstance(data, Named) and data.name.rstrip().lower().endswith(names + if_named):
             found[name] = data.file
         elif isinstance(data, bytes) and (_known_as(name, data, record).endswith(names) or looks_right(data)):
             found[name] = data

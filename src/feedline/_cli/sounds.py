@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 _VALUES_AT_ONCE = 1 << 22
 SOUND_NAMES = (*SOUND_SUFFIXES, ".m4a", ".aac")
-"""With those that are not read, so that they are reported."""
+"""With those that are not read, so that a manifest's are reported."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Durations:
 
 def sound_fields(record: Any) -> dict[str, File]:
     """The fields that hold encoded sound, judged by their names and first bytes."""
-    return encoded_fields(record, (".audio", *SOUND_NAMES), lambda data: data[:4] == b"fLaC" or data[8:12] == b"WAVE")
+    names = (".audio", *SOUND_SUFFIXES)
+    return encoded_fields(record, names, lambda data: data[:4] == b"fLaC" or data[8:12] == b"WAVE", SOUND_NAMES)
 
 
 def durations_of(record: Any) -> list[float]:
