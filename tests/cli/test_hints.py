@@ -44,7 +44,7 @@ def nemo(folder):
 def test_a_folder_with_a_manifest_gets_the_command_that_reads_it(tmp_path, report, write):
     seen, expected = write(folder := tmp_path / "it's `a` $set")
     warnings = report("inspect", folder)["warnings"]
-    assert not any("--format" in each for each in warnings)
+    assert not any("--format" in each or "one folder a class" in each for each in warnings)
     _, description, command = warnings[0].split("\n")
     assert seen in description
     found = report(*shlex.split(command)[1:])

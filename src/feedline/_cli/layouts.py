@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from feedline._cli.kinds import Kind, by_name, head_of, is_coco, lines_of
 from feedline._cli.named_files import is_name
 from feedline._errors import DataError, printable, shortened
 from feedline._log import warn
+from feedline._sources.folder_levels import REMEDY
 from feedline._sources.formats.parquet import Parquet
 from feedline._sources.indexed import IndexedSource
 from feedline._sources.list_grammar import mark_of
@@ -52,6 +54,7 @@ def warn_of_manifests(top: str) -> bool:
     paths.sort(key=lambda path: ([word not in os.path.basename(path) for word in _FIRST], path))
     found = list(islice(filter(None, (_manifest(path, folders) for path in paths[:_MANIFESTS])), _SHOWN))
     if found:
+        warnings.filterwarnings("ignore", f".*\n{REMEDY}")  # That of doubtful classes. The manifest is the better one.
         warn(
             "\n".join(
                 [f"{printable(top)} seems to hold media and a manifest. To read them together:", *map(str, found)]

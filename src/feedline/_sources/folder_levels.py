@@ -11,6 +11,7 @@ _CONTENTS = (
 )
 _NO_CLASS = frozenset(f"{_SPLITS} {_CONTENTS}".split())
 _SHOWN = 4
+REMEDY = "Name the folder that holds one folder a class"
 
 
 def doubt_about(folders: list[str], noun: str) -> str | None:
@@ -22,7 +23,7 @@ def doubt_about(folders: list[str], noun: str) -> str | None:
     else:
         return None
     return (
-        f"{found}.\nName the folder that holds one folder a class, or read {noun} that have no labels with files(). "
+        f"{found}.\n{REMEDY}, or read {noun} that have no labels with files(). "
         "If these are the classes, name them with classes=."
     )
 
