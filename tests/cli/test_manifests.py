@@ -93,6 +93,7 @@ def test_inspect_draws_and_times_the_named_files(tmp_path, report):
         ("a.csv", "a.flac,3\n", ["--root=."], "file_list", "sounds"),
         ("a.csv", "id,label\na,3\n", ["-o", "suffix=.flac"], "file_list", "sounds"),
         ("a.csv", "label,path,who\n3,a.jpg,b\n", ["--root=."], "file_list", "images"),
+        ("a.txt", "# From b.jpg\na.jpg 3\n", ["--root=."], "file_list", "images"),
         ("a.txt", "a.flac\n", ["--root=."], "lines", "sounds"),
         ("a.tsv", 'path\tsentence\na.flac\t"So\n', ["--root=.", "-o", "quote=None"], "csv", "sounds"),
     ],
@@ -104,8 +105,11 @@ def test_lists_and_tables_are_told_apart(tmp_path, verify, name, content, option
     assert (found["format"], found["records"], found[kind]) == (format, 1, 1)
 
 
-def test_a_malformed_list_of_images_is_not_read_as_a_table(tmp_path, verify):
-    put(tmp_path / "a.csv", b"path,label\na.jpg,1\nb.jpg,2\nc.jpg,\n")
+@pytest.mark.parametrize(
+    "content", [b"path,label\na.jpg,1\nb.jpg,2\nc.jpg,\n", b"label,path\n1,a.jpg\n2,b.jpg\n,c.jpg\n"]
+)
+def test_a_malformed_list_of_images_is_not_read_as_a_table(tmp_path, verify, content):
+    put(tmp_path / "a.csv", content)
     assert "line 4" in verify("a.csv", "--root=.", status=2)["error"]
 
 
@@ -126,6 +130,12 @@ def test_names_beside_the_bytes_are_not_looked_for(tmp_path, verify):
     rows = [{"path": "gone.mp4", "image": jpeg("red"), "audio": {"bytes": encoded(), "path": "gone.wav"}}]
     found = verify(write_manifest(tmp_path / "a.parquet", rows))
     assert (found["images"], found["sounds"], found["videos"], found["unopened"]) == (1, 1, 0, 0)
+
+
+def test_a_sound_that_is_not_read_is_bad_only_where_a_manifest_names_it(tmp_path, verify):
+    put(tmp_path / "a.m4a", data := b"\0\0\0\x14ftypM4A ")
+    assert verify(write_manifest(tmp_path / "a.parquet", [{"m4a": data}]))["bad"] == []
+    assert len(verify(write_manifest(tmp_path / "a.jsonl", [{"audio": "a.m4a"}]), "--root=.", status=1)["bad"]) == 1
 
 
 @pytest.mark.slow
