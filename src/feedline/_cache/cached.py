@@ -70,7 +70,7 @@ class Cached(Stored):
         folder = (self._root or cache_folder() / "caches") / identity_of(FORMAT_VERSION, self._pass.key)
         summary = with_retries(folder, "storing a cache", lambda: open_summary(folder) or self._build(folder))
         table = Table(folder, summary)
-        self._pass.require_few_dropped(self._pass.length - len(table))
+        self._pass.check_dropped(self._pass.length - len(table), folder)
         return table
 
     @cached_property  # So it is no part of the key of a function that captures this cache.

@@ -123,7 +123,7 @@ class FieldValues:
             file = joined(over.in_memory(partial(encode, self.key, self.verb)), self.key, self.locate)
             plans = Plans(file.metadata["digest"], self._root)
             stored = plans.table(["field", _VERSION], over.length, lambda: file, f"storing field {self.key!r}")
-        over.require_few_dropped(len(stored["skipped"]))
+        over.check_dropped(len(stored["skipped"]), folder if over.can_be_stored else None)
         return stored
 
     def _build(self, over: Pass, folder: Path) -> ArrayFile:

@@ -91,7 +91,7 @@ class Measured:
             stored, parts = None, list[Ids]()
             metadata = self._gather(self._pass.in_memory(encode), parts.append)
             file = ArrayFile({"values": np.concatenate(parts)}, metadata)
-        self._pass.require_few_dropped(file.metadata["dropped"])
+        self._pass.check_dropped(file.metadata["dropped"], stored)
         self._folder = stored
         return file
 

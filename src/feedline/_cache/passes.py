@@ -15,8 +15,8 @@ from feedline._cache.findings import Gap
 from feedline._cache.identity import identify, warn_of_gaps
 from feedline._cache.pass_work import Chunk, Encode, PassWork, Probe, Sample, read_singly, refuse_randomness
 from feedline._engine.workers import WorkerConfig, Workers
-from feedline._errors import DataError
-from feedline._log import warn
+from feedline._errors import DataError, printable
+from feedline._log import announce, warn
 from feedline._ops.context import Skip, TaskContext
 from feedline._ops.reader import Reader
 from feedline._ops.records import Supplied
@@ -112,13 +112,19 @@ class Pass:
             for _ in range(run.count):
                 yield np.array(*run.finish(results.__next__))
 
-    def require_few_dropped(self, dropped: int) -> None:
-        """Each rank saw its own chunks alone, or none, so the limit is held against the total."""
+    def check_dropped(self, dropped: int, folder: Path | None) -> None:
+        """Holds the total against the limit, and reports it: a rank saw its own chunks alone, and a later run none.
+
+        `folder` is where the pass is stored, if it is.
+        """
+        again = f" Once they are repaired, delete {printable(str(folder))} to have them read again." if folder else ""
         if dropped > self.reader.skip_limit:
             raise DataError(
                 f"{self.verb} left out {dropped} bad records, past skip_errors(limit={self.reader.skip_limit}).\n"
-                "Fix the records that the log named, or raise the limit."
+                f"Fix the records that the log named, or raise the limit.{again}"
             )
+        if dropped and folder:
+            announce(f"{self.verb} leaves out {dropped:,} of {self.length:,} records, which it found bad.{again}")
 
     @contextmanager
     def _started(self, encode: Encode) -> Iterator["_Run"]:
