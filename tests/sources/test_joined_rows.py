@@ -106,4 +106,4 @@ def test_verify_warns_also_when_the_scan_is_stored(tmp_path):
     list(fl.csv(path := written(tmp_path, TSV, "a.tsv")).stream(lanes=1))
     command = [sys.executable, "-m", "feedline", "verify", str(path), "--workers", "1"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True)
-    assert WARNING in done.stderr
+    assert WARNING in done.stdout
