@@ -17,6 +17,8 @@ def coco(folder):
         put(folder / "images" / name, jpeg("red"))
     content = {"images": [{"id": 1, "file_name": "1.jpg"}], "annotations": [], "categories": [{"id": 1, "name": "a"}]}
     put(folder / "annotations/instances_val2017.json", json.dumps(content).encode())
+    content["annotations"] = [{"id": 1, "image_id": 1, "caption": "Red."}]
+    put(folder / "annotations/captions_val2017.json", json.dumps(content).encode())
     return "COCO annotations of the images in val2017/", {"format": "coco", "records": 1}
 
 
@@ -56,6 +58,29 @@ def test_verify_says_that_it_did_not_open_the_files_of_ids(tmp_path, report):
     kaggle(tmp_path)
     [warning] = report("verify", tmp_path / "train.csv", "--workers=0")["warnings"]
     assert report("verify", *shlex.split(warning.split("\n")[-1])[2:], "--workers=0")["images"] == 2
+
+
+def test_a_table_of_ids_with_several_other_columns_asks_which_has_the_labels(tmp_path, report):
+    kaggle(tmp_path)
+    put(tmp_path / "train.csv", b"id,age,target\n01,45,0\n02,50,1\n")
+    *_, command, more = report("inspect", tmp_path)["warnings"][0].split("\n")
+    assert more.endswith("add one of these to the columns: age, target.")
+    found = report(*shlex.split(command.replace('["id"]', '["id", "target"]'))[1:])
+    assert [example["label"] for example in found["examples"]] == [0, 1]
+
+
+def test_a_file_of_captions_names_the_source_that_reads_it(tmp_path, text, report):
+    coco(tmp_path)
+    path = tmp_path / "annotations/captions_val2017.json"
+    assert 'jsonl(path, field="annotations")' in text("inspect", path, "--root", tmp_path, status=2)
+    assert report("inspect", path, "-o", "field=annotations")["examples"][0]["caption"] == "Red."
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["verify", "--workers=0"]])
+def test_a_field_of_media_that_no_record_has_is_reported(tmp_path, report, command):
+    nemo(tmp_path)
+    [warning] = report(*command, tmp_path / "train.json", "--root", tmp_path / "wav", "--media=audio")["warnings"]
+    assert "was found in 2 records.\nCheck any --media" in warning
 
 
 def test_a_name_cannot_add_a_line_to_the_command(tmp_path, text):

@@ -13,7 +13,7 @@ import numpy as np
 
 from feedline._cli.boxes import boxed_cells
 from feedline._cli.contact_sheet import decoded_cells, write_sheet
-from feedline._cli.layouts import warn_of_partitions, warn_of_unopened
+from feedline._cli.layouts import warn_of_nameless, warn_of_partitions, warn_of_unopened
 from feedline._cli.lengths import Lengths, TokenOptions, measure
 from feedline._cli.opening import FileSource, Opened
 from feedline._cli.output import Report, counted, table, warning_lines
@@ -92,6 +92,7 @@ def inspect(
 
     def check(record: Any) -> None:
         names = named.names(record)
+        found.nameless += not names
         unopened.extend(named.unopened(names))
         record = named.with_files(record, names)
         found.has_images |= bool(decode_images(record))
@@ -101,6 +102,7 @@ def inspect(
     for record in sample(source, max(_SAMPLED, shown), check):
         found.add(record, keep=shown)
     warn_of_partitions(source, [field.name for field in found.fields()])
+    warn_of_nameless(found.nameless, named)
     if unopened and not isinstance(decode, str):
         warn_of_unopened(source, unopened, has_root=named.root is not None)
     if isinstance(source, FileSource):
@@ -144,7 +146,7 @@ class _Sample:
     """Statistics of sampled records. It keeps no record whole, since each may be a video."""
 
     def __init__(self) -> None:
-        self.count = self.file_bytes = 0
+        self.count = self.nameless = self.file_bytes = 0
         self.has_images = self.has_videos = False
         self.examples: list[Any] = []
         self.bad: list[Fault] = []

@@ -12,7 +12,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from feedline._cli.kinds import Kind, by_name, head_of, is_coco, lines_of
-from feedline._cli.named_files import is_name
+from feedline._cli.named_files import NamedFiles, is_name
+from feedline._cli.output import counted
 from feedline._errors import DataError, printable, shortened
 from feedline._log import warn
 from feedline._sources.folder_levels import REMEDY
@@ -24,6 +25,7 @@ from feedline._storage.data_file import DataFile
 
 _ENTRIES, _FOLDERS, _MANIFESTS, _SHOWN, _ROWS, _COLUMNS = 1000, 16, 16, 3, 8, 32
 _FIRST = ("instances", "train", "val", "dev", "test")
+_NO_BOXES = ("captions_", "panoptic_")
 _COMMON_VOICE = {"client_id", "path", "sentence"}
 
 
@@ -38,13 +40,14 @@ class _Manifest(NamedTuple):
     root: str
     options: Sequence[str] = ()
     has_ids: bool = False
+    more: str = ""
 
     def __str__(self) -> str:
         """What it is, and the command that reads it."""
         name, folder = (printable(os.path.basename(path)) for path in (self.path, self.root))
         words = ["feedline", "inspect", self.path, "--root", self.root]
         words += [word for option in self.options for word in ("-o", option)]
-        return f"{name} {self.what} in {folder}/:\n  {' '.join(map(_quoted, words))}"
+        return f"{name} {self.what} in {folder}/:\n  {' '.join(map(_quoted, words))}{self.more}"
 
 
 def warn_of_manifests(top: str) -> bool:
@@ -81,6 +84,15 @@ def warn_of_unopened(source: Source, names: Sequence[str], has_root: bool) -> No
     return warn(f"{said}To open them, add {option}")
 
 
+def warn_of_nameless(count: int, named: NamedFiles) -> None:
+    """`count` records name no file. That is odd only if the options said that they do."""
+    if count and (named.root or named.fields):
+        warn(
+            f"No name of an image, sound or video was found in {counted(count, 'record')}.\n"
+            "Check any --media. For ids with no extension, read one list with an option such as -o suffix=.jpg."
+        )
+
+
 def warn_of_partitions(source: Source, fields: Collection[str]) -> None:
     """`fields` are those that the records have."""
     if not (isinstance(source, IndexedSource) and type(format := source.file_set.format) is Parquet) or format.columns:
@@ -104,8 +116,11 @@ def _manifest(path: str, folders: list[_Folder]) -> _Manifest | None:
 def _json(head: str, path: str, folders: list[_Folder]) -> _Manifest | None:
     names = [text.replace("\\/", "/") for text in re.findall(r'"([^"\n]*\.\w+)"', head) if is_name(text)]
     found, root, _ = _best_root([name for name in names if "://" not in name], folders, path)
-    if is_coco(head):  # Its images may come after more annotations than were read.
-        return _Manifest(path, "has COCO annotations of the images", root if found else "FOLDER")
+    if is_coco(
+        head
+    ):  # Its images may come after more annotations than were read, or its annotations after more images.
+        manifest = _Manifest(path, "has COCO annotations of the images", root if found else "FOLDER")
+        return None if os.path.basename(path).startswith(_NO_BOXES) else manifest
     return _Manifest(path, "names the files", root) if found > 1 else None
 
 
@@ -125,7 +140,9 @@ def _table(head: str, path: str, folders: list[_Folder]) -> _Manifest | None:
     labels = others if len(others := [name for name in columns if name != key]) == 1 else []
     options = [f"suffix={suffix}", f"columns={json.dumps([key, *labels])}"]
     options += ["classes=sorted" for name in labels if not all(map(str.isdecimal, columns[name]))]
-    return _Manifest(path, f"lists the ids of the {suffix} files", root, options, has_ids=True)
+    more = f"\nThat reads no labels. For those, add one of these to the columns: {shortened(', '.join(others))}."
+    what = f"lists the ids of the {suffix} files"
+    return _Manifest(path, what, root, options, has_ids=True, more=more if len(others) > 1 else "")
 
 
 def _best_root(names: Sequence[str], folders: list[_Folder], manifest: str) -> tuple[int, str, str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._cli.heard import heard
-from feedline._cli.layouts import warn_of_unopened
+from feedline._cli.layouts import warn_of_nameless, warn_of_unopened
 from feedline._cli.named_files import NamedFiles
 from feedline._cli.opening import Opened
 from feedline._cli.output import FOUND_FAULTS, Report, counted, warning_lines
@@ -17,7 +17,6 @@ from feedline._cli.sounds import decode_sounds
 from feedline._cli.videos import decode_videos
 from feedline._loader.loader import Loader
 from feedline._loader.shard import Shard
-from feedline._log import warn
 from feedline._pipeline.dataset import Dataset
 from feedline._plan.keys import Ids
 from feedline._sources.source import ROW_BITS, BlockSource, Source, Unindexed
@@ -73,11 +72,7 @@ def verify(opened: Opened, workers: int | None) -> Verified:
             progress.update(done)
     if unopened:
         warn_of_unopened(source, unopened, has_root=named.root is not None)
-    if counts["nameless"] and (named.root or named.fields):
-        warn(
-            f"No name of an image, sound or video was found in {counted(counts['nameless'], 'record')}.\n"
-            "Check any --media. For ids with no extension, read one list with an option such as -o suffix=.jpg."
-        )
+    warn_of_nameless(counts["nameless"], named)
     bad = list(dict.fromkeys(bad))  # A bad file fails in each of its blocks.
     totals = {name: counts[name] for name in ("records", "images", "sounds", "videos", "unopened")}
     return Verified(format=opened.kind, bad=bad, warnings=list(said), **totals)

@@ -24,6 +24,10 @@ _Id = int | str
 _Pixels = Annotated[float, Meta(ge=-1e9, le=1e9)]
 _T = TypeVar("_T")
 _BEAT_EVERY = 1 << 14
+_ONLY_DETECTION = (
+    "Correct or remove it: coco() reads files of object detection. "
+    'Read others, such as those of captions, with jsonl(path, field="annotations").'
+)
 
 
 class _File(Struct):
@@ -125,8 +129,7 @@ class _Entries(Generic[_T]):
             try:
                 decoded = decode(entry)
             except msgspec.ValidationError as error:
-                problem = f"{shortened(str(error))}.\nCorrect or remove it: coco() reads files of object detection."
-                raise self.error(index, problem) from None
+                raise self.error(index, f"{shortened(str(error))}.\n{_ONLY_DETECTION}") from None
             except ValueError:  # All else was checked with the whole file.
                 raise self.error(index, "not valid UTF-8.\nSave the file as UTF-8.") from None
             yield index, decoded

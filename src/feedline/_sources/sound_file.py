@@ -82,7 +82,7 @@ class SoundFile(soundfile.SoundFile):  # type: ignore[misc]
             found = np.asarray(self.read(count, "float32", always_2d=True))
         if len(found) < count and (self.format != "MP3" or _states_its_length(self.source)):
             raise BadMedia(
-                f"the sound is damaged or ends before {(start + count) / self.samplerate:.6g} s, "
+                f"the sound is damaged or ends at {(start + len(found)) / self.samplerate:.6g} s or before, "
                 f"and its header gives {self.frames / self.samplerate:.6g} s"
             )
         if self.subtype in ("FLOAT", "DOUBLE"):

@@ -54,7 +54,8 @@ class Layout:
             example = next((name for name in names if "train" in name), names[0])
             warn(
                 f"{self._origin}: holds the splits {_listing(names)}, which are read as one. "
-                f'Pass split="{shortened(example)}" to choose one. To read several, name them in a list of paths.'
+                f'Pass split="{shortened(example)}" to choose one, or --split to a command. '
+                "To read several, name them in a list of paths."
             )
 
     def _configurations(self) -> list[Configuration]:

@@ -28,7 +28,7 @@ def with_usual_names(paths: list[str], pattern: Pattern, suffixes: tuple[str, ..
     usual = named(SUFFIXES) or paths
     kept = named(FIRST_SUFFIXES) or usual
     glob = "A glob reads exactly what it matches."
-    say(set(paths).difference(usual), f"left out {{}}, that are not named *{''.join(suffixes[:1])}. {glob}")
+    say(set(paths).difference(usual), f"left out {{}}, that are not named *{' or *'.join(suffixes)}. {glob}")
     say(set(usual).difference(kept), f"left out {{}}: bzip2, xz and zip files are not read beside others. {glob}")
     say(_packed_copies(kept), f"{{}}, seem to be packed copies of others, and both are read. {glob}")
     return kept
