@@ -95,6 +95,8 @@ def _be_a_rank(folder):
     if distributed is not None and distributed.is_initialized():
         distributed.barrier()  # A rank that left early would cut off one that is still in its last collective.
         distributed.destroy_process_group()
+        # After DDP, gloo's threads outlive the group. One that frees a tensor while Python exits aborts the rank.
+        time.sleep(0.1)
 
 
 if __name__ == "__main__":
