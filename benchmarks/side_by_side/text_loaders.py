@@ -84,6 +84,8 @@ def _table(rows: list[np.ndarray]) -> Any:
 def hugging_face(corpus: Corpus, workers: int) -> Batches:
     import datasets
 
+    # The image benchmarks have imported torchvision, so it would try a failing import from that for every record.
+    datasets.config.TORCHVISION_AVAILABLE = False
     if not (path := corpus.folder / "datasets").exists():
         datasets.Dataset(_table(corpus.rows)).save_to_disk(path)
     return _data_loader(datasets.load_from_disk(path).with_format("numpy"), _collate_records, workers)
