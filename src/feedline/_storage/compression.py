@@ -55,10 +55,16 @@ def unpack(file: DataFile) -> Iterator[bytes]:
         yield from file.chunks()
         return
     compressed, size = file.open(file.size), 0
-    for chunk in _DECOMPRESSORS[kind](file, compressed):
-        size += len(chunk)
-        refuse_bomb(file, compressed.tell(), size)
-        yield chunk
+    try:
+        for chunk in _DECOMPRESSORS[kind](file, compressed):
+            size += len(chunk)
+            refuse_bomb(file, compressed.tell(), size)
+            yield chunk
+    except MemoryError:  # An LZMA header may ask for a dictionary of gigabytes.
+        raise DataError(
+            f"{file}: unpacking it needs more memory than this process may have, or it is damaged.\n"
+            "Unpack it yourself, or copy or download it again."
+        ) from None
 
 
 def refuse_bomb(file: DataFile, compressed: int, unpacked: int) -> None:
