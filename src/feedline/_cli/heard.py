@@ -1,11 +1,12 @@
 """Collecting what the library warns of, so that a command can put it in its report."""
 
-import inspect
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from traceback import walk_stack
+from pathlib import Path
+
+_SOURCES = Path(__file__).parents[1] / "_sources"
 
 
 @contextmanager
@@ -17,9 +18,7 @@ def heard() -> Iterator[list[str]]:
     said, logger = list[str](), logging.getLogger("feedline")
 
     def passes(record: logging.LogRecord) -> bool:
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
-        caller = next(name for name in modules if name not in ("logging", "feedline._log", __name__))
-        if is_of_data := record.levelno >= logging.WARNING and caller.startswith("feedline._sources."):
+        if is_of_data := record.levelno >= logging.WARNING and Path(record.pathname).is_relative_to(_SOURCES):
             said.append(record.getMessage())
         return not is_of_data
 
