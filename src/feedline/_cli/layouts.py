@@ -25,7 +25,7 @@ from feedline._storage.data_file import DataFile
 
 _ENTRIES, _FOLDERS, _MANIFESTS, _SHOWN, _ROWS, _COLUMNS = 1000, 16, 16, 3, 8, 32
 _FIRST = ("instances", "train", "val", "dev", "test")
-_NO_BOXES = ("captions_", "panoptic_")
+_NO_BOXES = ("captions_", "panoptic_")  # Only the names tell: the images come first, and may fill the head.
 _COMMON_VOICE = {"client_id", "path", "sentence"}
 
 
@@ -116,9 +116,8 @@ def _manifest(path: str, folders: list[_Folder]) -> _Manifest | None:
 def _json(head: str, path: str, folders: list[_Folder]) -> _Manifest | None:
     names = [text.replace("\\/", "/") for text in re.findall(r'"([^"\n]*\.\w+)"', head) if is_name(text)]
     found, root, _ = _best_root([name for name in names if "://" not in name], folders, path)
-    if is_coco(
-        head
-    ):  # Its images may come after more annotations than were read, or its annotations after more images.
+    if is_coco(head):
+        # Its images may come after more annotations than were read, or its annotations after more images.
         manifest = _Manifest(path, "has COCO annotations of the images", root if found else "FOLDER")
         return None if os.path.basename(path).startswith(_NO_BOXES) else manifest
     return _Manifest(path, "names the files", root) if found > 1 else None

@@ -86,6 +86,7 @@ class Jsonl(Lines):
 
 
 def _is_named_for_lines(file: DataFile) -> bool:
+    """Narrower than `_ONLY_FOR_LINES`: this decides what the records are, and stored states point into them."""
     return re.search(r"\.(jsonl|ndjson)[^/]*$", file.path, re.IGNORECASE) is not None
 
 
