@@ -1,5 +1,8 @@
 """The two errors that feedline raises for what users give it, and what their checks and messages share."""
 
+THIS_RECORD = "this record"
+"""In a message, the place of a record that was handled outside any pipeline."""
+
 
 class DataError(ValueError):
     """Bad input. The message names the file, the record and the remedy."""

@@ -55,7 +55,7 @@ def test_bytes_after_the_end_are_ordinary(each_backend, progressive, tail):
 def test_a_name_that_leads_to_no_file_is_bad_input(each_backend, tmp_path, name):
     os.mkfifo(tmp_path / "pipe")
     for decode in Decode(16), for_dali(16):
-        with pytest.raises(DataError, match=r"record 0: (cannot open|the image is empty)"):
+        with pytest.raises(DataError, match=r"record 0: (cannot open|\S+/pipe: the image is empty)"):
             run(decode, FileBytes([f"{tmp_path}/{name}"]))
 
 

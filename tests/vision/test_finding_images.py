@@ -53,6 +53,17 @@ def test_names_in_a_file_beside_the_images(tmp_path):
     assert reds(data.map(Decode(4, root=tmp_path))) == [1]
 
 
+@pytest.mark.parametrize("size", [4, [(4, 8), (8, 4)]])
+@pytest.mark.parametrize("content", [None, b"", b"text", encoded("PNG", 100)[:30], encoded("JPEG", 100)[:200]])
+def test_a_bad_image_is_named_once_beside_its_line(tmp_path, size, content):
+    if content is not None:
+        (tmp_path / "bad.jpg").write_bytes(content)
+    (tmp_path / "metadata.jsonl").write_text('{"image": "bad.jpg"}\n')
+    with pytest.raises(fl.DataError, match=r"metadata\.jsonl, line 1: ") as error:
+        fl.jsonl(tmp_path / "metadata.jsonl").map(Decode(size, root=tmp_path))[0]
+    assert str(error.value).count(str(tmp_path / "bad.jpg")) == 1
+
+
 def test_a_list_of_ids(tmp_path):
     (tmp_path / "0.jpg").write_bytes(encoded("JPEG", 100))
     (tmp_path / "labels.csv").write_text("Id,Label\n0,1\n")

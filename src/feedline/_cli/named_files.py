@@ -9,6 +9,7 @@ import numpy as np
 from feedline._cli.reading import Named, image_fields
 from feedline._cli.sounds import SOUND_NAMES, sound_fields
 from feedline._cli.videos import video_fields
+from feedline._errors import THIS_RECORD
 from feedline._ops.operation import Context
 from feedline._ops.root import Root
 from feedline._sources.image_folder import IMAGE_SUFFIXES
@@ -44,7 +45,7 @@ class NamedFiles:
         """The record, with a `Named` for each of its `names`."""
         if not (self.root and (names := {place: name for place, name in names.items() if "://" not in name})):
             return record
-        context = Context(lambda: np.zeros(1, np.uint64), lambda _: "this record", Workspace())
+        context = Context(lambda: np.zeros(1, np.uint64), lambda _: THIS_RECORD, Workspace())
         files = self.root.find(list(names.values()), context)
         return {**record, **dict(zip(names, map(Named, names.values(), files), strict=True))}
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from feedline._errors import DataError, printable
+from feedline._errors import THIS_RECORD, DataError
 from feedline._ops.skipping import is_records_fault, summary
 from feedline._plan.keys import Ids
 from feedline._records.columns import Unstacked
@@ -37,7 +37,7 @@ class Fault:
         """Raises the error again if it is no fault of the data's, as when a server is down."""
         if not _is_datas_fault(error):
             raise error
-        problem = summary(error, where).removeprefix("this record: ")  # An operation called by hand adds this.
+        problem = summary(error, where).removeprefix(f"{THIS_RECORD}: ")
         if problem.startswith(f"{where}, "):  # The error knows the line too.
             where, _, problem = problem.partition(": ")
         return cls(where, problem, str(error).partition("\n")[2] if isinstance(error, DataError) else "")
@@ -119,16 +119,7 @@ def decode_images(record: Any) -> int:
     """Decodes the record's images whole and counts them. Raises if one is damaged, or its boxes do not fit it."""
     if isinstance(record, Mapping) and isinstance(record.get("boxes"), Unstacked):
         return len([_WITH_BOXES({"image": record["image"], "boxes": record["boxes"]})])
-    return len(list(map(_decode_image, image_fields(record).values())))
-
-
-def _decode_image(image: File) -> None:
-    try:
-        _WHOLE_IMAGE({"image": image})
-    except DataError as error:
-        if isinstance(image, bytes) or printable(image) in str(error):
-            raise
-        raise DataError(str(error).replace("this record", printable(image), 1)) from None
+    return len([_WHOLE_IMAGE({"image": image}) for image in image_fields(record).values()])
 
 
 def _is_datas_fault(error: Exception) -> bool:

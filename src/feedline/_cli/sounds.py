@@ -12,9 +12,9 @@ import numpy as np
 
 from feedline._cli.output import counted, histogram
 from feedline._cli.reading import Named, encoded_fields
-from feedline._errors import shortened
+from feedline._errors import THIS_RECORD, shortened
 from feedline._log import warn
-from feedline._sources.audio_folder import DURATION, SOUND_SUFFIXES
+from feedline._sources.audio_folder import DURATION, MOST_SECONDS, SOUND_SUFFIXES
 from feedline._sources.media_file import BadMedia, File
 from feedline._storage import heartbeat
 
@@ -104,7 +104,7 @@ def _part(record: Mapping[str, Any], sound: "SoundFile") -> range:
 def _seconds(record: Mapping[str, Any], name: str) -> float:
     """0 where the record states none. A CSV's cells are text."""
     with suppress(TypeError, ValueError, OverflowError):
-        if 0 <= (seconds := float(record.get(name) or 0)) < 1e12:
+        if 0 <= (seconds := float(record.get(name) or 0)) < MOST_SECONDS:
             return seconds
     raise BadMedia(f"{name!r} is {shortened(repr(record[name]))}, and must be seconds, from 0 up", "Correct it")
 
@@ -123,4 +123,4 @@ def _using(file: File, use: "Callable[[SoundFile], Any]") -> Any:
     try:
         return with_sound(file, use)
     except BadMedia as fault:
-        raise fault.at("this record", file) from None
+        raise fault.at(THIS_RECORD, file) from None

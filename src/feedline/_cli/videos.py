@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._cli.reading import encoded_fields
+from feedline._errors import THIS_RECORD
 from feedline._log import warn
 from feedline._sources.media_file import BadMedia, File
 from feedline._sources.video_folder import VIDEO_SUFFIXES
@@ -68,4 +69,4 @@ def _opened(data: File) -> Iterator["Video"]:
         with Video.opened(data, MAX_PIXELS, heartbeat.beat) as video:
             yield video
     except BadMedia as fault:
-        raise fault.at("this record", data) from None
+        raise fault.at(THIS_RECORD, data) from None

@@ -24,6 +24,8 @@ from feedline._storage.remote.tree import Options
 from feedline._storage.resolve import new_walk
 
 SOUND_SUFFIXES = (".wav", ".flac", ".mp3", ".opus", ".ogg", ".oga", ".aif", ".aiff", ".sph")
+MOST_SECONDS = 1e12
+"""An offset or a duration in a record is below this."""
 DURATION = "duration"
 
 _FETCHED_AT_ONCE = 32

@@ -22,10 +22,11 @@ class BadMedia(Exception):
         super().__init__(cause, remedy)
 
     def at(self, where: str, file: object = None) -> DataError:
+        """If `file` is a path that the message lacks, as for a line of a manifest, it is added."""
         cause, remedy = self.args
         if isinstance(file, str):
             name = printable(file) if len(file) <= _LONGEST_PATH else shortened(file)
-            where = where if name in where else f"{where}: {name}"
+            where = where if name in where or f" {file} " in cause else f"{where}: {name}"
         return DataError(f"{where}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
 
 

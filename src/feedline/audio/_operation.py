@@ -15,6 +15,7 @@ from feedline._ops.root import Root
 from feedline._plan.keys import uniform
 from feedline._records.columns import DICTS, Columns, cell
 from feedline._records.needs import Needs
+from feedline._sources.audio_folder import MOST_SECONDS
 from feedline.audio._clips import Encoded, Input, Segment, Settings, as_input, using
 
 
@@ -135,7 +136,7 @@ def _seconds(records: Sequence[Any], name: str, context: Context) -> list[float]
     else:
         return [0.0] * len(records)
     for index, value in enumerate(values):
-        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < 1e12):
+        if value is not None and not (isinstance(value, Real) and 0 <= float(value) < MOST_SECONDS):
             raise DataError(
                 f"{context.locate(index)}: {name!r} is {shortened(repr(value))}, and Decode needs seconds, from 0 up.\n"
                 "Make it a number, as with csv(types=...), or name another field with Decode(offset=, duration=)."

@@ -49,7 +49,7 @@ class BucketedDecode(DecodeOperation):
             try:
                 sizes[index] = upright_size(image, self.settings.exif, self.settings.max_pixels)
             except BadImage as fault:
-                raise fault.at(context.locate(index)) from None
+                raise fault.at(context.locate(index), image) from None
         # The products are exact and the quotient is correctly rounded, so every machine agrees. A logarithm might not.
         wide = sizes[:, :1] * [framing.height for framing in self.framings]
         tall = sizes[:, 1:] * [framing.width for framing in self.framings]

@@ -34,7 +34,7 @@ def decode_images(settings: Settings, images: Sequence[Input], context: Context)
         fault = task.faults[record := min(task.faults)]
         if isinstance(fault, MemoryError):
             raise MemoryError(f"{context.locate(record)}: no memory to decode the image.")
-        raise fault.at(context.locate(record)) if isinstance(fault, BadImage) else fault
+        raise fault.at(context.locate(record), images[record]) if isinstance(fault, BadImage) else fault
     return Decoded(task.views, task.drawn, stored)
 
 
