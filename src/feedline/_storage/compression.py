@@ -48,6 +48,10 @@ def has_compressed_suffix(file: DataFile) -> bool:
     return file.path.lower().endswith(SUFFIXES)
 
 
+class UnpackingMemoryError(DataError, MemoryError):
+    """Also a `MemoryError`, so that no record is skipped for it: another rank may have the memory."""
+
+
 def unpack(file: DataFile) -> Iterator[bytes]:
     """The contents of any file, about 1 MB at a time, through all its members or frames."""
     kind = compression_of(file)
@@ -61,7 +65,7 @@ def unpack(file: DataFile) -> Iterator[bytes]:
             refuse_bomb(file, compressed.tell(), size)
             yield chunk
     except MemoryError:  # An LZMA header may ask for a dictionary of gigabytes.
-        raise DataError(
+        raise UnpackingMemoryError(
             f"{file}: unpacking it needs more memory than this process may have, or it is damaged.\n"
             "Unpack it yourself, or copy or download it again."
         ) from None
