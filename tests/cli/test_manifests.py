@@ -126,6 +126,13 @@ def test_what_is_passed_over_is_said(tmp_path, verify, text, monkeypatch):
     assert "Leave --root out" in text("bench", "a.jsonl", "--root=.", status=2)
 
 
+def test_a_signed_url_counts_as_a_name_and_is_shown_without_its_credentials(tmp_path, verify):
+    rows = [{"image": f"http://user:SECRET@127.0.0.1:9/a.jpg?signature={'SECRET' * 300}"}]
+    found = verify(write_manifest(tmp_path / "a.jsonl", rows))
+    assert found["unopened"] == 1
+    assert "such as http://127.0.0.1:9/a.jpg, that" in found["warnings"][0]
+
+
 def test_names_beside_the_bytes_are_not_looked_for(tmp_path, verify):
     rows = [{"path": "gone.mp4", "image": jpeg("red"), "audio": {"bytes": encoded(), "path": "gone.wav"}}]
     found = verify(write_manifest(tmp_path / "a.parquet", rows))

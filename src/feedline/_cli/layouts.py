@@ -22,6 +22,7 @@ from feedline._sources.indexed import IndexedSource
 from feedline._sources.list_grammar import mark_of
 from feedline._sources.source import Source
 from feedline._storage.data_file import DataFile
+from feedline._storage.urls import without_credentials
 
 _ENTRIES, _FOLDERS, _MANIFESTS, _SHOWN, _ROWS, _COLUMNS = 1000, 16, 16, 3, 8, 32
 _FIRST = ("instances", "train", "val", "dev", "test")
@@ -74,7 +75,7 @@ def warn_of_ids(table: str) -> None:
 
 def warn_of_unopened(source: Source, names: Sequence[str], has_root: bool) -> None:
     """`names` are some that the records have, and that were not opened."""
-    said = f"The records name files, such as {shortened(names[0])}, that were not opened.\n"
+    said = f"The records name files, such as {shortened(without_credentials(names[0]))}, that were not opened.\n"
     if has_root or not (names := [name for name in names if "://" not in name]):
         return warn(f"{said}No URL in a record is fetched. Write names that start from a --root, which may be a URL.")
     assert isinstance(source, IndexedSource)

@@ -14,6 +14,7 @@ from feedline._ops.operation import Context
 from feedline._ops.root import Root
 from feedline._sources.image_folder import IMAGE_SUFFIXES
 from feedline._sources.video_folder import VIDEO_SUFFIXES
+from feedline._storage.urls import without_credentials
 from feedline._workers.workspace import Workspace
 
 MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_NAMES, *VIDEO_SUFFIXES)
@@ -51,6 +52,8 @@ class NamedFiles:
 
 
 def is_name(text: str) -> bool:
+    if text.startswith(("http://", "https://")):
+        text = without_credentials(text)
     return len(text) <= _LONGEST_NAME and text.rstrip().lower().endswith(MEDIA_SUFFIXES) and "\n" not in text.rstrip()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline._errors import THIS_RECORD, printable
 from feedline._ops.operation import BuiltIn, Context
+from feedline._storage.urls import without_credentials
 from feedline._workers.workspace import Workspace
 
 
@@ -20,5 +21,5 @@ class RecordMap(BuiltIn):
             return np.array([key], np.uint64)
 
         path = record.get("path") if isinstance(record, Mapping) else None
-        context = Context(keys, lambda _: printable(str(path or THIS_RECORD)), Workspace())
+        context = Context(keys, lambda _: printable(without_credentials(str(path or THIS_RECORD))), Workspace())
         return self._operation().apply([record], context)[0]

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from feedline._errors import DataError, printable
 from feedline._ops.operation import Context
+from feedline._sources.media_file import Fetched
 from feedline._sources.remote_bytes import ObjectRef, prefetch_objects, read_objects
 from feedline._storage import heartbeat
 from feedline._storage.paths import PathLike, absolute
@@ -52,7 +53,7 @@ class Root:
     def find(self, values: Sequence[_T], context: Context) -> list[_T | str | bytes]:
         """The values, with each relative name made a whole path, or replaced by its object's bytes."""
         found: list[_T | str | bytes] = list(values)
-        names = {index: name for index, name in enumerate(values) if isinstance(name, str) and name[:1] not in "/"}
+        names = {index: name for index, name in enumerate(values) if isinstance(name, str) and _is_relative(name)}
         if self._remote is None:
             for index, name in names.items():
                 found[index] = os.path.join(self.name, name)
@@ -63,7 +64,7 @@ class Root:
         prefetch_objects(list(objects.values()))
         for index, each in objects.items():
             try:
-                (found[index],) = heartbeat.while_calling(context.workspace.beat, read_objects, [each])
+                (data,) = heartbeat.while_calling(context.workspace.beat, read_objects, [each])
             except DataError as error:
                 if isinstance(error, OSError):  # The storage is at fault, not the record.
                     raise
@@ -71,7 +72,13 @@ class Root:
                     f"{context.locate(index)}: there is no {printable(urls[index])}.\n"
                     "Restore the object, correct its name or root=, or add .skip_errors() to train past it."
                 ) from None
+            found[index] = fetched = Fetched(data)
+            fetched.url = urls[index]
         return found
+
+
+def _is_relative(name: str) -> bool:
+    return name[:1] not in "/" and not is_url(name)
 
 
 def checked_root(root: PathLike | None, options: Mapping[str, Any] | None) -> Root | None:

@@ -8,11 +8,18 @@ from contextlib import contextmanager
 from feedline._errors import DataError, printable, shortened
 from feedline._sources.file_bytes import NO_SUCH_FILE
 from feedline._storage.data_file import open_without_blocking
+from feedline._storage.urls import is_url, without_credentials
 
 File = str | bytes
 """A path, or a file's contents."""
 
 _LONGEST_PATH = 4096
+
+
+class Fetched(bytes):
+    """The contents of an object that a record names."""
+
+    url: str
 
 
 class BadMedia(Exception):
@@ -22,12 +29,22 @@ class BadMedia(Exception):
         super().__init__(cause, remedy)
 
     def at(self, where: str, file: object = None) -> DataError:
-        """If `file` is a path that the message lacks, as for a line of a manifest, it is added."""
         cause, remedy = self.args
-        if isinstance(file, str):
-            name = printable(file) if len(file) <= _LONGEST_PATH else shortened(file)
-            where = where if name in where or f" {file} " in cause else f"{where}: {name}"
-        return DataError(f"{where}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it.")
+        return DataError(
+            f"{self.naming(where, file)}: {printable(cause)}.\n{remedy}, or add .skip_errors() to train past it."
+        )
+
+    def naming(self, where: str, file: object) -> str:
+        """`where`, and the file's name if it has one that the message would lack, as for a line of a manifest."""
+        path = file.url if isinstance(file, Fetched) else without_credentials(file) if isinstance(file, str) else ""
+        name = printable(path) if len(path) <= _LONGEST_PATH else shortened(path)
+        return where if name in where or f" {path} " in self.args[0] else f"{where}: {name}"
+
+
+def remedy_for_missing(path: str) -> str:
+    if is_url(path):
+        return "No URL in a record is fetched. Write names that start from root=, which may be a URL"
+    return "Restore the file, correct its name or root=" if os.path.isabs(path) else "Give its folder as root="
 
 
 def as_file(value: object, noun: str) -> File:
@@ -53,8 +70,7 @@ def opened_file(path: str) -> Iterator[tuple[int, int]]:
     except OSError as error:
         if error.errno not in NO_SUCH_FILE:
             raise
-        remedy = "Restore the file, correct its name or root=" if os.path.isabs(path) else "Give its folder as root="
-        raise BadMedia(f"cannot open the file ({error.strerror})", remedy) from None
+        raise BadMedia(f"cannot open the file ({error.strerror})", remedy_for_missing(path)) from None
     try:
         if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
             raise BadMedia("not a regular file", "Save its contents to one")

@@ -66,6 +66,13 @@ def parse_url(text: str) -> Url:
     return Url(f"{scheme}://{host}", rest.strip("/"), login, "")
 
 
+def without_credentials(name: str) -> str:
+    """A name from a record, for a message. If it is a URL, however malformed, it loses its login and its query."""
+    scheme, mark, rest = name.partition("://")
+    host, slash, key = re.split("[?#]", rest, maxsplit=1)[0].partition("/")
+    return f"{scheme}{mark}{host.rpartition('@')[2]}{slash}{key}"
+
+
 def around_path(text: str) -> tuple[str, str, str]:
     """A URL as it was written, in three parts: before its path, the path, and its query. Only the path may be shown."""
     is_web = scheme_of(parse_url(text).origin) in HTTP

@@ -46,7 +46,7 @@ class Annotations:
         """The record's `fields` in each frame. Raises `BadImage`."""
         views = [dict(record) for _ in frames]
         for name in self.masks:
-            with _blaming(f"the mask {name!r}"):
+            with _blaming(f"the mask {name!r}", record[name]):
                 mask = read_mask(record[name], max_pixels, is_stack=name in self.per_box)
                 for view, frame in zip(views, frames, strict=True):
                     view[name] = framed_mask(mask, stored, *frame, 0 if name in self.per_box else self.mask_padding)
@@ -67,9 +67,9 @@ def named_mask_input(name: str, value: object) -> Any:
 
 
 @contextmanager
-def _blaming(what: str) -> Iterator[None]:
+def _blaming(what: str, file: object = None) -> Iterator[None]:
     try:
         yield
     except BadImage as fault:
         cause, remedy = fault.args
-        raise BadImage(f"{what} cannot be used: {cause}", remedy) from None
+        raise BadImage(f"{fault.naming(what, file)} cannot be used: {cause}", remedy) from None

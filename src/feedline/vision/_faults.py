@@ -3,7 +3,8 @@
 import os
 
 from feedline._sources.file_bytes import NO_SUCH_FILE
-from feedline._sources.media_file import BadMedia
+from feedline._sources.media_file import BadMedia, remedy_for_missing
+from feedline._storage.urls import without_credentials
 
 SHRINK = "Shrink the image, raise Decode's max_pixels"
 
@@ -23,9 +24,9 @@ def oversized(width: int, height: int, limit: int) -> BadImage:
 
 def unreadable(code: int, path: str) -> BadImage | OSError:
     """The error for a file that does not open. Only a missing file may be skipped: other failures can be transient."""
+    path = without_credentials(path)
     if code in NO_SUCH_FILE:
-        is_placed = os.path.isabs(path)
-        remedy = "Restore the file, correct its name or root=" if is_placed else "Give Decode the folder as root="
+        remedy = remedy_for_missing(path)
         if "." not in os.path.basename(path):
             remedy += ", add its extension (file_list has suffix=)"
         return BadImage(f"cannot open {path} ({os.strerror(code)})", remedy)
