@@ -60,6 +60,15 @@ def test_verify_says_that_it_did_not_open_the_files_of_ids(tmp_path, report):
     assert report("verify", *shlex.split(warning.split("\n")[-1])[2:], "--workers=0")["images"] == 2
 
 
+@pytest.mark.parametrize("options", [[], ["-o", "classes=sorted"]])
+def test_a_table_of_ids_gets_its_options_although_it_has_a_root(tmp_path, text, report, options, monkeypatch):
+    kaggle(tmp_path)
+    put(tmp_path / "train.csv", b"id,breed\n01,pug\n02,dingo\n")
+    monkeypatch.chdir(tmp_path)
+    said = text("verify", "train.csv", "--root=train", "--workers=0", *options, status=1 if options else 2)
+    assert report("verify", *shlex.split(said.splitlines()[-1])[2:], "--workers=0")["images"] == 2
+
+
 def test_a_table_of_ids_with_several_other_columns_asks_which_has_the_labels(tmp_path, report):
     kaggle(tmp_path)
     put(tmp_path / "train.csv", b"id,age,target\n01,45,0\n02,50,1\n")

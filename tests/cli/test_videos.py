@@ -26,6 +26,19 @@ def test_inspect_shows_frames_and_durations(path, format, tmp_path, report):
     assert np.array_equal(first_row, all_frames(members["0.mp4"])[::2])
 
 
+def test_inspect_names_each_video_that_the_sheet_lacks_once(tmp_path, report):
+    last_frame = (video := encoded(count=6)).index(b"moov") - 20
+    files = {
+        "a.mp4": video,
+        "empty.mp4": b"",
+        "end.mp4": video[: last_frame - 200] + bytes(220) + video[last_frame + 20 :],
+    }
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    found = report("inspect", tmp_path)
+    assert [fault["where"] for fault in found["bad"]] == [str(tmp_path / name) for name in ("empty.mp4", "end.mp4")]
+
+
 @pytest.mark.parametrize("command", [["inspect"], ["verify", "--workers=0"]])
 def test_without_the_extra_the_commands_do_the_rest(command, tmp_path, report, monkeypatch):
     write_tar(tmp_path / "0.tar", {"a.mp4": b"not looked at"})

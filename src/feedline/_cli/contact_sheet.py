@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from feedline._cli.named_files import NamedFiles
-from feedline._cli.reading import image_fields, sample
+from feedline._cli.reading import Fault, image_fields, sample
 from feedline._cli.videos import spread_frames, video_fields
 from feedline._sources.source import Source
 from feedline._storage.cache_folder import cache_folder
@@ -25,8 +25,10 @@ class Cell(NamedTuple):
     caption: str
 
 
-def decoded_cells(source: Source, named: NamedFiles, decode: Decode, has_videos: bool) -> list[Cell]:
-    """An image, or a row of a video's frames, for each record. Bad ones are left out."""
+def decoded_cells(
+    source: Source, named: NamedFiles, decode: Decode, has_videos: bool
+) -> tuple[list[Cell], list[Fault]]:
+    """An image, or a row of a video's frames, for each record; and the bad records, which are left out."""
     cells, rng = [], np.random.default_rng(0)
 
     def add(record: Any) -> None:
@@ -39,9 +41,8 @@ def decoded_cells(source: Source, named: NamedFiles, decode: Decode, has_videos:
             frames = spread_frames(video, COLUMNS, decode, rng).transpose(0, 2, 3, 1)
             cells.extend(Cell(Image.fromarray(frame), caption) for frame in frames)
 
-    for _ in sample(source, VIDEOS if has_videos else COLUMNS * ROWS, add):
-        pass
-    return cells
+    records = sample(source, VIDEOS if has_videos else COLUMNS * ROWS, add)
+    return cells, [each for each in records if isinstance(each, Fault)]
 
 
 def write_sheet(cells: Sequence[Cell], path: Path | None, columns: int = COLUMNS) -> str | None:

@@ -34,6 +34,8 @@ _THEN_A_LABEL, _IN_A_CELL = r'"?[ \t,;|]+"?\d+"?\s*$', r'"?\s*([\t,;|]|$)'
 def guess(paths: Sequence[PathLike], options: Mapping[str, Any]) -> tuple[Kind, Sequence[PathLike]]:
     """The format, and `paths` less the files of other formats that it names one by one."""
     named = by_name(str(paths[0]).partition("?")[0])
+    if named is Kind.csv and "root" in options and "suffix" not in options and os.path.isfile(paths[0]):
+        warn_of_ids(os.path.abspath(paths[0]))
     if "suffix" in options or ("classes" in options and (named or "root" in options)):  # Folders take `classes` too.
         return Kind.coco if named is Kind.jsonl else Kind.file_list, paths
     if "root" in options and len(paths) == 1 and (kind := _with_root(paths[0], options)):

@@ -115,9 +115,13 @@ def inspect(
         written = write_recipe_sheet(opened.data, decode, sheet)
     elif isinstance(source, Coco):
         written = write_sheet(boxed_cells(source, decode), sheet)
-    else:
-        cells = decoded_cells(source, named, decode, found.has_videos) if found.has_images or found.has_videos else []
+    elif found.has_images or found.has_videos:
+        cells, bad = decoded_cells(source, named, decode, found.has_videos)
+        known = {fault.where for fault in found.bad}
+        found.bad += [fault for fault in bad if fault.where not in known]
         written = write_sheet(cells, sheet)
+    else:
+        written = None
     return Inspected(
         format=opened.kind,
         records=records,

@@ -70,7 +70,7 @@ def warn_of_manifests(top: str) -> bool:
 def warn_of_ids(table: str) -> None:
     """For a local CSV. Ids have no extension, so only the files beside it tell that it names any."""
     if (found := _manifest(table, _folders(os.path.dirname(table)))) and found.has_ids:
-        warn(f"The records seem to name files, which were not opened. To open them, read it as a list.\n{found}")
+        warn(f"The records seem to name files, which were not opened. Give inspect or verify these options.\n{found}")
 
 
 def warn_of_unopened(source: Source, names: Sequence[str], has_root: bool) -> None:
