@@ -70,6 +70,11 @@ def global_rank() -> int:
     return group.rank if (group := world()) else _first_number(RANKS)
 
 
+def torchruns_ranks() -> int:
+    """How many ranks torchrun or a launcher like it has started, or 1."""
+    return _first_number(("WORLD_SIZE",), least=1, default=1)
+
+
 def local_rank() -> int:
     return _first_number(_LOCAL_RANKS)
 

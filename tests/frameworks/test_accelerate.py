@@ -1,5 +1,7 @@
 """Accelerate on 2 real ranks and on 1."""
 
+import warnings
+
 import pytest
 import torch
 
@@ -108,3 +110,18 @@ def test_a_loop_over_a_stock_loader_inside_ours_gathers_as_it_would_outside(repo
 
 def test_leaving_a_loop_leaves_the_accelerator_as_it_was(reports):
     assert all(report["restored"] for report in reports)
+
+
+def warned_of_running_alone(cpu):
+    from accelerate import Accelerator
+
+    from feedline.accelerate import prepare
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        prepare(Accelerator(cpu=cpu), TRAIN)
+    return any("Accelerator(cpu=True)" in str(each.message) for each in caught)
+
+
+def test_cpu_ranks_that_accelerate_runs_alone_get_a_warning():
+    assert launch(warned_of_running_alone, 2, False) == [True, False]
+    assert launch(warned_of_running_alone, 2, True) == [False, False]

@@ -11,6 +11,8 @@ from accelerate.utils import recursively_apply
 
 from feedline._loader.loader import Loader, runner_of
 from feedline._loader.shard import Shard
+from feedline._log import warn
+from feedline._ranks import torchruns_ranks
 from feedline._torch_group import world
 from feedline.torch._gather import gather_rows
 
@@ -24,6 +26,11 @@ class Replicas:
         self.is_leader = accelerator.process_index % peers == 0
         """Whether this process is the one that reports its replica's results."""
         self._ranks = replace(everyone, peers=peers) if peers > 1 and (everyone := world()) else None
+        if accelerator.num_processes == 1 < torchruns_ranks() and accelerator.device.type == "cpu":
+            warn(
+                f"The job has {torchruns_ranks()} ranks, and Accelerate runs each alone, so all get the same records.\n"
+                "To train on CPUs together, pass TrainingArguments(use_cpu=True) or Accelerator(cpu=True)."
+            )
 
     def bind(self, loader: Loader, **settings: Any) -> None:
         """Gives the loader this replica's shard, the group of replicas, and the other settings of `Runner.bind`."""
