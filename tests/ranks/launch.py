@@ -1,6 +1,7 @@
 """Runs a function or a script on real gloo ranks under torchrun, on loopback and with a deadline."""
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -47,6 +48,8 @@ def run(*command, deadline=DEADLINE_SECONDS, gpu=False):
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback, "OMP_NUM_THREADS": "1"}
     environment |= {} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
+    paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT / "tests/ranks/startup")]
+    environment["PYTHONPATH"] = os.pathsep.join(paths)
     end = time.monotonic() + deadline
     with tempfile.TemporaryFile("w+", errors="replace") as file:
         parent = psutil.Popen(command, cwd=ROOT, env=environment, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
@@ -97,6 +100,7 @@ def _be_a_rank(folder):
         distributed.destroy_process_group()
         # After DDP, gloo's threads outlive the group. One that frees a tensor while Python exits aborts the rank.
         time.sleep(0.1)
+    gc.freeze()  # It spares the seconds of collecting the frameworks at exit. Scripts and examples exit as users' do.
 
 
 if __name__ == "__main__":
