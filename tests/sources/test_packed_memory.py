@@ -14,7 +14,10 @@ READ = """
 import resource, sys
 import feedline as fl
 resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))
-list(fl.lines(sys.argv[1]).stream(lanes=1))
+try:
+    list(fl.lines(sys.argv[1]).stream(lanes=1))
+except fl.DataError as error:
+    sys.exit(f"DataError: {error}")
 """
 SKIP = """
 import pathlib, resource, sys
@@ -36,7 +39,7 @@ def test_a_zip_that_asks_for_a_huge_dictionary_is_named(tmp_path):
         archive.writestr("a.txt", "one\ntwo\n")
     path.write_bytes(path.read_bytes().replace(b"\x5d\0\0\x80\0", b"\x5d\0\0\0\xf0", 1))
     done = subprocess.run([sys.executable, "-c", READ, path], capture_output=True, text=True, timeout=60, check=False)
-    assert f"MemoryError: {path}: unpacking it needs more memory" in done.stderr
+    assert f"DataError: {path}: unpacking it needs more memory" in done.stderr
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ for path in pathlib.Path(sys.argv[2]).iterdir():
     try:
         verdicts[path.name] = f"decoded {Decode(8)({'image': path, 'path': path})['image'].shape}"
     except Exception as error:
-        verdicts[path.name] = f"{type(error).__name__}: {error}"
+        verdicts[path.name] = f"{type(error).__name__}: {error}".replace(str(path), "the file")
 print(json.dumps(verdicts))
 """
 
@@ -41,9 +41,9 @@ JPEG, PROGRESSIVE, CMYK = (
     encode(SMALL, progressive=True),
     encode(SMALL.convert("CMYK"), progressive=True),
 )
-OVER = r"^DataError: /[^:]+: .*pixels.* limit"
-SCANS = r"^DataError: /[^:]+: the JPEG has over 100 scans"
-BYTES = r"^DataError: /[^:]+: 1,600,000,001 bytes is over the limit of 1,600,000,000"
+OVER = r"^DataError: the file: .*pixels.* limit"
+SCANS = r"^DataError: the file: the JPEG has over 100 scans"
+BYTES = r"^DataError: the file: 1,600,000,001 bytes is over the limit of 1,600,000,000"
 DECODED = r"^decoded \(3, 8, 8\)"
 
 
@@ -117,8 +117,8 @@ CASES = {
         DECODED,
     ),
     # Within the limits, so the machine is at fault, and `skip_errors` must not pass over the image.
-    "no memory for a jpeg": (claiming(PROGRESSIVE, 14_000, 14_000), "^MemoryError: /[^:]+: no memory"),
-    "no memory for a png": (png(14_000), "^MemoryError: /[^:]+: no memory"),
+    "no memory for a jpeg": (claiming(PROGRESSIVE, 14_000, 14_000), "^MemoryError: the file: no memory"),
+    "no memory for a png": (png(14_000), "^MemoryError: the file: no memory"),
 }
 
 
