@@ -42,7 +42,8 @@ def decoded_cells(
             cells.extend(Cell(Image.fromarray(frame), caption) for frame in frames)
 
     records = sample(source, VIDEOS if has_videos else COLUMNS * ROWS, add)
-    return cells, [each for each in records if isinstance(each, Fault)]
+    bad = [each for each in records if isinstance(each, Fault)]  # Reading them fills `cells`.
+    return cells, bad
 
 
 def write_sheet(cells: Sequence[Cell], path: Path | None, columns: int = COLUMNS) -> str | None:

@@ -26,9 +26,9 @@ class Replicas:
         self.is_leader = accelerator.process_index % peers == 0
         """Whether this process is the one that reports its replica's results."""
         self._ranks = replace(everyone, peers=peers) if peers > 1 and (everyone := world()) else None
-        if accelerator.num_processes == 1 < torchruns_ranks() and accelerator.device.type == "cpu":
+        if accelerator.num_processes == 1 and accelerator.device.type == "cpu" and (ranks := torchruns_ranks()) > 1:
             warn(
-                f"The job has {torchruns_ranks()} ranks, and Accelerate runs each alone, so all get the same records.\n"
+                f"The job has {ranks} ranks, and Accelerate runs each alone, so all get the same records.\n"
                 "To train on CPUs together, pass TrainingArguments(use_cpu=True) or Accelerator(cpu=True)."
             )
 
